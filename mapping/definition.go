@@ -1,0 +1,78 @@
+package mapping
+
+import (
+	"encoding/json"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// Definition says what one mapping puts into one sink. It is plain data: each generation stores the definition that it
+// was built from, so the bson names are part of the stored format.
+type Definition struct {
+	Name string `bson:"name"`
+	// Collections holds database.collection patterns, in which * matches any run of characters.
+	Collections []string `bson:"collections"`
+	// UniqueIDs is the user's word that documents of different collections never share a location.
+	UniqueIDs bool `bson:"unique_ids,omitempty"`
+	// KeepOnDrop serves the last copy of a dropped collection until the collection is back.
+	KeepOnDrop bool `bson:"keep_on_drop,omitempty"`
+
+	// Filter and Pipeline are run by MongoDB, in that order. Include or Exclude follows, then Rename.
+	Filter   bson.Raw   `bson:"filter,omitempty"`
+	Pipeline []bson.Raw `bson:"pipeline,omitempty"`
+	Include  []string   `bson:"include,omitempty"`
+	Exclude  []string   `bson:"exclude,omitempty"`
+	Rename   []Rename   `bson:"rename,omitempty"`
+
+	// Index, Key and Routing are the templates of the Location. Only Key is used outside FormatSearch.
+	Index   string `bson:"index,omitempty"`
+	Key     string `bson:"key"`
+	Routing string `bson:"routing,omitempty"`
+	Format  Format `bson:"format"`
+
+	// Options and Tuning are JSON objects that only the sink reads. A change of Options needs a new generation; a
+	// change of Tuning is applied in place.
+	Options json.RawMessage `bson:"options,omitempty"`
+	Tuning  json.RawMessage `bson:"tuning,omitempty"`
+}
+
+// Rename moves the field at the dotted path From to the dotted path To.
+type Rename struct {
+	From string `bson:"from"`
+	To   string `bson:"to"`
+}
+
+// Format is the kind of body and location that a sink takes.
+type Format string
+
+const (
+	// FormatSearch is a search document: no _id in the body, reserved field names escaped, overlong ids hashed.
+	FormatSearch Format = "search"
+	// FormatJSON is the whole shaped document as one JSON object.
+	FormatJSON Format = "json"
+	// FormatNone has no body: the sink only learns which locations changed.
+	FormatNone Format = "none"
+)
+
+// Namespace names one collection.
+type Namespace struct {
+	DB         string `bson:"db"`
+	Collection string `bson:"coll"`
+}
+
+func (n Namespace) String() string { return n.DB + "." + n.Collection }
+
+// Location is where a document stands in a sink: an index, an id (in Key) and a routing, or only a key.
+type Location struct {
+	Index   string `bson:"index,omitempty"`
+	Key     string `bson:"key"`
+	Routing string `bson:"routing,omitempty"`
+}
+
+// String spells the location for people, without its routing.
+func (l Location) String() string {
+	if l.Index == "" {
+		return l.Key
+	}
+	return l.Index + "/" + l.Key
+}
