@@ -1,0 +1,186 @@
+package mapping
+
+import (
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+const maxJoins = 500
+
+// analyser finds, for each $lookup, the equality that leads from a joined document back to its parents.
+type analyser struct {
+	joins    []*Join
+	problems *problemList
+}
+
+func analyse(stages []bson.RawValue, problems *problemList) (joins []*Join, keepsID bool) {
+	a := analyser{problems: problems}
+	top := &scope{stages: stages, joins: []*Join{nil}}
+	a.findLookups(top)
+	id := top.trace(len(stages), origin{path: idPath})
+	return a.joins, id != nil && id.scope == top && slices.Equal(id.path, idPath) && len(id.unwinds) == 0
+}
+
+func (a *analyser) refuse(format string, args ...any) { a.problems.add("pipeline", format, args...) }
+
+func (a *analyser) findLookups(s *scope) {
+	s.lookups = map[int]*scope{}
+	for at, stage := range s.stages {
+		name, lookup := first(stage)
+		if name != "$lookup" {
+			continue
+		}
+		inner := &scope{stages: items(child(lookup, "pipeline")), variables: map[string]*origin{}}
+		maps.Copy(inner.variables, s.variables)
+		for variable, expression := range members(child(lookup, "let")) {
+			inner.variables[variable] = s.resolve(at, expression)
+		}
+		s.lookups[at] = inner
+		if l, ok := a.link(s, at, lookup); ok {
+			a.record(inner, textOf(child(lookup, "from")), l)
+		}
+		a.findLookups(inner)
+	}
+}
+
+// link is an equality that every pair of a parent and a joined document meets.
+type link struct {
+	local   *origin
+	foreign path
+	how     comparison
+}
+
+func (a *analyser) link(s *scope, at int, lookup bson.RawValue) (l link, ok bool) {
+	from := textOf(child(lookup, "from"))
+	local, foreign := textOf(child(lookup, "localField")), textOf(child(lookup, "foreignField"))
+	switch {
+	case from == "":
+		a.refuse("a $lookup needs from, the name of a collection in the same database")
+		return l, false
+	case textOf(child(lookup, "as")) == "":
+		a.refuse("the $lookup from %q needs as, the name of the field for its result", from)
+		return l, false
+	case (local == "") != (foreign == ""):
+		a.refuse("the $lookup from %q needs both localField and foreignField, or neither", from)
+		return l, false
+	case local != "":
+		l = link{local: s.trace(at, origin{path: split(local)}), foreign: split(foreign), how: byQuery}
+	}
+	if l.local == nil {
+		l = s.lookups[at].findEquality()
+	}
+	switch {
+	case l.local == nil && local != "":
+		a.refuse("the parents of a changed %q document cannot be found, since an earlier stage computes or removes "+
+			"the localField %q: move the $lookup before that stage, or store the value in the document", from, local)
+		return l, false
+	case l.local == nil:
+		a.refuse("the parents of a changed %q document cannot be found, since its $lookup has no equality between "+
+			"stored fields: use localField and foreignField, or let: {id: $field} and a first stage "+
+			"{$match: {$expr: {$eq: [$other_field, $$id]}}}", from)
+		return l, false
+	}
+	for _, p := range []path{l.local.path, l.foreign} {
+		if _, err := parsePath(p.String()); err != nil {
+			a.refuse("in the $lookup from %q, %v", from, err)
+			return l, false
+		}
+		if slices.ContainsFunc(p[1:], isPosition) {
+			a.refuse("the $lookup from %q joins on the array position %q: join on the whole array, "+
+				"or pick the item with $arrayElemAt in an earlier $set", from, p)
+			return l, false
+		}
+	}
+	return l, true
+}
+
+// record adds the joins that lead from the documents of inner to their parents.
+func (a *analyser) record(inner *scope, from string, l link) {
+	add := func(parents []*Join, j Join) {
+		for _, j.Parent = range parents {
+			if len(a.joins) == maxJoins {
+				a.refuse("there are more than %d ways from a joined document to its parents: use fewer $lookup stages", maxJoins)
+				return
+			}
+			added := j
+			a.joins, inner.joins = append(a.joins, &added), append(inner.joins, &added)
+		}
+	}
+	j := Join{
+		From: from, Local: l.local.path.String(), Foreign: l.foreign.String(),
+		how: l.how, computed: l.local.computed, unwound: len(l.local.unwinds) > 0,
+	}
+	add(l.local.scope.joins, j)
+	if l.local.orphans != nil {
+		j.Local, j.orphans = "_id", true
+		add(l.local.orphans.joins, j)
+	}
+}
+
+// findEquality looks for a $match that ties a stored field of the joined documents to a variable. It must come before
+// any stage through which a document that it rejects could affect the others.
+func (s *scope) findEquality() link {
+	for at, stage := range s.stages {
+		name, argument := first(stage)
+		if name != "$sort" && !slices.Contains(documentStages, name) {
+			break
+		}
+		if name != "$match" {
+			continue
+		}
+		for _, expression := range requiredExpressions(argument) {
+			if l := s.equality(at, expression); l.local != nil {
+				return l
+			}
+		}
+	}
+	return link{}
+}
+
+// requiredExpressions returns the expressions that all hold for a document that the query selects.
+func requiredExpressions(query bson.RawValue) (all []bson.RawValue) {
+	for name, value := range members(query) {
+		switch name {
+		case "$expr":
+			all = append(all, conjuncts(value)...)
+		case "$and":
+			for _, clause := range items(value) {
+				all = append(all, requiredExpressions(clause)...)
+			}
+		}
+	}
+	return all
+}
+
+func conjuncts(expression bson.RawValue) (all []bson.RawValue) {
+	operator, arguments := first(expression)
+	if operator != "$and" {
+		return []bson.RawValue{expression}
+	}
+	for _, argument := range items(arguments) {
+		all = append(all, conjuncts(argument)...)
+	}
+	return all
+}
+
+func (s *scope) equality(at int, expression bson.RawValue) link {
+	operator, argument := first(expression)
+	sides := items(argument)
+	if operator != "$eq" && operator != "$in" || len(sides) != 2 {
+		return link{}
+	}
+	for i, side := range sides {
+		variable, _, _ := new(origin).reference(sides[1-i], 0)
+		local, foreign := s.resolve(at, sides[1-i]), s.resolve(at, side)
+		if variable == "" || local == nil || foreign == nil || foreign.scope != s || len(foreign.unwinds) > 0 {
+			continue
+		}
+		if operator == "$in" && i == 1 {
+			return link{local: local, foreign: foreign.path, how: byItem}
+		}
+		return link{local: local, foreign: foreign.path, how: byValue}
+	}
+	return link{}
+}

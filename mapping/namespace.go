@@ -1,0 +1,112 @@
+package mapping
+
+import (
+	"slices"
+	"strings"
+)
+
+// Patterns returns the parsed Collections. Either part of each may hold *.
+func (m *Mapping) Patterns() []Namespace { return slices.Clone(m.patterns) }
+
+// Matches reports whether the mapping reads a collection. A wildcard never matches MongoDB's own databases and
+// collections, nor the temporary ones that it makes for $out and the like.
+func (m *Mapping) Matches(ns Namespace) bool {
+	for _, p := range m.patterns {
+		if glob(p.DB, ns.DB) && glob(p.Collection, ns.Collection) &&
+			(!isWild(p.DB) || !isServerDatabase(ns.DB)) &&
+			(!isWild(p.Collection) || !isServerCollection(ns.Collection)) {
+			return true
+		}
+	}
+	return false
+}
+
+func isServerDatabase(name string) bool {
+	return name == "admin" || name == "config" || name == "local"
+}
+
+var serverCollections = []string{
+	"system.*", "enxcol_.*", "tmp.agg_out.*", "tmp.mr.*", "tmp.mrs.*",
+	"tmp*.renameCollection*", "tmp*.rename", "tmp*.convertToCapped.*", "tmp*.create",
+}
+
+func isServerCollection(name string) bool {
+	return slices.ContainsFunc(serverCollections, func(pattern string) bool { return glob(pattern, name) })
+}
+
+func isWild(pattern string) bool { return strings.Contains(pattern, "*") }
+
+// glob matches name against a pattern in which * stands for any run of characters.
+func glob(pattern, name string) bool {
+	piece, pattern, more := strings.Cut(pattern, "*")
+	if !more {
+		return piece == name
+	}
+	name, ok := strings.CutPrefix(name, piece)
+	for ok {
+		if piece, pattern, more = strings.Cut(pattern, "*"); !more {
+			return strings.HasSuffix(name, piece)
+		}
+		_, name, ok = strings.Cut(name, piece)
+	}
+	return false
+}
+
+func compilePatterns(collections []string, problems *problemList) (patterns []Namespace) {
+	if len(collections) == 0 {
+		problems.add("collection", "no collection is named: write database.collection, such as shop.products")
+	}
+	for _, text := range collections {
+		db, collection, _ := strings.Cut(text, ".")
+		ns := Namespace{DB: db, Collection: collection}
+		switch {
+		case db == "" || collection == "":
+			problems.add("collection", "%q lacks a part: write database.collection, such as shop.products", text)
+		case strings.ContainsAny(db, "/\\ \"$\x00") || strings.ContainsAny(collection, "$\x00"):
+			problems.add("collection", "%q holds a character that MongoDB does not allow in that name", text)
+		case isServerDatabase(db) || strings.HasPrefix(collection, "system."):
+			problems.add("collection", "%q belongs to MongoDB, which reports no changes for it: "+
+				"name a collection of your own", text)
+		case !slices.Contains(patterns, ns):
+			patterns = append(patterns, ns)
+		}
+	}
+	return patterns
+}
+
+// sight is how much a location shows of a database's or a collection's name.
+type sight uint8
+
+const (
+	unseen sight = iota
+	seenInLowerCase
+	seen
+)
+
+// confuses reports whether a name of pattern a and one of pattern b can look the same in a location, and whether they
+// can do so while being different names.
+func (s sight) confuses(a, b string) (alike, yetDifferent bool) {
+	wild := isWild(a) || isWild(b)
+	if s == unseen {
+		return true, wild || a != b
+	}
+	different := !wild && a != b
+	if s == seenInLowerCase {
+		a, b = strings.ToLower(a), strings.ToLower(b)
+	}
+	return isWild(a) && isWild(b) || glob(a, b) || glob(b, a), different
+}
+
+// tellsApart reports whether no two collections of the patterns look the same in a location.
+func tellsApart(patterns []Namespace, db, collection sight) bool {
+	for i, p := range patterns {
+		for _, q := range patterns[i:] {
+			dbAlike, dbDiffers := db.confuses(p.DB, q.DB)
+			collectionAlike, collectionDiffers := collection.confuses(p.Collection, q.Collection)
+			if dbAlike && collectionAlike && (dbDiffers || collectionDiffers) {
+				return false
+			}
+		}
+	}
+	return true
+}

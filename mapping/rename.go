@@ -1,0 +1,172 @@
+package mapping
+
+import (
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// move is one rename. It happens inside every document that the first `shared` parts of both paths lead to, through
+// arrays too. Below there it follows only documents: a value cannot move into or out of an array.
+type move struct {
+	from, to path
+	shared   int // less than the length of either path
+}
+
+// compileMoves returns moves whose sources do not overlap, nor do their targets. They are sorted, so that the order in
+// the definition does not show in a body.
+func compileMoves(d Definition, s selection, problems *problemList) (moves []move) {
+	sources, targets := tree{}, tree{}
+	for _, r := range d.Rename {
+		from, fromErr := parsePath(r.From)
+		to, toErr := parsePath(r.To)
+		for _, err := range []error{fromErr, toErr} {
+			if err != nil {
+				problems.add("rename", "%v", err)
+			}
+		}
+		switch {
+		case fromErr != nil || toErr != nil:
+			continue
+		case r.From == r.To:
+			problems.add("rename", "%q is renamed to itself: remove that entry", r.From)
+		case s.hides(from) && s.include:
+			problems.add("rename", "%q is not included, so it can never be renamed: "+
+				"include comes first and takes the old name", r.From)
+		case s.hides(from):
+			problems.add("rename", "%q is excluded, so it can never be renamed: remove it from one of the two", r.From)
+		case d.Format == FormatSearch && to.within(idPath):
+			problems.add("rename", "%q cannot be renamed to %q, since a search body has no _id: "+
+				"set the id with a template", r.From, r.To)
+		}
+		if other := sources.add(from); other != nil {
+			problems.add("rename", "%q and %q overlap, and a field can be renamed only once: "+
+				"keep one, or use a $set stage in the pipeline", other, r.From)
+		}
+		if other := targets.add(to); other != nil {
+			problems.add("rename", "the new names %q and %q collide: choose another for one", other, r.To)
+		}
+		shared := 0
+		for shared < min(len(from), len(to))-1 && from[shared] == to[shared] {
+			shared++
+		}
+		moves = append(moves, move{from: from, to: to, shared: shared})
+	}
+	slices.SortFunc(moves, func(a, b move) int { return slices.Compare(a.from, b.from) })
+	return moves
+}
+
+// rename applies all moves at once: it takes every field out before it puts any back, so that two can swap.
+func rename(doc []byte, moves []move) ([]byte, error) {
+	if err := validate(doc, 0); err != nil {
+		return nil, err
+	}
+	type taken struct {
+		move         *move
+		scope, field *node
+	}
+	var pending []taken
+	root := &node{element: element{kind: bson.TypeEmbeddedDocument, value: doc}}
+	for i := range moves {
+		mv := &moves[i]
+		root.visit(mv.from[:mv.shared], func(scope *node) {
+			if field := scope.take(mv.from[mv.shared:]); field != nil {
+				pending = append(pending, taken{mv, scope, field})
+			}
+		})
+	}
+	for _, t := range pending {
+		if !t.scope.put(t.move.to[t.move.shared:], t.field) {
+			return nil, fmt.Errorf("%q cannot be renamed to %q, since a field on the way there is not a document: "+
+				"choose another name, or exclude that field", t.move.from, t.move.to)
+		}
+	}
+	return root.appendBSON(make([]byte, 0, len(doc)+64)), nil
+}
+
+// node is a value in a valid document that is being edited. Once it is expanded, children stand in for value.
+type node struct {
+	element
+	expanded bool
+	children []*node
+}
+
+func (n *node) expand() []*node {
+	if !n.expanded {
+		n.expanded = true
+		rest, _ := open(n.value)
+		for len(rest) > 0 {
+			c := new(node)
+			rest, _ = c.read(rest)
+			n.children = append(n.children, c)
+		}
+	}
+	return n.children
+}
+
+// index returns the position of a field among the children, or -1, also if n is no document.
+func (n *node) index(name string) int {
+	if n.kind != bson.TypeEmbeddedDocument {
+		return -1
+	}
+	return slices.IndexFunc(n.expand(), func(c *node) bool { return string(c.name) == name })
+}
+
+// visit calls found for each value that p leads to, through arrays.
+func (n *node) visit(p path, found func(*node)) {
+	switch {
+	case n.kind == bson.TypeArray:
+		for _, item := range n.expand() {
+			item.visit(p, found)
+		}
+	case len(p) == 0:
+		found(n)
+	default:
+		if i := n.index(p[0]); i >= 0 {
+			n.children[i].visit(p[1:], found)
+		}
+	}
+}
+
+func (n *node) take(p path) *node {
+	i := n.index(p[0])
+	if i < 0 {
+		return nil
+	}
+	field := n.children[i]
+	if len(p) > 1 {
+		return field.take(p[1:])
+	}
+	n.children = slices.Delete(n.children, i, i+1)
+	return field
+}
+
+// put sets the field at p, and makes the documents on the way there. It fails rather than overwrite a value to do so.
+func (n *node) put(p path, field *node) bool {
+	i := n.index(p[0])
+	if i < 0 {
+		i = len(n.children)
+		n.children = append(n.children, &node{element: element{kind: bson.TypeNull, name: []byte(p[0])}})
+	}
+	next := n.children[i]
+	if len(p) == 1 {
+		field.name, n.children[i] = next.name, field
+		return true
+	}
+	if next.kind == bson.TypeNull {
+		next.kind, next.expanded = bson.TypeEmbeddedDocument, true
+	}
+	return next.kind == bson.TypeEmbeddedDocument && next.put(p[1:], field)
+}
+
+func (n *node) appendBSON(dst []byte) []byte {
+	if !n.expanded {
+		return append(dst, n.value...)
+	}
+	dst, start := beginDocument(dst)
+	for _, c := range n.children {
+		dst = c.appendBSON(appendHeader(dst, c.kind, c.name))
+	}
+	return endDocument(dst, start)
+}

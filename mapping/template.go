@@ -1,0 +1,230 @@
+package mapping
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Static reports whether a template has no {{...}}.
+func Static(template string) bool { return !strings.Contains(template, "{{") }
+
+// Prefix returns the literal text of a template before its first {{...}}.
+func Prefix(template string) string {
+	literal, _, _ := cutLiteral(template)
+	return literal
+}
+
+// cutLiteral cuts at the first {{. In a longer run of braces that is the last two, so {{{_id}}} is {, the id and }.
+func cutLiteral(text string) (literal, inside string, found bool) {
+	i := strings.Index(text, "{{")
+	if i < 0 {
+		return text, "", false
+	}
+	for strings.HasPrefix(text[i+2:], "{") {
+		i++
+	}
+	return text[:i], text[i+2:], true
+}
+
+const (
+	variableDB         = "$db"
+	variableCollection = "$collection"
+
+	functionLower   = "lower"
+	functionDate    = "date"
+	functionDefault = "default"
+	functionTyped   = "typed"
+
+	maxTemplateBytes = 4096
+)
+
+type template []part
+
+// part is one of three things: literal text, a variable or a field.
+type part struct {
+	literal  string
+	variable string
+	field    path
+	// calls has each function at most once, and date before any that makes text.
+	calls []call
+}
+
+type call struct{ function, argument string }
+
+func (p part) argument(function string) (argument string, called bool) {
+	for _, c := range p.calls {
+		if c.function == function {
+			return c.argument, true
+		}
+	}
+	return "", false
+}
+
+func (p part) has(function string) bool {
+	_, called := p.argument(function)
+	return called
+}
+
+func parseTemplate(text string) (template, error) {
+	if len(text) > maxTemplateBytes {
+		return nil, fmt.Errorf("the template is longer than %d bytes: shorten it", maxTemplateBytes)
+	}
+	if !utf8.ValidString(text) {
+		return nil, errors.New("the template is not valid UTF-8")
+	}
+	var t template
+	for text != "" {
+		literal, inside, found := cutLiteral(text)
+		if literal != "" {
+			t = append(t, part{literal: literal})
+		}
+		if !found {
+			break
+		}
+		groups, rest, err := splitAction(inside)
+		if err != nil {
+			return nil, err
+		}
+		p, err := parseAction(groups)
+		if err != nil {
+			return nil, err
+		}
+		t, text = append(t, p), rest
+	}
+	return t, nil
+}
+
+type word struct {
+	text   string
+	quoted bool
+}
+
+// splitAction reads up to the closing }}, and returns the words between the bars.
+func splitAction(text string) (groups [][]word, rest string, err error) {
+	var group []word
+	for {
+		text = strings.TrimLeftFunc(text, unicode.IsSpace)
+		switch {
+		case strings.HasPrefix(text, "}}"):
+			return append(groups, group), text[2:], nil
+		case text == "" || text[0] == '{' || text[0] == '}':
+			return nil, "", errors.New("a {{ is not closed: end it with }}")
+		case text[0] == '|':
+			groups, group, text = append(groups, group), nil, text[1:]
+		case text[0] == '"':
+			quoted, err := strconv.QuotedPrefix(text)
+			unquoted, _ := strconv.Unquote(quoted)
+			if err != nil || !utf8.ValidString(unquoted) {
+				return nil, "", errors.New(`a quoted text is not closed, or has a bad escape: write \" for " and \\ for \`)
+			}
+			group, text = append(group, word{text: unquoted, quoted: true}), text[len(quoted):]
+		default:
+			end := strings.IndexFunc(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`{}|"`, r) })
+			if end < 0 {
+				end = len(text)
+			}
+			group, text = append(group, word{text: text[:end]}), text[end:]
+		}
+	}
+}
+
+func parseAction(groups [][]word) (p part, err error) {
+	if len(groups[0]) != 1 {
+		return p, errors.New(`a {{...}} starts with one field, and a | comes before each function, as in ` +
+			`{{sku | lower}}; put a field name that has spaces in double quotes`)
+	}
+	switch name := groups[0][0].text; {
+	case name == variableDB || name == variableCollection:
+		p.variable = name
+	case strings.HasPrefix(name, "$"):
+		return p, fmt.Errorf("%q is unknown: the variables are $db and $collection, and a field takes no $", name)
+	case strings.HasPrefix(name, "."):
+		return p, fmt.Errorf("%q starts with a dot: write a field as {{brand.name}}", name)
+	default:
+		if p.field, err = parsePath(name); err != nil {
+			return p, err
+		}
+	}
+	for _, group := range groups[1:] {
+		c, err := parseCall(group)
+		switch {
+		case err != nil:
+			return p, err
+		case p.has(c.function):
+			return p, fmt.Errorf("%s is used twice in one {{...}}: remove one", c.function)
+		case c.function == functionDate && (p.field == nil || p.has(functionLower) || p.has(functionTyped)):
+			return p, errors.New(`date needs a date and gets text: put it straight after a field, ` +
+				`as in {{created | date "2006-01"}}`)
+		}
+		p.calls = append(p.calls, c)
+	}
+	return p, nil
+}
+
+func parseCall(words []word) (call, error) {
+	if len(words) == 0 {
+		return call{}, errors.New("a | has no function after it: add lower, date, default or typed")
+	}
+	c := call{function: words[0].text}
+	switch c.function {
+	case functionLower, functionTyped:
+		if len(words) > 1 {
+			return c, fmt.Errorf("%s takes no argument: put a | before the next function", c.function)
+		}
+	case functionDate, functionDefault:
+		if len(words) != 2 || !words[1].quoted {
+			return c, fmt.Errorf(`%s takes one text in double quotes, as in {{created | date "2006-01" | default "none"}}`,
+				c.function)
+		}
+		c.argument = words[1].text
+		if c.function == functionDate && probeTimes[0].Format(c.argument) == probeTimes[1].Format(c.argument) {
+			return c, fmt.Errorf(`the layout %q holds no part of a date: write how 2 January 2006, 15:04:05 `+
+				`should look, such as "2006-01" for the month`, c.argument)
+		}
+	default:
+		return c, fmt.Errorf("the function %q is unknown: use lower, date, default or typed", c.function)
+	}
+	return c, nil
+}
+
+// probeTimes show what a layout keeps of a time. They differ in every part, and in the width of every part that a
+// layout may leave unpadded. The first has a year that two digits do not give back.
+var probeTimes = [...]time.Time{
+	time.Date(1931, time.November, 25, 22, 47, 38, 123e6, time.UTC),
+	time.Date(2004, time.May, 3, 4, 6, 7, 0, time.UTC),
+}
+
+// fieldsOf returns the paths that the templates read, without repeats.
+func fieldsOf(templates ...template) (paths []path) {
+	for _, p := range slices.Concat(templates...) {
+		if p.field != nil && !slices.ContainsFunc(paths, func(q path) bool { return slices.Equal(p.field, q) }) {
+			paths = append(paths, p.field)
+		}
+	}
+	return paths
+}
+
+// sightOf returns how much the template shows of a variable.
+func (t template) sightOf(variable string) (s sight) {
+	for _, p := range t {
+		if p.variable == variable && p.has(functionLower) {
+			s = max(s, seenInLowerCase)
+		} else if p.variable == variable {
+			s = seen
+		}
+	}
+	return s
+}
+
+// holdsID reports whether the template spells the whole _id, unmodified.
+func (t template) holdsID() bool {
+	return slices.ContainsFunc(t, func(p part) bool {
+		return slices.Equal(p.field, idPath) && (len(p.calls) == 0 || len(p.calls) == 1 && p.has(functionTyped))
+	})
+}
