@@ -1,23 +1,121 @@
-// Package elasticsearch is the sink for Elasticsearch 8 and 9 and OpenSearch 2 and 3.
+// Package elasticsearch is the sink for Elasticsearch 8 and 9 and OpenSearch 2.12 and later.
+//
+// A generation is a set of hidden indexes, and the configured name is an alias that points at the published one. A
+// small control index per deployment holds each partition's echo and the catalog of generations. Three rules keep
+// concurrent and paused processes from doing harm:
+//
+//   - Documents and settings are written only through an alias that belongs to one term. Its name has an upper-case
+//     letter, so once the next leader has removed it, a late write cannot even create an index of that name.
+//   - Aliases change, and indexes are deleted, only in a request that also replaces the revision alias which its sender
+//     saw. Each such request is therefore a compare-and-set on all the aliases of the deployment.
+//   - Creating an index cannot be fenced, so an index counts for nothing until the catalog lists it.
+//
+// docs/storage-search.md describes what is stored.
 package elasticsearch
 
 import (
+	"context"
+	"fmt"
+
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-const markerKey = "driftless"
-
-// Sink is one deployment's part of a search cluster.
+// Sink is one deployment's part of a search cluster. It implements [sinks.Sink] and [sinks.Reader].
 type Sink struct {
-	sinks.Sink
-	sinks.Reader
-	transport  esapi.Transport
-	deployment string
+	transport esapi.Transport
+	names     names
+	bulkSize  bulkSize
 }
 
-// New returns the sink of a deployment. The transport must not retry.
+var (
+	_ sinks.Sink   = (*Sink)(nil)
+	_ sinks.Reader = (*Sink)(nil)
+)
+
+// New returns the sink of a deployment, whose name must match [a-z0-9][a-z0-9_-]{0,39}. It sends no request.
+// The transport must not retry: a request that seemed to fail may still land.
 func New(transport esapi.Transport, deployment string) *Sink {
-	return &Sink{transport: transport, deployment: deployment}
+	return &Sink{
+		transport: transport,
+		names:     names{deployment: deployment},
+		bulkSize:  bulkSize{current: maxBulkBytes, ceiling: maxBulkBytes},
+	}
+}
+
+// Survey implements [sinks.Sink]. It also counts what the indexes show, in case the control index was lost.
+func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) {
+	v, err := s.look(ctx)
+	if err != nil {
+		return sinks.Survey{}, err
+	}
+	survey := sinks.Survey{Term: v.highestTerm(partition), Generation: v.catalog.Highest}
+	for _, index := range v.indexes {
+		survey.Generation = max(survey.Generation, index.generation)
+	}
+	return survey, nil
+}
+
+// Lead implements [sinks.Sink].
+func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Writer, []string, error) {
+	w := &writer{sink: s, term: term{partition, number}, routes: map[int64]route{}}
+	err := untilUnopposed(ctx, func() error {
+		v, err := s.look(ctx)
+		if err != nil {
+			return err
+		}
+		if highest := v.highestTerm(partition); highest > number {
+			return fmt.Errorf("%w: term %d of partition %d has begun", sinks.ErrFenced, highest, partition)
+		}
+		if v.control == nil {
+			return s.createControl(ctx)
+		}
+		return s.commit(ctx, v, w.succession(v))
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	if w.echo, w.echoStamp, err = w.readEcho(ctx); err != nil {
+		return nil, nil, err
+	}
+	return w, []string{w.echo.Echo}, nil
+}
+
+// succession replaces every alias of the partition's earlier terms by one of this term.
+func (w *writer) succession(v *view) []action {
+	var actions []action
+	for _, index := range v.all() {
+		own := w.term.alias(index.name)
+		needed := index == v.control
+		for _, earlier := range index.terms() {
+			if earlier.partition == w.term.partition && earlier != w.term {
+				actions = append(actions, removeAlias(index.name, earlier.alias(index.name)))
+				needed = true
+			}
+		}
+		if needed && !index.has(own) {
+			actions = append(actions, addAlias(index.name, own, hiddenAlias))
+		}
+	}
+	return actions
+}
+
+// createControl makes the control index, and then asks its caller to look again.
+func (s *Sink) createControl(ctx context.Context) error {
+	err := s.call(ctx, "create the index "+s.names.control(), esapi.IndicesCreateRequest{
+		Index: s.names.control(),
+		Body: jsonBody(object{
+			"settings": object{"hidden": true, "number_of_shards": 1, "auto_expand_replicas": "0-1"},
+			"mappings": object{
+				"enabled": false,
+				"_meta":   object{markerKey: marker{Format: format, Deployment: s.names.deployment}},
+			},
+			"aliases": object{s.names.newRevision(): hiddenAlias},
+		}),
+	}, nil)
+	if err != nil && kindOf(err) != kindExists {
+		return err
+	}
+	return errOvertaken
 }

@@ -1,0 +1,153 @@
+package elasticsearch
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// action is one step of an _aliases request.
+type action map[string]object
+
+var hiddenAlias = aliasProperties{"is_hidden": json.RawMessage("true")}
+
+func addAlias(index, alias string, properties aliasProperties) action {
+	add := object{"index": index, "alias": alias}
+	for name, value := range properties {
+		add[name] = value
+	}
+	return action{"add": add}
+}
+
+// removeAlias fails the whole request if the alias is not there.
+func removeAlias(index, alias string) action {
+	return action{"remove": {"index": index, "alias": alias, "must_exist": true}}
+}
+
+func removeIndex(index string) action { return action{"remove_index": {"index": index}} }
+
+// commit applies all the actions, or none and fails with errOvertaken if anyone has committed since v was read.
+// Lead commits too, so a writer whose term was current in v is still the leader when its actions apply.
+func (s *Sink) commit(ctx context.Context, v *view, actions []action) error {
+	if len(actions) == 0 {
+		return nil
+	}
+	var guard []action
+	for alias := range v.control.Aliases {
+		if strings.HasPrefix(alias, s.names.revisionPrefix()) {
+			guard = append(guard, removeAlias(v.control.name, alias))
+		}
+	}
+	if len(guard) == 0 {
+		// Somebody removed the revision by hand. Nothing may change until there is one to compare again.
+		actions = nil
+	}
+	guard = append(guard, addAlias(v.control.name, s.names.newRevision(), hiddenAlias))
+	request := esapi.IndicesUpdateAliasesRequest{Body: jsonBody(object{"actions": append(guard, actions...)})}
+	err := s.change(ctx, "change aliases", request)
+	if k := kindOf(err); k == kindAliasMissing || k == kindGone || err == nil && actions == nil {
+		return errOvertaken
+	}
+	return err
+}
+
+// claim is a public name that belongs to something else.
+type claim struct {
+	// what is "an index", "an alias" or "a data stream".
+	what string
+	// holders are the indexes, other than the owner's, that an alias points at.
+	holders []string
+}
+
+const (
+	claimIndex  = "an index"
+	claimAlias  = "an alias"
+	claimStream = "a data stream"
+)
+
+func (c claim) explain(public string) string {
+	what := c.what
+	if c.what == claimAlias {
+		what += " of " + clip(strings.Join(c.holders, ", "), maxReasonBytes/2)
+	}
+	if c.what == claimStream {
+		return fmt.Sprintf("%q is %s: choose another index name", public, what)
+	}
+	return fmt.Sprintf("%q is %s: choose another index name, or claim this one with `resnapshot --take-over`",
+		public, what)
+}
+
+// claims finds those of the public names that are neither free nor the owner's.
+func (s *Sink) claims(ctx context.Context, v *view, owner string, publics []string) (map[string]claim, error) {
+	if len(publics) == 0 {
+		return nil, nil
+	}
+	first, last := slices.Min(publics), slices.Max(publics)
+	common := 0
+	for common < len(first) && first[common] == last[common] {
+		common++
+	}
+	pattern := strings.ToValidUTF8(first[:common], "") + "*"
+	var reply struct {
+		Indices []struct{ Name string }
+		Streams []struct{ Name string } `json:"data_streams"`
+		Aliases []struct {
+			Name    string
+			Indices []string
+		}
+	}
+	request := esapi.IndicesResolveIndexRequest{Name: []string{inPath(pattern)}, ExpandWildcards: "all"}
+	if err := s.call(ctx, "look up "+pattern, request, &reply); err != nil {
+		return nil, err
+	}
+	taken := map[string]claim{}
+	for _, x := range reply.Indices {
+		taken[x.Name] = claim{what: claimIndex}
+	}
+	for _, stream := range reply.Streams {
+		taken[stream.Name] = claim{what: claimStream}
+	}
+	for _, alias := range reply.Aliases {
+		holders := slices.DeleteFunc(alias.Indices, func(name string) bool { return v.isOwnedBy(name, owner) })
+		if len(holders) > 0 {
+			taken[alias.Name] = claim{what: claimAlias, holders: holders}
+		}
+	}
+	claims := map[string]claim{}
+	for _, public := range publics {
+		c, ok := taken[public]
+		if !ok {
+			continue
+		}
+		if slices.ContainsFunc(c.holders, v.predates) {
+			return nil, errOvertaken
+		}
+		claims[public] = c
+	}
+	return claims, nil
+}
+
+// refuseClaims fails with ErrNotOurs unless every claim may be taken over.
+func refuseClaims(claims map[string]claim, takeOver bool) error {
+	var refused []string
+	for public, c := range claims {
+		if !takeOver || c.what == claimStream {
+			refused = append(refused, public)
+		}
+	}
+	if len(refused) == 0 {
+		return nil
+	}
+	first := slices.Min(refused)
+	text := claims[first].explain(first)
+	if len(refused) > 1 {
+		text += fmt.Sprintf(" (%d names are taken in all)", len(refused))
+	}
+	return fmt.Errorf("%w: %s", sinks.ErrNotOurs, text)
+}

@@ -1,0 +1,151 @@
+package elasticsearch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// Create implements [sinks.Writer].
+func (w *writer) Create(ctx context.Context, g sinks.Generation, live []int64) error {
+	p, err := planOf(g.Definition)
+	if err != nil {
+		return err
+	}
+	w.admin.Lock()
+	defer w.admin.Unlock()
+	// Abandoned generations go first, since they may hold the disk space or the shards that this one needs.
+	if err := w.discard(ctx, g.Owner, func(v *view, number int64) bool {
+		return number != g.Number && !slices.Contains(live, number) && v.wasNeverPublished(number)
+	}); err != nil {
+		return err
+	}
+	if err := w.update(ctx, func(v *view) error { return w.enlist(ctx, v, g, p) }); err != nil {
+		return err
+	}
+	if !mapping.Static(g.Definition.Index) {
+		return nil
+	}
+	_, unwritable, err := w.provide(ctx, g, p, []string{g.Definition.Index})
+	if result, ok := unwritable[g.Definition.Index]; ok && err == nil {
+		return errors.New(result.Reason)
+	}
+	return err
+}
+
+// wasNeverPublished holds for a listed generation that is newer than any that its owner serves.
+func (v *view) wasNeverPublished(number int64) bool {
+	e := v.catalog.Generations[number]
+	if e == nil {
+		return false
+	}
+	for other, sibling := range v.catalog.Generations {
+		if sibling.Owner == e.Owner && other >= number && v.isServing(other) {
+			return false
+		}
+	}
+	return true
+}
+
+// enlist checks what can be checked of a generation before any document is known, and adds it to the catalog.
+func (w *writer) enlist(ctx context.Context, v *view, g sinks.Generation, p plan) error {
+	listed := v.catalog.Generations[g.Number]
+	if listed != nil && listed.Owner != g.Owner {
+		return fmt.Errorf("generation %d belongs to another mapping", g.Number)
+	}
+	if err := w.sink.checkPipeline(ctx, p.fixed.IngestPipeline); err != nil {
+		return err
+	}
+	static, public := mapping.Static(g.Definition.Index), g.Definition.Index
+	if !static {
+		public = mapping.Prefix(public) + "probe"
+	}
+	if reason := v.names.unfit(public, g.Number); reason != "" {
+		return fmt.Errorf("%w: %s", sinks.ErrInvalid, reason)
+	}
+	if static && !v.isServing(g.Number) {
+		claims, err := w.sink.claims(ctx, v, g.Owner, []string{public})
+		if err != nil {
+			return err
+		}
+		if err := refuseClaims(claims, g.TakeOver); err != nil {
+			return err
+		}
+	}
+	if listed != nil {
+		return nil
+	}
+	// Only the server can judge settings and mappings, so a templated name gets an index for a moment too.
+	created, err := w.sink.createIndex(ctx, g, p, public)
+	if err != nil {
+		return err
+	}
+	if created && !static {
+		probe := v.names.physical(public, g.Number)
+		if err := w.deleteIndexes(ctx, func(x *index) bool { return x.name == probe }); err != nil {
+			return err
+		}
+	}
+	v.catalog.Highest = max(v.catalog.Highest, g.Number)
+	v.catalog.Generations[g.Number] = &entry{
+		Owner: g.Owner, Indexes: map[string]*record{}, Tuned: slices.Sorted(maps.Keys(p.tuning.Settings)),
+	}
+	return w.writeCatalog(ctx, v.catalog)
+}
+
+func (s *Sink) checkPipeline(ctx context.Context, id string) error {
+	if id == "" || id == "_none" {
+		return nil
+	}
+	err := s.call(ctx, "read the ingest pipeline "+id, esapi.IngestGetPipelineRequest{PipelineID: inPath(id)}, nil)
+	switch kindOf(err) {
+	case kindAbsent:
+		return fmt.Errorf("%w: the ingest pipeline %q does not exist: create it, or remove ingest_pipeline",
+			sinks.ErrInvalid, id)
+	case kindDenied:
+		// Using a pipeline needs no right to read it.
+		return nil
+	default:
+		return err
+	}
+}
+
+// createIndex makes an empty, hidden index unless it exists. The server's index templates apply as to any other.
+func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p plan, public string) (created bool, err error) {
+	all := object{"index.hidden": true}
+	for _, part := range []settings{p.fixed.Settings, p.tuning.Settings} {
+		for name, value := range part {
+			all["index."+name] = value
+		}
+	}
+	mappings, meta := object{}, object{}
+	maps.Copy(mappings, p.fixed.Mappings)
+	own, _ := mappings["_meta"].(object)
+	maps.Copy(meta, own)
+	meta[markerKey] = marker{format, s.names.deployment, g.Owner, g.Number, public}
+	mappings["_meta"] = meta
+
+	name := s.names.physical(public, g.Number)
+	err = s.call(ctx, "create the index "+name, esapi.IndicesCreateRequest{
+		Index: inPath(name), Body: jsonBody(object{"settings": all, "mappings": mappings}), WaitForActiveShards: "1",
+	}, nil)
+	if kindOf(err) == kindExists {
+		return false, nil
+	}
+	return err == nil, invalidIfRejected(err)
+}
+
+// invalidIfRejected is for requests that carry the user's settings or mappings.
+func invalidIfRejected(err error) error {
+	if k := kindOf(err); k == kindRejected || k == kindMalformed {
+		return fmt.Errorf("%w: %w: correct its settings or mappings", sinks.ErrInvalid, err)
+	}
+	return err
+}

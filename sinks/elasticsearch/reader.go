@@ -1,0 +1,216 @@
+package elasticsearch
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+const (
+	fetchDocuments = 1000
+	scanDocuments  = 5000
+	scrollLifetime = 10 * time.Minute
+)
+
+// hit is a stored document, in a reply to _mget or _search.
+type hit struct {
+	ID      string          `json:"_id"`
+	Routing string          `json:"_routing"`
+	Version sinks.Version   `json:"_version"`
+	Source  json.RawMessage `json:"_source"`
+	Found   bool            `json:"found"`
+	Error   *failure        `json:"error"`
+}
+
+// Compare implements [sinks.Reader].
+func (s *Sink) Compare(ctx context.Context, g sinks.Generation, wanted []sinks.Write) ([]sinks.Difference, error) {
+	p, err := planOf(g.Definition)
+	if err != nil {
+		return nil, err
+	}
+	differences := make([]sinks.Difference, 0, len(wanted))
+	lenses := map[string]*lens{}
+	for len(wanted) > 0 {
+		var locations []mapping.Location
+		for size := 0; len(locations) < min(len(wanted), fetchDocuments) && size < maxBulkBytes; {
+			write := &wanted[len(locations)]
+			locations, size = append(locations, write.Location), size+weight(write)
+		}
+		hits, err := s.fetch(ctx, g.Number, locations, true)
+		if err != nil {
+			return nil, err
+		}
+		for i, h := range hits {
+			difference := sinks.Difference{Missing: !h.Found, Version: h.Version}
+			if public := locations[i].Index; h.Found && !bytes.Equal(h.Source, wanted[i].Body) {
+				if lenses[public] == nil {
+					if lenses[public], err = s.readLens(ctx, s.names.physical(public, g.Number), p); err != nil {
+						return nil, err
+					}
+				}
+				if difference.Fields, err = lenses[public].differences(wanted[i].Body, h.Source); err != nil {
+					return nil, fmt.Errorf("cannot compare %s: %w", locations[i], err)
+				}
+				difference.Stale = len(difference.Fields) > 0
+			}
+			differences = append(differences, difference)
+		}
+		wanted = wanted[len(locations):]
+	}
+	return differences, nil
+}
+
+// Versions implements [sinks.Reader].
+func (s *Sink) Versions(ctx context.Context, g sinks.Generation, at []mapping.Location) ([]sinks.Version, error) {
+	versions := make([]sinks.Version, 0, len(at))
+	for locations := range slices.Chunk(at, fetchDocuments) {
+		hits, err := s.fetch(ctx, g.Number, locations, false)
+		if err != nil {
+			return nil, err
+		}
+		for _, h := range hits {
+			versions = append(versions, h.Version)
+		}
+	}
+	return versions, nil
+}
+
+// fetch reads in real time, and returns the zero hit for a location that is empty.
+func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Location, source bool) ([]hit, error) {
+	type address struct {
+		Index   string `json:"_index"`
+		ID      string `json:"_id"`
+		Routing string `json:"routing,omitempty"`
+	}
+	var addresses []address
+	var positions []int
+	for i, l := range at {
+		if l.Key != "" && s.names.unfit(l.Index, generation) == "" {
+			addresses = append(addresses, address{s.names.physical(l.Index, generation), l.Key, l.Routing})
+			positions = append(positions, i)
+		}
+	}
+	hits := make([]hit, len(at))
+	if len(addresses) == 0 {
+		return hits, nil
+	}
+	// No filter_path: it would make the server encode each source anew, and round long numbers.
+	request := esapi.MgetRequest{Body: jsonBody(object{"docs": addresses})}
+	if !source {
+		request.Source = []string{"false"}
+	}
+	var reply struct{ Docs []hit }
+	if err := s.call(ctx, "read documents", request, &reply); err != nil {
+		return nil, err
+	}
+	if len(reply.Docs) != len(addresses) {
+		return nil, fmt.Errorf("asked the search server for %d documents, and got %d", len(addresses), len(reply.Docs))
+	}
+	for n, h := range reply.Docs {
+		if h.Error != nil && h.Error.kind() != kindGone && h.Error.Type != "routing_missing_exception" {
+			return nil, fmt.Errorf("cannot read from %s: %w", addresses[n].Index, h.Error)
+		}
+		// Two routings may lead to one shard, which then finds the id under either.
+		if h.Found && h.Routing == addresses[n].Routing {
+			hits[positions[n]] = h
+		}
+	}
+	return hits, nil
+}
+
+// Scan implements [sinks.Reader].
+func (s *Sink) Scan(ctx context.Context, g sinks.Generation, visit func([]sinks.Entry) error) error {
+	var found map[string]index
+	if err := s.call(ctx, "list the indexes", esapi.IndicesGetSettingsRequest{
+		Index: []string{s.names.physical("*", g.Number)}, ExpandWildcards: "all", FlatSettings: new(true),
+		Name: []string{"index.uuid", "index.max_result_window"},
+	}, &found); err != nil {
+		return err
+	}
+	if err := s.refresh(ctx, g.Number); err != nil {
+		return err
+	}
+	// One index at a time, because a node allows only so many open scrolls.
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		x := found[name]
+		public, generation, ok := s.names.parse(name)
+		if !ok || generation != g.Number {
+			continue
+		}
+		size := scanDocuments
+		text, _ := x.setting("max_result_window").(string)
+		if window, err := strconv.Atoi(text); err == nil {
+			size = min(size, window)
+		}
+		if err := s.scroll(ctx, name, public, size, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Sink) scroll(ctx context.Context, name, public string, size int, visit func([]sinks.Entry) error) error {
+	var id string
+	defer func() { s.clearScroll(ctx, id) }()
+	var request esapi.Request = esapi.SearchRequest{
+		Index: []string{inPath(name)}, Scroll: scrollLifetime, AllowPartialSearchResults: new(false),
+		Body: jsonBody(object{"size": size, "sort": "_doc", "_source": false, "version": true}),
+	}
+	for seen := 0; ; {
+		var page struct {
+			shardReport
+			ID   string `json:"_scroll_id"`
+			Hits struct {
+				Total struct{ Value int }
+				Hits  []hit
+			}
+		}
+		if err := s.call(ctx, "scan "+name, request, &page); err != nil {
+			if kindOf(err) == kindGone {
+				return nil
+			}
+			return err
+		}
+		id = page.ID
+		if err := page.check("scan " + name); err != nil {
+			return err
+		}
+		if len(page.Hits.Hits) == 0 {
+			if seen < page.Hits.Total.Value {
+				return fmt.Errorf("the scan of %s ended after %d of %d documents", name, seen, page.Hits.Total.Value)
+			}
+			return nil
+		}
+		seen += len(page.Hits.Hits)
+		entries := make([]sinks.Entry, len(page.Hits.Hits))
+		for i, h := range page.Hits.Hits {
+			entries[i] = sinks.Entry{
+				Location: mapping.Location{Index: public, Key: h.ID, Routing: h.Routing}, Version: h.Version,
+			}
+		}
+		if err := visit(entries); err != nil {
+			return err
+		}
+		request = esapi.ScrollRequest{Scroll: scrollLifetime, Body: jsonBody(object{"scroll_id": id})}
+	}
+}
+
+// clearScroll is a courtesy: the server drops a scroll by itself in the end.
+func (s *Sink) clearScroll(ctx context.Context, id string) {
+	if id == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_ = s.call(ctx, "end a scan", esapi.ClearScrollRequest{Body: jsonBody(object{"scroll_id": id})}, nil)
+}

@@ -1,0 +1,132 @@
+package elasticsearch
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+)
+
+const (
+	// requestTimeout only ends a connection that went silent. The server's own timeouts are shorter.
+	requestTimeout = 3 * time.Minute
+	maxReplyBytes  = 256 << 20
+	maxAttempts    = 100
+)
+
+// object is a JSON object in a request.
+type object = map[string]any
+
+// jsonBody encodes a request. Its values are plain data, or JSON that was decoded before, so it cannot fail.
+func jsonBody(v any) io.Reader {
+	text, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return bytes.NewReader(text)
+}
+
+// call sends a request and decodes its reply into reply, unless that is nil. What completes "cannot ..." in an error.
+func (s *Sink) call(ctx context.Context, what string, request esapi.Request, reply any) error {
+	var body bytes.Buffer
+	err := s.exchange(ctx, request, &body, maxReplyBytes)
+	if err == nil && reply != nil {
+		err = json.Unmarshal(body.Bytes(), reply)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot %s: %w", what, err)
+	}
+	return nil
+}
+
+// change is call for a request that alters the cluster state. It succeeds only once every node knows of the change.
+func (s *Sink) change(ctx context.Context, what string, request esapi.Request) error {
+	var reply struct{ Acknowledged bool }
+	if err := s.call(ctx, what, request, &reply); err != nil {
+		return err
+	}
+	if !reply.Acknowledged {
+		return fmt.Errorf("cannot %s: not every search node confirmed it in time", what)
+	}
+	return nil
+}
+
+// exchange sends a request and reads at most limit bytes of reply. A status other than 2xx is a *failure.
+func (s *Sink) exchange(ctx context.Context, request esapi.Request, body *bytes.Buffer, limit int64) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	response, err := request.Do(ctx, s.transport)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	n, err := body.ReadFrom(io.LimitReader(response.Body, limit+1))
+	switch {
+	case response.StatusCode >= http.StatusMultipleChoices:
+		return parseFailure(response.StatusCode, body.Bytes())
+	case n > limit:
+		return fmt.Errorf("the search server's reply is longer than %d bytes", limit)
+	}
+	return err
+}
+
+// errOvertaken means that a step changed nothing because what it had read is out of date.
+var errOvertaken = errors.New("other processes keep changing the same aliases or catalog")
+
+// untilUnopposed repeats a step of reading and compare-and-set for as long as it is overtaken.
+func untilUnopposed(ctx context.Context, step func() error) error {
+	for attempt := 1; ; attempt++ {
+		err := step()
+		if !errors.Is(err, errOvertaken) || attempt == maxAttempts {
+			return err
+		}
+		if err := pause(ctx, rand.N(time.Duration(attempt)*5*time.Millisecond)); err != nil { //nolint:gosec // jitter
+			return err
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// shardReport is the part of a reply that tells whether every shard took part.
+type shardReport struct {
+	Shards struct {
+		Failed   int
+		Failures []struct{ Reason failure }
+	} `json:"_shards"`
+}
+
+func (r *shardReport) check(what string) error {
+	switch {
+	case len(r.Shards.Failures) > 0:
+		return fmt.Errorf("cannot %s: a shard failed: %s", what, r.Shards.Failures[0].Reason.text())
+	case r.Shards.Failed > 0:
+		return fmt.Errorf("cannot %s: %d shards failed", what, r.Shards.Failed)
+	}
+	return nil
+}
+
+// refresh makes every acknowledged write to a generation searchable.
+func (s *Sink) refresh(ctx context.Context, generation int64) error {
+	pattern := s.names.physical("*", generation)
+	var reply shardReport
+	request := esapi.IndicesRefreshRequest{Index: []string{pattern}, ExpandWildcards: "open,hidden"}
+	if err := s.call(ctx, "refresh "+pattern, request, &reply); err != nil {
+		return err
+	}
+	return reply.check("refresh " + pattern)
+}

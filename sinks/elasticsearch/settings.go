@@ -1,0 +1,107 @@
+package elasticsearch
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+)
+
+// maxPathBytes keeps a list of indexes well below the server's limit of 4 kB for a request line.
+const maxPathBytes = 3000
+
+// park turns refreshes and replicas off for the copy. An index is created with its proper settings, and these are
+// noted first: only that shows what the server's templates and defaults give it.
+func (w *writer) park(ctx context.Context, v *view, e *entry, members map[string]*index) error {
+	changes := map[*index]settings{}
+	for public, x := range members {
+		r := e.Indexes[public]
+		if r.Parked != nil {
+			continue
+		}
+		changes[x] = settings{"refresh_interval": "-1", "number_of_replicas": "0"}
+		for name, off := range (settings{"auto_expand_replicas": "false", "write.wait_for_active_shards": "1"}) {
+			if x.setting(name) != nil {
+				changes[x][name] = off
+			}
+		}
+		r.Parked = settings{}
+		for name := range changes[x] {
+			r.Parked[name] = x.setting(name)
+		}
+	}
+	if len(changes) == 0 {
+		return nil
+	}
+	if err := w.writeCatalog(ctx, v.catalog); err != nil {
+		return err
+	}
+	// A cluster that insists on replicas only makes the copy slower.
+	if err := w.putSettings(ctx, changes); kindOf(err) != kindRejected && kindOf(err) != kindMalformed {
+		return err
+	}
+	return nil
+}
+
+// tune seals the generation, undoes park and applies the mapping's dynamic settings. Each step is in the catalog before
+// it is taken, and leaves it after, so settings that people change later and the mapping does not name stay theirs.
+func (w *writer) tune(ctx context.Context, v *view, e *entry, members map[string]*index, wanted settings) error {
+	names := slices.Sorted(maps.Keys(wanted))
+	ever := slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, e.Tuned))))
+	if !e.Sealed || !slices.Equal(ever, e.Tuned) {
+		e.Sealed, e.Tuned = true, ever
+		if err := w.writeCatalog(ctx, v.catalog); err != nil {
+			return err
+		}
+	}
+	changes := map[*index]settings{}
+	settled := slices.Equal(ever, names)
+	for public, x := range members {
+		r := e.Indexes[public]
+		change := settings{}
+		maps.Copy(change, r.Parked)
+		for _, name := range ever {
+			change[name] = wanted[name]
+		}
+		maps.DeleteFunc(change, func(name string, value any) bool { return reflect.DeepEqual(x.setting(name), value) })
+		if len(change) > 0 {
+			changes[x] = change
+		}
+		settled = settled && r.Parked == nil
+		r.Parked = nil
+	}
+	if err := w.putSettings(ctx, changes); err != nil || settled {
+		return invalidIfRejected(err)
+	}
+	e.Tuned = names
+	return w.writeCatalog(ctx, v.catalog)
+}
+
+// putSettings sends one request for many indexes with the same change. It goes through the write aliases, to be fenced.
+func (w *writer) putSettings(ctx context.Context, changes map[*index]settings) error {
+	groups := map[string][]string{}
+	for x, change := range changes {
+		prefixed := object{}
+		for name, value := range change {
+			prefixed["index."+name] = value
+		}
+		body, err := json.Marshal(prefixed)
+		if err != nil {
+			return err
+		}
+		groups[string(body)] = append(groups[string(body)], inPath(w.term.alias(x.name)))
+	}
+	for body, aliases := range groups {
+		longest := len(slices.MaxFunc(aliases, func(a, b string) int { return len(a) - len(b) }))
+		for some := range slices.Chunk(aliases, maxPathBytes/(longest+1)) {
+			request := esapi.IndicesPutSettingsRequest{Index: some, Body: jsonBody(json.RawMessage(body))}
+			if err := w.sink.change(ctx, "change index settings", request); err != nil {
+				return fencedIfGone(err)
+			}
+		}
+	}
+	return nil
+}

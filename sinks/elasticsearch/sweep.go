@@ -1,0 +1,78 @@
+package elasticsearch
+
+import (
+	"context"
+	"maps"
+	"strconv"
+	"strings"
+)
+
+// Sweep implements [sinks.Writer].
+func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
+	w.admin.Lock()
+	defer w.admin.Unlock()
+	return w.discard(ctx, owner, func(_ *view, number int64) bool { return number < below })
+}
+
+// discard deletes those of the owner's generations that doomed picks. They leave the catalog first, so that an index
+// which another partition is creating either is found here or cannot be listed. The caller holds admin.
+func (w *writer) discard(ctx context.Context, owner string, doomed func(v *view, number int64) bool) error {
+	delisted := map[int64]bool{}
+	return w.update(ctx, func(v *view) error {
+		var found []int64
+		for number, e := range v.catalog.Generations {
+			if e.Owner == owner && doomed(v, number) {
+				found = append(found, number)
+			}
+		}
+		if len(found) == 0 {
+			w.routesMu.Lock()
+			maps.DeleteFunc(w.routes, func(number int64, _ route) bool { return delisted[number] })
+			w.routesMu.Unlock()
+			deletions := v.deletions(func(x *index) bool {
+				return x.owner == owner && (delisted[x.generation] || doomed(v, x.generation))
+			})
+			return w.sink.commit(ctx, v, append(deletions, v.staleServing()...))
+		}
+		for _, number := range found {
+			delete(v.catalog.Generations, number)
+		}
+		if err := w.writeCatalog(ctx, v.catalog); err != nil {
+			return err
+		}
+		for _, number := range found {
+			delisted[number] = true
+		}
+		return errOvertaken
+	})
+}
+
+// deleteIndexes deletes those of our unlisted indexes that doomed picks. The caller holds admin.
+func (w *writer) deleteIndexes(ctx context.Context, doomed func(*index) bool) error {
+	return w.update(ctx, func(v *view) error { return w.sink.commit(ctx, v, v.deletions(doomed)) })
+}
+
+// deletions removes the indexes that doomed picks, if they have our marker and their generation is not listed.
+// Unlike the delete index API, an _aliases request can be fenced.
+func (v *view) deletions(doomed func(*index) bool) []action {
+	var actions []action
+	for _, x := range v.indexes {
+		if x.marked && v.catalog.Generations[x.generation] == nil && doomed(x) {
+			actions = append(actions, removeIndex(x.name))
+		}
+	}
+	return actions
+}
+
+// staleServing removes the serving aliases of generations that are not listed. Only partition 0 can tell, because
+// nobody else lists or publishes a generation while it reads its view.
+func (v *view) staleServing() []action {
+	var actions []action
+	for alias := range v.control.Aliases {
+		number, err := strconv.ParseInt(strings.TrimPrefix(alias, v.names.servingPrefix()), 10, 64)
+		if err == nil && alias == v.names.serving(number) && v.catalog.Generations[number] == nil {
+			actions = append(actions, removeAlias(v.control.name, alias))
+		}
+	}
+	return actions
+}

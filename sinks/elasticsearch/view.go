@@ -1,0 +1,237 @@
+package elasticsearch
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// aliasProperties holds an alias's filter, routing and flags as the server gave them.
+type aliasProperties map[string]json.RawMessage
+
+// index is what the server says of one index.
+type index struct {
+	Aliases  map[string]aliasProperties
+	Settings map[string]any
+	Mappings struct {
+		Meta struct {
+			Marker json.RawMessage `json:"driftless"`
+		} `json:"_meta"`
+	}
+
+	name       string
+	public     string
+	generation int64
+	// marked means that the index has this deployment's marker, and the name that goes with it. Only then is owner set.
+	marked bool
+	owner  string
+}
+
+func (x *index) has(alias string) bool {
+	_, ok := x.Aliases[alias]
+	return ok
+}
+
+func (x *index) setting(name string) any { return x.Settings["index."+name] }
+
+// uuid includes the history, because a restore over a closed index keeps the index's own UUID.
+func (x *index) uuid() string {
+	own, _ := x.setting("uuid").(string)
+	history, _ := x.setting("history.uuid").(string)
+	return strings.TrimSuffix(own+"/"+history, "/")
+}
+
+// terms lists the terms that can write to the index.
+func (x *index) terms() []term {
+	var terms []term
+	for alias := range x.Aliases {
+		if t, ok := parseTerm(x.name, alias); ok {
+			terms = append(terms, t)
+		}
+	}
+	return terms
+}
+
+// readAliases returns every alias but the write aliases: the public name, and those of users and templates.
+func (x *index) readAliases() map[string]aliasProperties {
+	aliases := maps.Clone(x.Aliases)
+	for _, t := range x.terms() {
+		delete(aliases, t.alias(x.name))
+	}
+	return aliases
+}
+
+// view is the deployment at one moment. The catalog is read first, so an index that it lists and the view lacks is lost.
+type view struct {
+	names   names
+	catalog *catalog
+	// control is nil until the first Lead.
+	control *index
+	// indexes is by physical name.
+	indexes map[string]*index
+}
+
+// look reads a view in which the catalog lists every index that has been written to.
+func (s *Sink) look(ctx context.Context) (*view, error) {
+	c, err := s.readCatalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		var found map[string]*index
+		if err := s.call(ctx, "list the indexes", esapi.IndicesGetRequest{
+			Index: s.names.everything(), ExpandWildcards: "all", FlatSettings: new(true),
+			FilterPath: []string{"*.aliases", "*.settings", "*.mappings._meta." + markerKey},
+		}, &found); err != nil {
+			return nil, err
+		}
+		v := s.newView(c, found)
+		if err := v.readMarkers(); err != nil {
+			return nil, err
+		}
+		if !v.isAheadOfCatalog() {
+			return v, nil
+		}
+		if c, err = s.readCatalog(ctx); err != nil || c.stamp == v.catalog.stamp {
+			return v, err
+		}
+	}
+}
+
+// glance reads a view without markers and with few settings, which spares the server from rendering every mapping.
+func (s *Sink) glance(ctx context.Context) (*view, error) {
+	c, err := s.readCatalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var found, aliased map[string]*index
+	if err := s.call(ctx, "list the indexes", esapi.IndicesGetSettingsRequest{
+		Index: s.names.everything(), ExpandWildcards: "all", FlatSettings: new(true),
+		Name: []string{"index.uuid", "index.history.uuid", "index.blocks.*", "index.verified_before_close"},
+	}, &found); err != nil {
+		return nil, err
+	}
+	request := esapi.IndicesGetAliasRequest{Index: s.names.everything(), ExpandWildcards: "all"}
+	if err := s.call(ctx, "list the aliases", request, &aliased); err != nil {
+		return nil, err
+	}
+	for name, x := range found {
+		if other := aliased[name]; x != nil && other != nil {
+			x.Aliases = other.Aliases
+		}
+	}
+	return s.newView(c, found), nil
+}
+
+func (s *Sink) newView(c *catalog, found map[string]*index) *view {
+	v := &view{names: s.names, catalog: c, indexes: map[string]*index{}}
+	for name, x := range found {
+		if x == nil {
+			continue
+		}
+		x.name = name
+		if name == s.names.control() {
+			v.control = x
+		} else if public, generation, ok := s.names.parse(name); ok {
+			x.public, x.generation = public, generation
+			v.indexes[name] = x
+		}
+	}
+	return v
+}
+
+func (v *view) readMarkers() error {
+	for _, x := range v.all() {
+		// A marker of another shape counts as none, unless its format says why.
+		var m marker
+		_ = json.Unmarshal(x.Mappings.Meta.Marker, &m)
+		if m.Format > format {
+			return fmt.Errorf("the index %s has storage format %d, and this version of Driftless reads format %d: "+
+				"upgrade Driftless", x.name, m.Format, format)
+		}
+		if m == (marker{format, v.names.deployment, m.Owner, x.generation, x.public}) {
+			x.marked, x.owner = true, m.Owner
+		}
+	}
+	if v.control != nil && !v.control.marked {
+		return fmt.Errorf("the index %s was not created by Driftless: delete it, or give the deployment another name",
+			v.control.name)
+	}
+	return nil
+}
+
+func (v *view) isAheadOfCatalog() bool {
+	for _, x := range v.indexes {
+		if e := v.catalog.Generations[x.generation]; e != nil && e.Indexes[x.public] == nil && len(x.terms()) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// all returns the control index and the physical ones, oldest generation first.
+func (v *view) all() []*index {
+	all := slices.SortedFunc(maps.Values(v.indexes), func(a, b *index) int {
+		return cmp.Or(cmp.Compare(a.generation, b.generation), cmp.Compare(a.name, b.name))
+	})
+	if v.control != nil {
+		all = append(all, v.control)
+	}
+	return all
+}
+
+func (v *view) highestTerm(partition int) int64 {
+	var highest int64
+	for _, x := range v.all() {
+		for _, t := range x.terms() {
+			if t.partition == partition {
+				highest = max(highest, t.number)
+			}
+		}
+	}
+	return highest
+}
+
+func (v *view) isServing(generation int64) bool { return v.control.has(v.names.serving(generation)) }
+
+// entry fails if the generation is not in the catalog.
+func (v *view) entry(g sinks.Generation) (*entry, error) {
+	e := v.catalog.Generations[g.Number]
+	if e == nil || e.Owner != g.Owner {
+		return nil, fmt.Errorf("%w: generation %d was swept or lost", sinks.ErrFenced, g.Number)
+	}
+	return e, nil
+}
+
+// members returns a listed generation's indexes by public name, and the names of those that were deleted or replaced.
+func (v *view) members(generation int64) (members map[string]*index, lost []string) {
+	members = map[string]*index{}
+	for public, r := range v.catalog.Generations[generation].Indexes {
+		if x := v.indexes[v.names.physical(public, generation)]; x != nil && x.uuid() == r.UUID {
+			members[public] = x
+		} else {
+			lost = append(lost, public)
+		}
+	}
+	return members, lost
+}
+
+// isOwnedBy reports whether the index of that name belongs to one of the owner's generations.
+func (v *view) isOwnedBy(name, owner string) bool {
+	x := v.indexes[name]
+	return x != nil && x.marked && x.owner == owner
+}
+
+// predates reports whether name is an index of this deployment that was created after the view was read.
+func (v *view) predates(name string) bool {
+	_, _, ours := v.names.parse(name)
+	return ours && v.indexes[name] == nil
+}

@@ -1,0 +1,266 @@
+package elasticsearch
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+const (
+	concurrentBulks = 3
+	// askFirstBytes is the size from which a lone document waits for the server's consent. A server that refuses a body
+	// often closes the connection while it is still being sent, and the refusal would look like a network error.
+	askFirstBytes = 1 << 20
+)
+
+// The status keeps an entry for every item in the reply, so that positions do not shift.
+var bulkReplyFields = []string{
+	"items.*.status", "items.*.result", "items.*.error.type", "items.*.error.reason", "items.*.error.caused_by.reason",
+	"items.*.error.header.processor_type", "error",
+}
+
+// delivery is one call of Write. Its bulks name their writes by position, and each sets only those results.
+type delivery struct {
+	sink    *Sink
+	route   route
+	writes  []sinks.Write
+	results []sinks.Result
+}
+
+// Write implements [sinks.Writer]. A delete at a location that can hold no document is Applied, not Refused.
+func (w *writer) Write(ctx context.Context, g sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
+	r, unwritable, err := w.routeFor(ctx, g, writes)
+	if err != nil {
+		return nil, err
+	}
+	d := &delivery{sink: w.sink, route: r, writes: writes, results: make([]sinks.Result, len(writes))}
+	positions, total := make([]int, 0, len(writes)), 0
+	for i := range writes {
+		write := &writes[i]
+		result, settled := unwritable[write.Location.Index]
+		if reason := flaw(write); reason != "" {
+			result, settled = sinks.Result{Outcome: sinks.Refused, Reason: reason}, true
+		}
+		switch {
+		case !settled:
+			positions = append(positions, i)
+			total += weight(write)
+		case result.Outcome != sinks.Refused || !write.Version.IsDelete():
+			d.results[i] = result
+		}
+	}
+	if err := d.sendAll(ctx, positions, total); err != nil {
+		return nil, err
+	}
+	return d.results, nil
+}
+
+// routeFor returns a route to every index that the writes name, or else a result for that name.
+func (w *writer) routeFor(ctx context.Context, g sinks.Generation, writes []sinks.Write) (
+	route, map[string]sinks.Result, error,
+) {
+	r := w.route(g.Number)
+	var missing []string
+	for i := range writes {
+		public := writes[i].Location.Index
+		if (i == 0 || public != writes[i-1].Location.Index) && r.aliases[public] == "" {
+			missing = append(missing, public)
+		}
+	}
+	if len(missing) == 0 {
+		return r, nil, nil
+	}
+	slices.Sort(missing)
+	missing = slices.Compact(missing)
+	p, err := planOf(g.Definition)
+	if err != nil {
+		return r, nil, err
+	}
+	w.admin.Lock()
+	defer w.admin.Unlock()
+	r, unwritable, err := w.provide(ctx, g, p, missing)
+	if err != nil {
+		return r, nil, err
+	}
+	for _, public := range r.missing(missing) {
+		if _, settled := unwritable[public]; !settled {
+			return r, nil, errLost(w.sink.names.physical(public, g.Number))
+		}
+	}
+	return r, unwritable, nil
+}
+
+// flaw says why a write would break the lines of a bulk request, or returns "".
+func flaw(write *sinks.Write) string {
+	switch {
+	case write.Location.Key == "":
+		return "the id is empty"
+	case !utf8.ValidString(write.Location.Key), !utf8.ValidString(write.Location.Routing):
+		return "the id or the routing is not valid UTF-8"
+	case !write.Version.IsDelete() && (len(write.Body) == 0 || bytes.IndexByte(write.Body, '\n') >= 0):
+		return "the body is not one line of JSON"
+	}
+	return ""
+}
+
+// sendAll sends the writes in bulks of about equal size.
+func (d *delivery) sendAll(ctx context.Context, positions []int, total int) error {
+	limit := d.sink.bulkSize.get()
+	if total <= limit {
+		return d.send(ctx, positions)
+	}
+	share := total / (total/limit + 1)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(concurrentBulks)
+	for len(positions) > 0 {
+		n, size := 1, weight(&d.writes[positions[0]])
+		for ; n < len(positions) && size < share; n++ {
+			if size += weight(&d.writes[positions[n]]); size > limit {
+				break
+			}
+		}
+		bulk := positions[:n]
+		positions = positions[n:]
+		group.Go(func() error { return d.send(ctx, bulk) })
+	}
+	return group.Wait()
+}
+
+// send makes one bulk request, and more only for writes that surely were not applied.
+func (d *delivery) send(ctx context.Context, positions []int) error {
+	if len(positions) == 0 || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	b := bulkBuffers.Get().(*bulkBuffer) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	b.encode(d.route, d.writes, positions)
+	size := len(b.body)
+	request := esapi.BulkRequest{
+		Index:    inPath(d.route.aliases[d.writes[positions[0]].Location.Index]),
+		Body:     bytes.NewReader(b.body),
+		Pipeline: d.route.pipeline, FilterPath: bulkReplyFields,
+		Header: http.Header{"Content-Type": {"application/x-ndjson"}},
+	}
+	if len(positions) == 1 && size > askFirstBytes {
+		request.Header.Set("Expect", "100-continue")
+	}
+	// An item's error may quote its document, in the reason and again in the cause.
+	limit := int64(1<<20 + 4*size + len(positions)<<12)
+	if err := d.sink.exchange(ctx, request, &b.reply, limit); err != nil {
+		// The buffer is not reused: the HTTP client may still be reading it.
+		return d.salvage(ctx, positions, size, err)
+	}
+	dropped, err := d.settle(b.reply.Bytes(), positions, size)
+	b.recycle()
+	if err != nil {
+		return err
+	}
+	return d.vacate(ctx, dropped)
+}
+
+// salvage deals with a bulk that failed as a whole.
+func (d *delivery) salvage(ctx context.Context, positions []int, size int, err error) error {
+	result := sinks.Result{Outcome: sinks.Refused, Reason: err.Error()}
+	switch k := kindOf(err); {
+	case k == kindBusy:
+		d.sink.bulkSize.shrink(size)
+		result.Outcome = sinks.Deferred
+	case k == kindBlocked:
+		result.Outcome = sinks.Deferred
+	case len(positions) > 1 && (k == kindTooLarge || k == kindMalformed):
+		if k == kindTooLarge {
+			d.sink.bulkSize.capBelow(size)
+		}
+		half := len(positions) / 2
+		if err := d.send(ctx, positions[:half]); err != nil {
+			return err
+		}
+		return d.send(ctx, positions[half:])
+	case k == kindTooLarge:
+		result.Reason = fmt.Sprintf("the document is too large for the search server (%d bytes, HTTP 413): exclude "+
+			"its large fields, or raise http.max_content_length or the limit of the proxy", size)
+	case k != kindMalformed:
+		if k == kindUnknown && ctx.Err() == nil {
+			// A proxy may answer a body that it finds too large by hanging up.
+			d.sink.bulkSize.shrink(size)
+		}
+		return fencedIfGone(fmt.Errorf("cannot write documents: %w", err))
+	}
+	for _, i := range positions {
+		d.results[i] = result
+	}
+	return nil
+}
+
+// settle sets the results from a bulk's reply, and returns the writes that an ingest pipeline dropped.
+func (d *delivery) settle(reply []byte, positions []int, size int) (dropped []int, err error) {
+	busy := false
+	err = parseBulkReply(reply, len(positions), func(n int, item bulkItem) error {
+		i := positions[n]
+		switch {
+		case item.failure == nil && item.noop:
+			dropped = append(dropped, i)
+			return nil
+		case item.failure == nil && item.status/100 == 2,
+			item.failure == nil && item.status == http.StatusNotFound && d.writes[i].Version.IsDelete():
+			return nil
+		case item.isConflict():
+			d.results[i].Outcome = sinks.Superseded
+			return nil
+		}
+		f := item.decodeFailure()
+		switch k := f.kind(); k {
+		case kindBusy, kindBlocked:
+			busy = busy || k == kindBusy
+			d.results[i] = sinks.Result{Outcome: sinks.Deferred, Reason: f.text()}
+		case kindRejected, kindMalformed, kindTooLarge:
+			d.results[i] = sinks.Result{Outcome: sinks.Refused, Reason: f.text()}
+		default:
+			return fencedIfGone(fmt.Errorf("cannot write to %s: %w", d.writes[i].Location.Index, f))
+		}
+		return nil
+	})
+	if busy {
+		d.sink.bulkSize.shrink(size)
+	} else if err == nil {
+		d.sink.bulkSize.grow(size)
+	}
+	return dropped, err
+}
+
+// vacate deletes what is stored where a pipeline dropped a write. The write counts as refused, because a document may
+// be absent only if a dead letter says so.
+func (d *delivery) vacate(ctx context.Context, dropped []int) error {
+	if len(dropped) == 0 {
+		return nil
+	}
+	deletes := &delivery{sink: d.sink, route: d.route, results: make([]sinks.Result, len(dropped))}
+	positions := make([]int, len(dropped))
+	for n, i := range dropped {
+		if d.writes[i].Version.IsDelete() {
+			return errMalformedReply
+		}
+		positions[n] = n
+		deletes.writes = append(deletes.writes,
+			sinks.Write{Location: d.writes[i].Location, Version: d.writes[i].Version.AsDelete()})
+	}
+	if err := deletes.send(ctx, positions); err != nil {
+		return err
+	}
+	for n, i := range dropped {
+		if d.results[i] = deletes.results[n]; d.results[i].Outcome == sinks.Applied {
+			d.results[i] = sinks.Result{
+				Outcome: sinks.Refused,
+				Reason:  "the ingest pipeline dropped the document: to leave documents out, use the mapping's filter",
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+package elasticsearch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// writer is one term of one partition.
+type writer struct {
+	sink *Sink
+	term term
+
+	// admin is held while this writer changes the catalog or aliases. It keeps an index from being parked once Publish
+	// has sealed its generation, and several workers from creating one index.
+	admin sync.Mutex
+
+	routesMu sync.RWMutex
+	routes   map[int64]route
+
+	echoMu sync.Mutex
+	// echo is what the partition's echo document held at echoStamp.
+	echo      echo
+	echoStamp stamp
+	// inDoubt holds the echoes sent since then whose outcome is unknown.
+	inDoubt []echo
+}
+
+// echo is a partition's document in the control index.
+type echo struct {
+	Echo string `json:"echo"`
+	Term int64  `json:"term"`
+}
+
+// look reads a view in which this writer's term is the current one.
+func (w *writer) look(ctx context.Context) (*view, error) {
+	v, err := w.sink.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return v, w.checkTerm(v)
+}
+
+func (w *writer) checkTerm(v *view) error {
+	if v.control == nil || !v.control.has(w.term.alias(v.control.name)) {
+		return fmt.Errorf("%w: another leader took over, or %s was deleted", sinks.ErrFenced, v.names.control())
+	}
+	return nil
+}
+
+// update repeats a step, each time with a fresh view, for as long as it is overtaken. The caller holds admin.
+func (w *writer) update(ctx context.Context, step func(*view) error) error {
+	return untilUnopposed(ctx, func() error {
+		v, err := w.look(ctx)
+		if err != nil {
+			return err
+		}
+		return step(v)
+	})
+}
+
+func (w *writer) echoID() string { return "echo-" + strconv.Itoa(w.term.partition) }
+
+func (w *writer) readEcho(ctx context.Context) (e echo, at stamp, err error) {
+	at, err = w.sink.readDocument(ctx, w.echoID(), &e)
+	return e, at, err
+}
+
+// Echo implements [sinks.Writer].
+func (w *writer) Echo(ctx context.Context, name string) error {
+	w.echoMu.Lock()
+	defer w.echoMu.Unlock()
+	next := echo{Echo: name, Term: w.term.number}
+	return untilUnopposed(ctx, func() error {
+		at, err := w.writeDocument(ctx, w.echoID(), next, w.echoStamp)
+		switch {
+		case err == nil:
+			w.echo, w.echoStamp, w.inDoubt = next, at, nil
+		case errors.Is(err, errOvertaken):
+			if err := w.checkEcho(ctx); err != nil {
+				return err
+			}
+		case !slices.Contains(w.inDoubt, next):
+			w.inDoubt = append(w.inDoubt, next)
+		}
+		return err
+	})
+}
+
+// checkEcho fails unless the stored echo is the last one that this writer knows of, or one in doubt that did land.
+func (w *writer) checkEcho(ctx context.Context) error {
+	stored, at, err := w.readEcho(ctx)
+	if err != nil {
+		return err
+	}
+	if (stored != w.echo || at != w.echoStamp) && !slices.Contains(w.inDoubt, stored) {
+		return fmt.Errorf("%w: the echo in %s was changed, restored or deleted", sinks.ErrFenced, w.sink.names.control())
+	}
+	w.echo, w.echoStamp = stored, at
+	return nil
+}
+
+// Check implements [sinks.Writer]. A serving generation also counts as wiped when something else has taken one of its
+// public names: readers no longer see it, and the rebuild will name the cause.
+func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
+	v, err := w.sink.glance(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.checkTerm(v); err != nil {
+		return nil, err
+	}
+	w.echoMu.Lock()
+	err = w.checkEcho(ctx)
+	w.echoMu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	var wiped []int64
+	obstacle := v.control.obstacle()
+	for _, g := range generations {
+		if _, err := v.entry(g); err != nil {
+			wiped = append(wiped, g.Number)
+			continue
+		}
+		members, lost := v.members(g.Number)
+		hidden := false
+		for _, public := range slices.Sorted(maps.Keys(members)) {
+			hidden = hidden || !members[public].has(public)
+			if obstacle == nil {
+				obstacle = members[public].obstacle()
+			}
+		}
+		var claims map[string]claim
+		if hidden && v.isServing(g.Number) && obstacle == nil {
+			if claims, err = w.relink(ctx, g); err != nil {
+				return nil, err
+			}
+		}
+		if len(lost) > 0 || len(claims) > 0 {
+			wiped = append(wiped, g.Number)
+		}
+	}
+	if len(wiped) > 0 {
+		// An obstacle is reported next time, once the caller has given these generations up.
+		return wiped, nil
+	}
+	return nil, obstacle
+}
+
+func (w *writer) relink(ctx context.Context, g sinks.Generation) (claims map[string]claim, err error) {
+	w.admin.Lock()
+	defer w.admin.Unlock()
+	err = w.update(ctx, func(v *view) (err error) {
+		claims, err = w.link(ctx, v, g)
+		return err
+	})
+	return claims, err
+}
+
+// obstacle says why the index would refuse writes, if it would.
+func (x *index) obstacle() error {
+	if x.setting("verified_before_close") == "true" {
+		return fmt.Errorf("the index %s is closed: open it", x.name)
+	}
+	if x.setting("blocks.read_only_allow_delete") == "true" {
+		return fmt.Errorf("the index %s refuses writes (index.blocks.read_only_allow_delete): "+
+			"free disk space on the search nodes, or remove the block", x.name)
+	}
+	for _, block := range []string{"blocks.write", "blocks.read_only"} {
+		if x.setting(block) == "true" {
+			return fmt.Errorf("the index %s refuses writes: remove its setting index.%s", x.name, block)
+		}
+	}
+	return nil
+}
