@@ -1,0 +1,217 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/hashicorp/go-multierror"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks/elasticsearch"
+	"github.com/driftless-sync/driftless/sinks/redis"
+)
+
+const defaultMaxIndexes = 1000
+
+func (d *decoder) mappings(n *node, cfg *Config) {
+	if n != nil && len(items(n)) == 0 {
+		d.fail(n, "is empty: list at least one collection to sync")
+	}
+	cfg.definitions = map[string][]mapping.Definition{}
+	named := map[string]int{}
+	owners := map[string]claims{Elasticsearch: {}, Redis: {}}
+	for _, item := range items(n) {
+		s := d.section(item)
+		shape := d.shape(s)
+		d.keepOffState(s.get("collection"), shape.Collections, cfg)
+		if first, taken := named[shape.Name]; taken && shape.Name != "" {
+			d.failf(cmp.Or(s.get("name"), item), "the mapping on line %d is also named %q: give each its own name",
+				first, shape.Name)
+		} else {
+			named[shape.Name] = item.line
+		}
+		cfg.mappingNames = append(cfg.mappingNames, shape.Name)
+
+		search, cache := s.get(Elasticsearch), s.get(Redis)
+		add := func(target *node, configured bool, definition mapping.Definition, key, template string) {
+			if !configured {
+				d.failf(target, "this sink is not configured: add sinks.%s with its url", target.key)
+			}
+			d.claim(owners[target.key], target.child(key), template, definition)
+			cfg.definitions[target.key] = append(cfg.definitions[target.key], definition)
+		}
+		if search != nil {
+			definition := d.searchTarget(search, shape)
+			d.compile(definition, item, search)
+			add(search, cfg.Sinks.Elasticsearch != nil, definition, "index", definition.Index)
+		}
+		if cache != nil {
+			definition := d.redisTarget(cache, shape)
+			d.compile(definition, item, cache)
+			add(cache, cfg.Sinks.Redis != nil, definition, "key", definition.Key)
+		}
+		if search == nil && cache == nil {
+			s.needsSink = true
+			shape.Format = mapping.FormatJSON
+			d.compile(shape, item, nil)
+		}
+	}
+}
+
+// shape reads the part of a mapping that both sinks share.
+func (d *decoder) shape(s *section) mapping.Definition {
+	before := d.failures
+	collections := s.require("collection", "name the source as database.collection")
+	shape := mapping.Definition{Collections: d.names(collections)}
+	if collections != nil && len(shape.Collections) == 0 && d.failures == before && !collections.holdsBroken() {
+		d.fail(collections, "is empty: name the source as database.collection")
+	}
+	shape.Name = d.word(s.get("name"))
+	if strings.ContainsFunc(shape.Name, unicode.IsControl) {
+		d.fail(s.get("name"), "must be one line of text")
+	}
+	// Sorted, so that reordering the list does not rename the mapping.
+	shape.Name = cmp.Or(shape.Name, strings.Join(slices.Sorted(slices.Values(shape.Collections)), ","))
+
+	shape.Filter = d.bsonDocument(s.get("filter"), "{status: active}")
+	shape.Pipeline = d.pipeline(s.get("pipeline"))
+	before = d.failures
+	include := s.get("include")
+	shape.Include = d.names(include)
+	if include != nil && len(shape.Include) == 0 && d.failures == before && !include.holdsBroken() {
+		d.fail(include, "is empty: list the fields to keep, or remove it to keep all")
+	}
+	shape.Exclude = d.names(s.get("exclude"))
+	if rename := s.get("rename"); d.isObject(rename, "{old: new}") {
+		for _, field := range rename.children {
+			shape.Rename = append(shape.Rename, mapping.Rename{From: field.key, To: d.text(field)})
+		}
+	}
+	shape.KeepOnDrop = d.choice(s.get("on_drop"), "clear", "keep") == "keep"
+	shape.UniqueIDs = d.boolean(s.get("unique_ids"))
+	return shape
+}
+
+func (d *decoder) pipeline(n *node) []bson.Raw {
+	var stages []bson.Raw
+	for _, item := range items(n) {
+		if item.kind == kindNull || item.kind == kindMap && len(item.children) != 1 {
+			d.fail(item, "a stage has exactly one key, such as $lookup: start each stage with its own -, "+
+				"and indent its settings further")
+		} else if stage := d.bsonDocument(item, "{$set: {total: 1}}"); stage != nil {
+			stages = append(stages, stage)
+		}
+	}
+	if len(stages) < len(items(n)) {
+		// The rest of a faulty pipeline would only raise false alarms.
+		return nil
+	}
+	return stages
+}
+
+func (d *decoder) searchTarget(n *node, definition mapping.Definition) mapping.Definition {
+	s := d.section(n)
+	definition.Format = mapping.FormatSearch
+	definition.Index = s.requireText("index", "name the index, as in index: products")
+	definition.Key = cmp.Or(d.text(s.get("id")), "{{_id}}")
+	definition.Routing = d.text(s.get("routing"))
+	var err error
+	definition.Options, definition.Tuning, err = elasticsearch.Options{
+		Settings:       d.jsonObject(s.get("settings"), "{number_of_shards: 1}"),
+		Mappings:       d.jsonObject(s.get("mappings"), "{properties: {name: {type: text}}}"),
+		MaxIndexes:     d.integer(s.get("max_indexes"), defaultMaxIndexes, 1, math.MaxInt32),
+		IngestPipeline: d.word(s.get("ingest_pipeline")),
+		VerifyIgnore:   d.names(s.get("verify_ignore")),
+	}.Encode()
+	d.failOptions(n, err)
+	return definition
+}
+
+func (d *decoder) redisTarget(n *node, definition mapping.Definition) mapping.Definition {
+	s := d.section(n)
+	definition.Format = mapping.FormatJSON
+	definition.Key = s.requireText("key", `give a template, as in key: "product:{{_id}}"`)
+	options := redis.Options{
+		Hash: d.choice(s.get("type"), "string", "hash") == "hash",
+		TTL:  d.duration(s.get("ttl"), 0, time.Millisecond),
+	}
+	if d.choice(s.get("mode"), "write", "invalidate") == "invalidate" {
+		definition.Format, options = mapping.FormatNone, redis.Options{}
+	}
+	var err error
+	definition.Options, err = options.Encode()
+	d.failOptions(n, err)
+	return definition
+}
+
+// failOptions reports a sink's complaints, each at the key that it starts with.
+func (d *decoder) failOptions(target *node, err error) {
+	for _, err := range flatten(err) {
+		key, _, _ := strings.Cut(err.Error(), " ")
+		if at := target.child(strings.TrimSuffix(key, ":")); at != nil {
+			d.fail(at, strings.TrimPrefix(err.Error(), at.key+": "))
+		} else {
+			d.fail(target, err.Error())
+		}
+	}
+}
+
+// compile reports each of the mapping package's problems at its line.
+func (d *decoder) compile(definition mapping.Definition, item, target *node) {
+	// What is empty here has been reported. A stand-in lets the rest be vetted.
+	if len(definition.Collections) == 0 {
+		definition.Collections = []string{"db.collection"}
+	}
+	definition.Name = cmp.Or(definition.Name, "unnamed")
+	definition.Key = cmp.Or(definition.Key, "k{{$db}}.{{$collection}}.{{_id}}")
+	if definition.Format == mapping.FormatSearch {
+		definition.Index = cmp.Or(definition.Index, "i{{$db}}.{{$collection}}")
+	}
+	_, err := mapping.Compile(definition)
+	for _, err := range flatten(err) {
+		problem, ok := errors.AsType[*mapping.Problem](err)
+		if !ok {
+			d.fail(item, err.Error())
+			continue
+		}
+		field := problem.Field
+		if field == "key" && definition.Format == mapping.FormatSearch {
+			field = "id"
+		}
+		if at := cmp.Or(item.child(field), target.child(field), target, item); !at.holdsBroken() {
+			d.fail(at, problem.Message)
+		}
+	}
+}
+
+func flatten(err error) []error {
+	if err == nil {
+		return nil
+	}
+	if all, ok := errors.AsType[*multierror.Error](err); ok {
+		return all.Errors
+	}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // Only the outer error is split.
+		return joined.Unwrap()
+	}
+	return []error{err}
+}
+
+// keepOffState refuses to sync the state, whose every write would feed the next.
+func (d *decoder) keepOffState(n *node, collections []string, cfg *Config) {
+	if cfg.State.URI != "" && !slices.Equal(mongoHosts(cfg.State.URI), mongoHosts(cfg.Source.URI)) {
+		return
+	}
+	for _, collection := range collections {
+		if database, _, _ := strings.Cut(collection, "."); database == cfg.State.Database {
+			d.failf(n, "the database %q holds Driftless's own state, which is never synced: set state.database to another",
+				database)
+		}
+	}
+}

@@ -1,0 +1,250 @@
+package config
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/redis/go-redis/v9"
+)
+
+func (d *decoder) sinks(n *node) Sinks {
+	s := d.section(n)
+	var sinks Sinks
+	if search := s.get(Elasticsearch); search != nil {
+		sinks.Elasticsearch = d.searchSink(search)
+	}
+	if cache := s.get(Redis); cache != nil {
+		sinks.Redis = d.redisSink(cache)
+	}
+	if n != nil && len(n.children) == 0 && (n.kind == kindMap || n.kind == kindNull) {
+		d.fail(n, "is empty: add elasticsearch, redis or both, each with a url")
+	}
+	return sinks
+}
+
+func (d *decoder) searchSink(n *node) *SearchSink {
+	s := d.section(n)
+	sink := &SearchSink{TLS: d.tls(s.get("tls"))}
+	before := d.failures
+	sink.URLs = d.searchURLs(s.get("url"), sink.TLS != nil)
+	switch cloud := d.cloudURL(s.get("cloud_id")); {
+	case cloud != nil && len(sink.URLs) > 0:
+		d.fail(s.get("cloud_id"), "give url or cloud_id, not both")
+	case cloud != nil:
+		sink.URLs = []*url.URL{cloud}
+	case len(sink.URLs) == 0 && d.failures == before:
+		s.missing["url"] = "give the server's address, such as http://localhost:9200, or a cloud_id"
+	}
+
+	before = d.failures
+	sink.Username, sink.Password = d.credentials(s, sink.URLs)
+	if (sink.Username == "") != (sink.Password == "") && d.failures == before {
+		if sink.Username == "" {
+			s.missing["username"] = "a password needs one"
+		} else {
+			s.missing["password"] = "a username needs one; quote it if it starts with # or &"
+		}
+	}
+	sink.APIKey = d.apiKey(s.get("api_key"))
+	if aws := s.get("aws"); aws != nil {
+		region := d.section(aws).requireText("region", "name the domain's region, such as eu-west-1")
+		sink.AWS = &AWS{Region: strings.TrimSpace(region)}
+	}
+	if basic, key := sink.Username != "", sink.APIKey != ""; basic && key || sink.AWS != nil && (basic || key) {
+		d.fail(n, "give only one of username and password, api_key and aws")
+	}
+	return sink
+}
+
+func (d *decoder) searchURLs(n *node, secure bool) []*url.URL {
+	scheme := "http"
+	if secure {
+		scheme = "https"
+	}
+	var urls []*url.URL
+	for _, address := range d.addresses(n) {
+		fallback := scheme
+		if host, _, _ := strings.Cut(address.text, "/"); strings.HasSuffix(host, ":443") {
+			fallback = "https"
+		}
+		switch u := d.url(address, fallback, "https://user:password@host:9200"); {
+		case u == nil:
+		case u.Scheme != "http" && u.Scheme != "https":
+			d.fail(address.node, "must start with http:// or https://")
+		case u.RawQuery != "":
+			d.fail(address.node, "must not have a query (?...)")
+		default:
+			if u.Port() == "" && fallback == "http" && !schemePrefix.MatchString(address.text) {
+				u.Host = net.JoinHostPort(u.Hostname(), "9200")
+			}
+			urls = append(urls, u)
+		}
+	}
+	return urls
+}
+
+// cloudURL decodes an Elastic Cloud id: a label, a colon, and base64 of domain[:port]$cluster[:port]$kibana.
+func (d *decoder) cloudURL(n *node) *url.URL {
+	id := d.word(n)
+	if id == "" {
+		return nil
+	}
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(id[strings.LastIndexByte(id, ':')+1:], "="))
+	if parts := strings.Split(string(decoded), "$"); err == nil && len(parts) >= 2 {
+		domain, domainPort, _ := strings.Cut(parts[0], ":")
+		cluster, clusterPort, _ := strings.Cut(parts[1], ":")
+		host := strings.TrimSuffix(cluster+"."+domain+":"+cmp.Or(clusterPort, domainPort), ":")
+		if u, err := url.Parse("https://" + host); err == nil && u.Host == host && domain != "" && cluster != "" {
+			return u
+		}
+	}
+	d.fail(n, "is not a cloud id: copy it whole from the deployment's page, or give url instead")
+	return nil
+}
+
+// apiKey takes the encoded key, or id:key.
+func (d *decoder) apiKey(n *node) string {
+	key := strings.TrimPrefix(d.word(n), "ApiKey ")
+	d.secrets.add(key)
+	if strings.ContainsFunc(key, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		d.fail(n, "must be one line without spaces")
+	}
+	if _, secret, ok := strings.Cut(key, ":"); ok {
+		key = base64.StdEncoding.EncodeToString([]byte(key))
+		d.secrets.add(secret, key)
+	}
+	return key
+}
+
+func (d *decoder) redisSink(n *node) *RedisSink {
+	s := d.section(n)
+	sink := &RedisSink{
+		Cluster:          d.boolean(s.get("cluster")),
+		Sentinel:         d.word(s.get("sentinel")),
+		SentinelUsername: d.text(s.get("sentinel_username")),
+		SentinelPassword: d.text(s.get("sentinel_password")),
+		TLS:              d.tls(s.get("tls")),
+	}
+	d.secrets.add(sink.SentinelPassword)
+	before := d.failures
+	sink.URLs = d.redisURLs(s.get("url"), sink)
+	if len(sink.URLs) == 0 && d.failures == before {
+		s.missing["url"] = "give the server's address, such as redis://localhost:6379/0"
+	}
+	sink.Username, sink.Password = d.credentials(s, sink.URLs)
+	switch {
+	case sink.Cluster && sink.Sentinel != "":
+		d.fail(s.get("sentinel"), "give cluster or sentinel, not both")
+	case strings.EqualFold(sink.Sentinel, "true"), strings.EqualFold(sink.Sentinel, "false"):
+		d.fail(s.get("sentinel"), "must be the name of the master, such as mymaster")
+	case len(sink.URLs) > 1 && !sink.Cluster && sink.Sentinel == "":
+		d.fail(s.get("url"), "several addresses need cluster: true or sentinel: MASTER_NAME")
+	case s.get("sentinel") == nil && sink.SentinelUsername+sink.SentinelPassword != "":
+		s.missing["sentinel"] = "sentinel_username and sentinel_password need the name of the master"
+	}
+	return sink
+}
+
+func (d *decoder) redisURLs(n *node, sink *RedisSink) []*url.URL {
+	var urls []*url.URL
+	var first *redis.Options
+	for _, address := range d.addresses(n) {
+		u := d.url(address, "redis", "redis://user:password@host:6379/0")
+		if u == nil {
+			continue
+		}
+		u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
+		if u.Port() == "" && sink.Sentinel != "" {
+			u.Host = net.JoinHostPort(u.Hostname(), "26379")
+		}
+		switch options, err := redis.ParseURL(u.String()); {
+		case u.Scheme != "redis" && u.Scheme != "rediss" && u.Scheme != "unix":
+			d.fail(address.node, "must start with redis://, rediss:// or unix://")
+		case err != nil:
+			d.fail(address.node, "may only have a database number after the host, such as /0, and go-redis options")
+		case u.Scheme == "unix" && (sink.Cluster || sink.Sentinel != "" || sink.TLS != nil):
+			d.fail(address.node, "a unix socket cannot be used with cluster, sentinel or tls")
+		case sink.Cluster && options.DB != 0:
+			d.fail(address.node, "a cluster only has database 0")
+		case first != nil && (options.DB != first.DB && options.DB != 0 || u.Scheme != urls[0].Scheme):
+			d.fail(address.node, "must have the same scheme and database as the first address")
+		default:
+			first = cmp.Or(first, options)
+			urls = append(urls, u)
+		}
+	}
+	return urls
+}
+
+// credentials reads username and password from the section or from its URLs, and takes them out of the URLs.
+func (d *decoder) credentials(s *section, urls []*url.URL) (username, password string) {
+	username, password = d.text(s.get("username")), d.text(s.get("password"))
+	d.secrets.add(password)
+	for _, u := range urls {
+		name := u.User.Username()
+		word, _ := u.User.Password()
+		username, password = cmp.Or(username, name), cmp.Or(password, word)
+		if name != "" && name != username || word != "" && word != password {
+			d.fail(s.get("url"), "holds credentials that differ from the others given: give them once")
+		}
+		u.User = nil
+	}
+	if password != "" {
+		d.secrets.add(base64.StdEncoding.EncodeToString([]byte(username + ":" + password)))
+	}
+	return username, password
+}
+
+type address struct {
+	node *node
+	text string
+}
+
+var commaBeforeScheme = regexp.MustCompile(`,\s*([a-z]+://)`)
+
+// addresses reads a list, in which an item may hold several addresses between commas, as a variable would.
+func (d *decoder) addresses(n *node) []address {
+	var addresses []address
+	for _, item := range items(n) {
+		text := commaBeforeScheme.ReplaceAllString(d.word(item), "\n$1")
+		// A password may hold a comma.
+		if !strings.Contains(text, "@") {
+			text = strings.ReplaceAll(text, ",", "\n")
+		}
+		for part := range strings.SplitSeq(text, "\n") {
+			if part = strings.TrimSpace(part); part != "" {
+				addresses = append(addresses, address{node: item, text: part})
+			}
+		}
+	}
+	return addresses
+}
+
+// url parses an address. It drops the parser's error, which quotes the address.
+func (d *decoder) url(a address, fallbackScheme, example string) *url.URL {
+	scheme, rest := splitScheme(a.text, fallbackScheme)
+	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
+		_, password, _ := strings.Cut(rest[:at], ":")
+		d.secrets.addEncoded(password)
+	}
+	u, err := url.Parse(scheme + "://" + rest)
+	// An @ after the host means that a / ? or # in the password has cut it short.
+	if err != nil || u.Hostname() == "" && scheme != "unix" || !validPort(u) || u.Fragment != "" ||
+		strings.Contains(u.RawQuery, "@") || u.Host != "" && strings.Contains(u.Path, "@") {
+		d.failf(a.node, "is not a URL like %s; %s", example, encodePassword)
+		return nil
+	}
+	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
+	return u
+}
+
+func validPort(u *url.URL) bool {
+	port, err := strconv.ParseUint(u.Port(), 10, 16)
+	return err == nil && port > 0 || u.Port() == "" && !strings.HasSuffix(u.Host, ":")
+}

@@ -1,0 +1,102 @@
+package config
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+)
+
+const maxPEMBytes = 8 << 20
+
+// TLS names the PEM files of one connection. Any of them may be empty, but KeyFile is set whenever CertFile is.
+type TLS struct {
+	CAFile   string
+	CertFile string
+	KeyFile  string
+
+	// place is where the settings stand, without a message.
+	place Problem
+}
+
+func (d *decoder) tls(n *node) *TLS {
+	if n == nil || n.kind == kindNull {
+		return nil
+	}
+	settings := &TLS{place: Problem{File: d.file, Line: n.line, Key: n.path}}
+	if n.kind == kindScalar {
+		if d.boolean(n) {
+			return settings
+		}
+		return nil
+	}
+	s := d.section(n)
+	before := d.failures
+	settings.CAFile = d.pemPath(s.get("ca_file"))
+	settings.CertFile = d.pemPath(s.get("cert_file"))
+	settings.KeyFile = d.pemPath(s.get("key_file"))
+	switch {
+	case settings.KeyFile == "":
+		settings.KeyFile = settings.CertFile
+	case settings.CertFile == "" && d.failures == before:
+		s.missing["cert_file"] = "key_file needs its certificate"
+	}
+	return settings
+}
+
+func (d *decoder) pemPath(n *node) string {
+	path := d.word(n)
+	if bytes.Contains([]byte(path), []byte("-----BEGIN")) {
+		d.fail(n, "must be the path of a PEM file, not its content")
+		return ""
+	}
+	return d.resolve(path)
+}
+
+// Load reads the files. It returns nil for a nil TLS, and an *Error for files that cannot be used.
+func (t *TLS) Load() (*tls.Config, error) {
+	if t == nil {
+		return nil, nil //nolint:nilnil // No settings make no config.
+	}
+	var problems []Problem
+	fail := func(format string, args ...any) {
+		problem := t.place
+		problem.Message = fmt.Sprintf(format, args...)
+		problems = append(problems, problem)
+	}
+	read := func(key, path string) ([]byte, bool) {
+		data, err := readAtMost(path, maxPEMBytes)
+		if err != nil {
+			fail("cannot read %s %s: %v", key, path, withoutPath(err))
+		}
+		return bytes.TrimPrefix(data, []byte("\uFEFF")), err == nil
+	}
+
+	loaded := &tls.Config{MinVersion: tls.VersionTLS12}
+	if t.CAFile != "" {
+		loaded.RootCAs = x509.NewCertPool()
+		if pem, ok := read("ca_file", t.CAFile); ok && !loaded.RootCAs.AppendCertsFromPEM(pem) {
+			fail("ca_file %s holds no PEM certificate", t.CAFile)
+		}
+	}
+	if t.CertFile != "" {
+		cert, certRead := read("cert_file", t.CertFile)
+		key, keyRead := cert, certRead
+		if t.KeyFile != t.CertFile {
+			key, keyRead = read("key_file", t.KeyFile)
+		}
+		pair, err := tls.X509KeyPair(cert, key)
+		switch {
+		case !certRead || !keyRead:
+		case err != nil && bytes.Contains(key, []byte("ENCRYPTED")):
+			fail("the key in %s is encrypted: decrypt it with `openssl pkey`", t.KeyFile)
+		case err != nil:
+			fail("cert_file and key_file are not a PEM certificate and its key: %v", err)
+		}
+		loaded.Certificates = []tls.Certificate{pair}
+	}
+	if len(problems) > 0 {
+		return nil, NewError(problems...)
+	}
+	return loaded, nil
+}

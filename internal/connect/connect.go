@@ -1,0 +1,129 @@
+// Package connect turns a config into clients for its servers.
+//
+// The clients never retry and never time a whole operation out by themselves: a write that a library sent again could
+// overtake a newer one, so both decisions are the caller's. A server that is down shows on first use, not in Open.
+package connect
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+	"github.com/hashicorp/go-multierror"
+	"github.com/redis/go-redis/v9"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/driftless-sync/driftless/internal/config"
+)
+
+const appName = "driftless"
+
+// Clients holds a client for each configured server. Search and Redis are nil for a sink that is not configured.
+type Clients struct {
+	Source *mongo.Client
+	// State uses the source's client unless the state has a URI of its own.
+	State  *mongo.Database
+	Search esapi.Transport
+	Redis  redis.UniversalClient
+
+	closers []closer
+}
+
+type closer struct {
+	name  string
+	close func(context.Context) error
+}
+
+// Open makes the clients, and waits for no server. Files and URIs that cannot be used are a *config.Error. The only
+// other failure is the DNS lookup that a mongodb+srv:// URI needs, which wraps a *net.DNSError and may be tried again.
+func Open(cfg *config.Config) (*Clients, error) {
+	certs, err := loadCertificates(cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &Clients{}
+	if err := c.open(cfg, certs); err != nil {
+		_ = c.Close(context.Background())
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Clients) open(cfg *config.Config, certs certificates) (err error) {
+	if c.Source, err = openMongo(cfg, "source.uri", cfg.Source.URI, certs.source); err != nil {
+		return err
+	}
+	c.closers = append(c.closers, closer{"source", c.Source.Disconnect})
+
+	state := c.Source
+	if cfg.State.URI != "" {
+		if state, err = openMongo(cfg, "state.uri", cfg.State.URI, certs.state); err != nil {
+			return err
+		}
+		c.closers = append(c.closers, closer{"state", state.Disconnect})
+	}
+	c.State = state.Database(cfg.State.Database)
+
+	if sink := cfg.Sinks.Elasticsearch; sink != nil {
+		search, err := openSearch(sink, certs.search)
+		if err != nil {
+			return unusable(cfg, "sinks.elasticsearch", err)
+		}
+		c.Search = search
+		c.closers = append(c.closers, closer{config.Elasticsearch, search.close})
+	}
+	if sink := cfg.Sinks.Redis; sink != nil {
+		cache, err := openRedis(sink, certs.redis)
+		if err != nil {
+			return unusable(cfg, "sinks.redis", err)
+		}
+		c.Redis = cache
+		c.closers = append(c.closers, closer{config.Redis, func(context.Context) error { return cache.Close() }})
+	}
+	return nil
+}
+
+// Close closes every client, and returns all that went wrong. A second call does nothing.
+func (c *Clients) Close(ctx context.Context) error {
+	var all *multierror.Error
+	for _, closer := range c.closers {
+		if err := closer.close(ctx); err != nil {
+			all = multierror.Append(all, fmt.Errorf("closing the %s client: %w", closer.name, err))
+		}
+	}
+	c.closers = nil
+	return all.ErrorOrNil()
+}
+
+// certificates holds nil for a connection that has no tls settings.
+type certificates struct {
+	source, state, search, redis *tls.Config
+}
+
+func loadCertificates(cfg *config.Config) (certificates, error) {
+	var problems []config.Problem
+	load := func(settings *config.TLS) *tls.Config {
+		loaded, err := settings.Load()
+		if bad, ok := errors.AsType[*config.Error](err); ok {
+			problems = append(problems, bad.Problems()...)
+		}
+		return loaded
+	}
+	certs := certificates{source: load(cfg.Source.TLS), state: load(cfg.State.TLS)}
+	if sink := cfg.Sinks.Elasticsearch; sink != nil {
+		certs.search = load(sink.TLS)
+	}
+	if sink := cfg.Sinks.Redis; sink != nil {
+		certs.redis = load(sink.TLS)
+	}
+	if len(problems) > 0 {
+		return certificates{}, config.NewError(problems...)
+	}
+	return certs, nil
+}
+
+func unusable(cfg *config.Config, key string, err error) error {
+	return config.NewError(config.Problem{File: cfg.File, Key: key, Message: cfg.Redact(err.Error())})
+}
