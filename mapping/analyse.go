@@ -20,7 +20,8 @@ func analyse(stages []bson.RawValue, problems *problemList) (joins []*Join, keep
 	top := &scope{stages: stages, joins: []*Join{nil}}
 	a.findLookups(top)
 	id := top.trace(len(stages), origin{path: idPath})
-	return a.joins, id != nil && id.scope == top && slices.Equal(id.path, idPath) && len(id.unwinds) == 0
+	return a.joins, id != nil && id.scope == top && slices.Equal(id.path, idPath) && len(id.unwinds) == 0 &&
+		!id.computed && !id.clobbered
 }
 
 func (a *analyser) refuse(format string, args ...any) { a.problems.add("pipeline", format, args...) }
@@ -32,10 +33,10 @@ func (a *analyser) findLookups(s *scope) {
 		if name != "$lookup" {
 			continue
 		}
-		inner := &scope{stages: items(child(lookup, "pipeline")), variables: map[string]*origin{}}
+		inner := &scope{stages: items(child(lookup, "pipeline")), variables: map[string]binding{}}
 		maps.Copy(inner.variables, s.variables)
 		for variable, expression := range members(child(lookup, "let")) {
-			inner.variables[variable] = s.resolve(at, expression)
+			inner.variables[variable] = binding{scope: s, at: at, expression: expression}
 		}
 		s.lookups[at] = inner
 		if l, ok := a.link(s, at, lookup); ok {
@@ -101,7 +102,8 @@ func (a *analyser) record(inner *scope, from string, l link) {
 	add := func(parents []*Join, j Join) {
 		for _, j.Parent = range parents {
 			if len(a.joins) == maxJoins {
-				a.refuse("there are more than %d ways from a joined document to its parents: use fewer $lookup stages", maxJoins)
+				a.refuse("there are more than %d ways from a joined document to its parents: "+
+					"use fewer $lookup stages", maxJoins)
 				return
 			}
 			added := j
@@ -110,7 +112,7 @@ func (a *analyser) record(inner *scope, from string, l link) {
 	}
 	j := Join{
 		From: from, Local: l.local.path.String(), Foreign: l.foreign.String(),
-		how: l.how, computed: l.local.computed, unwound: len(l.local.unwinds) > 0,
+		how: l.how, computed: l.local.computed || l.local.clobbered, unwound: len(l.local.unwinds) > 0,
 	}
 	add(l.local.scope.joins, j)
 	if l.local.orphans != nil {
@@ -173,8 +175,9 @@ func (s *scope) equality(at int, expression bson.RawValue) link {
 	}
 	for i, side := range sides {
 		variable, _, _ := new(origin).reference(sides[1-i], 0)
-		local, foreign := s.resolve(at, sides[1-i]), s.resolve(at, side)
-		if variable == "" || local == nil || foreign == nil || foreign.scope != s || len(foreign.unwinds) > 0 {
+		local, foreign := s.resolve(at, sides[1-i], origin{}), s.resolve(at, side, origin{})
+		if variable == "" || local == nil ||
+			foreign == nil || foreign.scope != s || foreign.clobbered || len(foreign.unwinds) > 0 {
 			continue
 		}
 		if operator == "$in" && i == 1 {

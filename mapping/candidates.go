@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -37,12 +38,15 @@ type candidates struct {
 	// binaryLengths holds the lengths for which ranges has the rare subtypes.
 	binaryLengths map[int]bool
 	periods       []period
+	// documents holds the candidates for the fields of a subdocument, by the list of their names.
+	documents map[string][]*candidates
 }
 
 func newCandidates(p part) *candidates {
 	return &candidates{
 		part: p, lower: p.has(functionLower),
 		done: map[string]bool{}, types: map[string]bool{}, binaryLengths: map[int]bool{},
+		documents: map[string][]*candidates{},
 	}
 }
 
@@ -130,7 +134,10 @@ func (c *candidates) acceptScalar(text string) {
 	case text == "null":
 		c.exact = append(c.exact, math.NaN(), math.Inf(1), math.Inf(-1), bson.MinKey{}, bson.MaxKey{})
 	case strings.HasPrefix(text, "{") && strings.HasSuffix(text, "}"):
-		c.types["object"], c.types["timestamp"], c.types["dbPointer"] = true, true, true
+		c.types["timestamp"], c.types["dbPointer"] = true, true
+		if !c.acceptDocument(text) {
+			c.types["object"] = true
+		}
 	case strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]"):
 		c.types["binData"] = true
 	case strings.HasPrefix(text, "/"):
@@ -150,6 +157,40 @@ func (c *candidates) acceptScalar(text string) {
 			c.periods = append(c.periods, distantPeriods...)
 		}
 	}
+}
+
+// acceptDocument takes the subdocuments that are spelled as text, by their scalar fields. It reports false if it cannot
+// narrow them down.
+func (c *candidates) acceptDocument(text string) bool {
+	var fields map[string]json.RawMessage
+	if c.lower || len(text) > maxExactBytes || json.Unmarshal([]byte(text), &fields) != nil {
+		return false
+	}
+	maps.DeleteFunc(fields, func(name string, value json.RawMessage) bool {
+		// What is left can be named in a query, and is neither null nor a container, also when typed.
+		return name == "" || strings.ContainsAny(name, ".$\x00\ufffd") || bytes.ContainsAny(value[:1], "n[{") ||
+			bytes.HasPrefix(value, []byte(`"`+labelBytes+"-"))
+	})
+	if len(fields) == 0 {
+		return false
+	}
+	names := slices.Sorted(maps.Keys(fields))
+	signature := strings.Join(names, ".")
+	for i, name := range names {
+		if i == len(c.documents[signature]) {
+			inner := part{field: append(slices.Clone(c.part.field), name)}
+			if c.part.has(functionTyped) {
+				inner.calls = []call{{function: functionTyped}}
+			}
+			c.documents[signature] = append(c.documents[signature], newCandidates(inner))
+		}
+		var spelled string
+		if json.Unmarshal(fields[name], &spelled) != nil {
+			spelled = string(fields[name]) // a number or a boolean
+		}
+		c.documents[signature][i].accept(spelled)
+	}
+	return true
 }
 
 func (c *candidates) acceptNumber(text string) {
@@ -179,7 +220,8 @@ func (c *candidates) acceptBase64(text string) {
 	}
 	// The text does not tell the subtype. The usual ones are looked up by value. Binaries sort by length, then subtype,
 	// so two ranges hold all the others.
-	for _, subtype := range []byte{0, 1, 2, 3, 4, 5, bson.TypeBinaryUserDefined} {
+	const custom = bson.TypeBinaryUserDefined
+	for _, subtype := range []byte{0, 1, 2, 3, 4, 5, custom} {
 		c.exact = append(c.exact, bson.Binary{Subtype: subtype, Data: data})
 	}
 	if !c.binaryLengths[len(data)] {
@@ -188,8 +230,8 @@ func (c *candidates) acceptBase64(text string) {
 			return bson.Binary{Subtype: subtype, Data: bytes.Repeat([]byte{fill}, len(data))}
 		}
 		c.ranges = append(c.ranges,
-			bson.D{{Key: "$gt", Value: bound(5, 0xff)}, {Key: "$lt", Value: bound(bson.TypeBinaryUserDefined, 0)}},
-			bson.D{{Key: "$gt", Value: bound(bson.TypeBinaryUserDefined, 0xff)}, {Key: "$lte", Value: bound(0xff, 0xff)}})
+			bson.D{{Key: "$gt", Value: bound(5, 0xff)}, {Key: "$lt", Value: bound(custom, 0)}},
+			bson.D{{Key: "$gt", Value: bound(custom, 0xff)}, {Key: "$lte", Value: bound(0xff, 0xff)}})
 	}
 }
 
@@ -208,6 +250,11 @@ func (c *candidates) clauses() (clauses []bson.D) {
 	}
 	if len(c.types) > 0 {
 		clauses = append(clauses, where(field, "$type", slices.Sorted(maps.Keys(c.types))))
+	}
+	for _, signature := range slices.Sorted(maps.Keys(c.documents)) {
+		if query, ok := requireEach(c.documents[signature]); ok {
+			clauses = append(clauses, query)
+		}
 	}
 	for _, condition := range slices.Concat(c.ranges, periodConditions(c.periods)) {
 		clauses = append(clauses, bson.D{{Key: field, Value: condition}})

@@ -100,7 +100,8 @@ func (c role) of(name string, value bson.RawValue) role {
 			return inQuery
 		}
 		return pick(name, inData, map[string]role{
-			"$not": inCondition, "$elemMatch": inCondition, "$all": inAll, "$geoWithin": inSchema, "$geoIntersects": inSchema,
+			"$not": inCondition, "$elemMatch": inCondition, "$all": inAll,
+			"$geoWithin": inSchema, "$geoIntersects": inSchema,
 		})
 	case inSchema:
 		return pick(name, inSchema, map[string]role{"enum": inData})

@@ -17,7 +17,7 @@ type Join struct {
 	Local, Foreign string
 
 	how      comparison
-	computed bool // see origin
+	computed bool // an array on the way to Local can leave the pipeline without a value where a query finds one
 	unwound  bool // a stored array on Local is taken apart before the comparison
 	// orphans marks the second Join of a chained $lookup. A row whose earlier $lookup found nothing joins the documents
 	// that lack Foreign. No stored value leads to such rows, so those documents have every row as a parent.
@@ -82,6 +82,10 @@ func (s *valueSet) addAlong(v bson.RawValue, p path) {
 		s.addDeep(v)
 	case v.Type == bson.TypeArray && !isEmpty(v.Value):
 		for _, item := range members(v) {
+			if item.Type == bson.TypeArray {
+				s.add(nullValue) // a query does not look inside an array in an array
+				continue
+			}
 			s.addAlong(item, p)
 		}
 	default:
@@ -102,7 +106,8 @@ func (s *valueSet) addDeep(v bson.RawValue) {
 	}
 }
 
-// evaluate returns the value of the expression "$p", in which an array on the way gives an array.
+// evaluate returns the value of the expression "$p", in which an array on the way gives an array of what its
+// documents hold.
 func evaluate(v bson.RawValue, p path) bson.RawValue {
 	if len(p) == 0 {
 		return v
@@ -113,7 +118,7 @@ func evaluate(v bson.RawValue, p path) bson.RawValue {
 	array, start := beginDocument(nil)
 	position := 0
 	for _, item := range members(v) {
-		if found := evaluate(item, p); found.Type != 0 {
+		if found := evaluate(child(item, p[0]), p[1:]); found.Type != 0 {
 			array = append(appendHeader(array, found.Type, []byte(strconv.Itoa(position))), found.Value...)
 			position++
 		}
@@ -138,15 +143,14 @@ func (j *Join) Parents(values []bson.RawValue) bson.D {
 		clauses = append(clauses, where(j.Local, "$exists", false), where(j.Local, "$eq", bson.A{}),
 			where(j.Local, "$type", "undefined"))
 	}
-	hasArray := slices.ContainsFunc(values, func(v bson.RawValue) bool { return v.Type == bson.TypeArray })
 	for n := 1; n <= len(local); n++ {
-		// A query does not see what a pipeline can make of the arrays on the path. No index serves these clauses well, so
-		// they are left out where they cannot matter.
+		// A query does not see what a pipeline can make of the arrays on the path. No index serves these clauses well,
+		// so they are left out where they cannot matter.
 		switch prefix, last := local[:n].String(), n == len(local); {
 		case prefix == "_id": // never an array
 		case hasNull && (j.unwound || j.computed && !last):
 			clauses = append(clauses, where(prefix, "$type", "array"))
-		case j.unwound || hasArray && j.computed && !last:
+		case j.unwound:
 			clauses = append(clauses, where(prefix, "$elemMatch", bson.D{{Key: "$type", Value: "array"}}))
 		}
 	}

@@ -89,8 +89,8 @@ func prepareIndex(t template, text string, problems *problemList) {
 	}
 	for _, name := range [][]byte{plain, defaulted} {
 		if fault := indexFault(string(name)); fault == faultUpperCase {
-			problems.add("index", "%q gives a name that %s: write it in lower case, and add | lower after a date layout "+
-				"with letters", text, fault)
+			problems.add("index", "%q gives a name that %s: write it in lower case, "+
+				"and add | lower after a date layout with letters", text, fault)
 		} else if fault != "" {
 			problems.add("index", "%q gives a name that %s: choose another", text, fault)
 		}

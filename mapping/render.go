@@ -89,8 +89,8 @@ func (p *part) spell(dst []byte, v bson.RawValue) ([]byte, error) {
 		default:
 			t, ok := timeOf(v)
 			if !ok {
-				return dst, fmt.Errorf("the field %q has the type %s, and date needs a date, an ObjectId or a timestamp: "+
-					"store one there", p.field, v.Type)
+				return dst, fmt.Errorf("the field %q has the type %s, and date needs a date, "+
+					"an ObjectId or a timestamp: store one there", p.field, v.Type)
 			}
 			text = t.AppendFormat(nil, c.argument)
 		}

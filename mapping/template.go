@@ -121,11 +121,14 @@ func splitAction(text string) (groups [][]word, rest string, err error) {
 			quoted, err := strconv.QuotedPrefix(text)
 			unquoted, _ := strconv.Unquote(quoted)
 			if err != nil || !utf8.ValidString(unquoted) {
-				return nil, "", errors.New(`a quoted text is not closed, or has a bad escape: write \" for " and \\ for \`)
+				return nil, "", errors.New(`a quoted text is not closed, or has a bad escape: ` +
+					`write \" for " and \\ for \`)
 			}
 			group, text = append(group, word{text: unquoted, quoted: true}), text[len(quoted):]
 		default:
-			end := strings.IndexFunc(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`{}|"`, r) })
+			end := strings.IndexFunc(text, func(r rune) bool {
+				return unicode.IsSpace(r) || strings.ContainsRune(`{}|"`, r)
+			})
 			if end < 0 {
 				end = len(text)
 			}
@@ -179,8 +182,8 @@ func parseCall(words []word) (call, error) {
 		}
 	case functionDate, functionDefault:
 		if len(words) != 2 || !words[1].quoted {
-			return c, fmt.Errorf(`%s takes one text in double quotes, as in {{created | date "2006-01" | default "none"}}`,
-				c.function)
+			return c, fmt.Errorf(`%s takes one text in double quotes, `+
+				`as in {{created | date "2006-01" | default "none"}}`, c.function)
 		}
 		c.argument = words[1].text
 		if c.function == functionDate && probeTimes[0].Format(c.argument) == probeTimes[1].Format(c.argument) {

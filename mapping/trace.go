@@ -14,16 +14,25 @@ type scope struct {
 	joins []*Join
 	// lookups has the scope of each $lookup among the stages, by position.
 	lookups map[int]*scope
-	// variables holds what each `let` in force stands for. One that is no stored field is nil.
-	variables map[string]*origin
+	// variables holds every `let` in force, those of outer scopes too.
+	variables map[string]binding
+}
+
+// binding is the expression of a variable, and the position of the $lookup that defines it.
+type binding struct {
+	scope      *scope
+	at         int
+	expression bson.RawValue
 }
 
 // origin says where a value in a pipeline is stored, and what happened to it since.
 type origin struct {
 	scope *scope // it is stored in the documents that enter this scope
 	path  path
-	// computed: it passed through an expression, which keeps the nesting of arrays on the path where a query flattens it.
+	// computed: it passed through an expression, which turns an array on the path into an array, even an empty one.
 	computed bool
+	// clobbered: a dotted `as` next to it replaces an array on the path, and the value with it.
+	clobbered bool
 	// unwinds has an entry for each array on the path that was taken apart.
 	unwinds []unwind
 	// orphans, if set, is a scope whose rows lack the value when the $lookup that should supply it finds nothing.
@@ -63,7 +72,7 @@ func (s *scope) trace(end int, o origin) *origin {
 				return s.lookups[i].trace(len(s.lookups[i].stages), o)
 			}
 			ok = !o.path.overlaps(as)
-			o.computed = o.computed || ok && as[0] == o.path[0] // a dotted `as` replaces an array on its way
+			o.clobbered = o.clobbered || as[0] == o.path[0]
 		}
 		if !ok {
 			return nil
@@ -207,24 +216,15 @@ func isNothing(v bson.RawValue) bool {
 	return v.Type == bson.TypeNull || v.Type == bson.TypeArray && isEmpty(v.Value)
 }
 
-// resolve returns the origin of an expression in the stage at position at, or nil.
-func (s *scope) resolve(at int, expression bson.RawValue) *origin {
-	var o origin
-	variable, p, ok := o.reference(expression, 0)
-	if !ok {
+// resolve returns the origin of o.path inside the value of an expression in the stage at position at, or nil.
+func (s *scope) resolve(at int, expression bson.RawValue, o origin) *origin {
+	variable, p, ok := o.reference(expression, len(o.path))
+	o.path = slices.Concat(p, o.path)
+	if b, bound := s.variables[variable]; ok && variable != "" && bound {
+		return b.scope.resolve(b.at, b.expression, o)
+	}
+	if !ok || variable != "" || len(o.path) == 0 {
 		return nil
 	}
-	if variable == "" {
-		if o.path = p; len(p) == 0 {
-			return nil
-		}
-		return s.trace(at, o)
-	}
-	known := s.variables[variable]
-	if known == nil {
-		return nil
-	}
-	o.scope, o.orphans, o.path = known.scope, known.orphans, slices.Concat(known.path, p)
-	o.unwinds = append(o.unwinds, known.unwinds...)
-	return &o
+	return s.trace(at, o)
 }

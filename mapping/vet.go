@@ -25,7 +25,8 @@ var impure = map[string]string{
 	"$createUUID": whyRandom, "$createObjectId": whyRandom,
 	"$where": whyScript, "$function": whyScript, "$accumulator": whyScript,
 	"$near": whyNear, "$nearSphere": whyNear, "$geoNear": whyNear,
-	"$text": whySearch, "$meta": whySearch, "$$SEARCH_META": whySearch, "$search": whySearch, "$vectorSearch": whySearch,
+	"$text": whySearch, "$meta": whySearch, "$$SEARCH_META": whySearch,
+	"$search": whySearch, "$vectorSearch": whySearch,
 }
 
 var (
@@ -35,8 +36,8 @@ var (
 	// combiningStages work across documents. Inside a $lookup those are the joined documents of one parent.
 	combiningStages = strings.Fields(
 		"$sort $limit $skip $group $count $sortByCount $bucket $bucketAuto $setWindowFields $fill $densify")
-	fieldOperators = strings.Fields("$eq $ne $gt $gte $lt $lte $in $nin $exists $type $regex $options $mod $all $size " +
-		"$elemMatch $not $bitsAllClear $bitsAllSet $bitsAnyClear $bitsAnySet $geoWithin $geoIntersects $within " +
+	fieldOperators = strings.Fields("$eq $ne $gt $gte $lt $lte $in $nin $exists $type $regex $options $mod $all " +
+		"$size $elemMatch $not $bitsAllClear $bitsAllSet $bitsAnyClear $bitsAnySet $geoWithin $geoIntersects $within " +
 		"$maxDistance $minDistance")
 )
 
@@ -174,7 +175,8 @@ func (v vetter) stages(stages []bson.RawValue, joined bool) {
 		}
 		switch {
 		case count != 1 || name == "":
-			v.refuse("each stage must be a document with one key, such as {$set: {...}}: make each a list item of its own")
+			v.refuse("each stage must be a document with one key, such as {$set: {...}}: " +
+				"make each a list item of its own")
 		case name == "$match":
 			v.query(argument)
 		case name == "$lookup":
