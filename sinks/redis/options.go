@@ -2,10 +2,13 @@ package redis
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"time"
 
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -38,15 +41,45 @@ func (o Options) Encode() (json.RawMessage, error) {
 	return json.Marshal(stored)
 }
 
-func decodeOptions(raw json.RawMessage) (storedOptions, error) {
+// target is a generation as the scripts see it.
+type target struct {
+	// owner is the id that stands for the owner in records, and name what a collision calls it.
+	owner, name string
+	number      int64
+	// kind is that of its upserts.
+	kind      string
+	ttlMillis int64
+	takeOver  bool
+}
+
+func newTarget(generation sinks.Generation) (target, error) {
+	definition := generation.Definition
 	var options storedOptions
-	if len(raw) == 0 {
-		return options, nil
+	if len(definition.Options) > 0 {
+		decoder := json.NewDecoder(bytes.NewReader(definition.Options))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&options); err != nil {
+			return target{}, fmt.Errorf("%w: its Redis options cannot be read: %w", sinks.ErrInvalid, err)
+		}
 	}
-	decoder := json.NewDecoder(bytes.NewReader(raw))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&options); err != nil {
-		return options, fmt.Errorf("%w: its Redis options cannot be read: %w", sinks.ErrInvalid, err)
+	t := target{
+		owner:     ownerID(generation.Owner),
+		name:      cmp.Or(definition.Name, generation.Owner),
+		number:    generation.Number,
+		kind:      kindString,
+		ttlMillis: options.TTLMillis,
+		takeOver:  generation.TakeOver,
 	}
-	return options, nil
+	switch {
+	case t.ttlMillis < 0 || t.ttlMillis > math.MaxInt64/int64(time.Millisecond)+1:
+		return target{}, fmt.Errorf("%w: its ttl of %d ms is out of range", sinks.ErrInvalid, t.ttlMillis)
+	case definition.Format == mapping.FormatNone:
+		t.kind = kindInvalidate
+	case definition.Format != mapping.FormatJSON:
+		return target{}, fmt.Errorf("%w: Redis takes the formats %q and %q, not %q",
+			sinks.ErrInvalid, mapping.FormatJSON, mapping.FormatNone, definition.Format)
+	case options.Hash:
+		t.kind = kindHash
+	}
+	return t, nil
 }

@@ -1,48 +1,121 @@
 // Package redis is the sink for Redis 7 and later and for Valkey: standalone, behind Sentinel, or as a cluster.
+//
+// Keys hold nothing but their documents, and all generations of a mapping share them. Versions, terms and echoes are
+// in a ledger, which a Lua script checks and changes together with the keys. A script is confined to one hash slot, so
+// a cluster has a ledger in each. Keys that start with "driftless:" are reserved.
+//
+// Redis can lose acknowledged writes without any error, so each ledger counts the calls that changed it, and so does
+// the writer. A ledger that has counted fewer refuses the writer, as it would one of an earlier term.
 package redis
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
 // Sink is one deployment's part of a Redis database. It implements [sinks.Sink] and [sinks.Reader].
 type Sink struct {
-	client     redis.UniversalClient
-	deployment string
+	client redis.UniversalClient
+	// cluster is the client if it is that of a cluster, and else nil.
+	cluster *redis.ClusterClient
+	// ledgers holds the key of the only ledger, or in a cluster that of each slot's.
+	ledgers []string
+	// deleteMemory exceeds sinks.DeleteMemory, because the clock of a promoted replica may be ahead.
+	deleteMemory time.Duration
 }
 
-// New returns the sink of a deployment. The client must have MaxRetries -1 and ContextTimeoutEnabled.
+var (
+	_ sinks.Sink   = (*Sink)(nil)
+	_ sinks.Reader = (*Sink)(nil)
+)
+
+// New returns the sink of a deployment, whose name matches [a-z0-9][a-z0-9_-]{0,39}.
+//
+// The client is a *redis.Client, with or without Sentinel, or a *redis.ClusterClient. It must have MaxRetries -1 and
+// ContextTimeoutEnabled, and must not read from replicas. The caller closes it.
 func New(client redis.UniversalClient, deployment string) *Sink {
-	return &Sink{client: client, deployment: deployment}
+	ledger := reserved + deployment + ":ledger"
+	s := &Sink{client: client, ledgers: []string{ledger}, deleteMemory: 2 * sinks.DeleteMemory}
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		s.cluster, s.ledgers = cluster, make([]string, slotCount)
+		for slot, tag := range slotTags() {
+			s.ledgers[slot] = ledger + ":{" + tag + "}"
+		}
+	}
+	return s
 }
 
 // Survey implements [sinks.Sink].
-func (s *Sink) Survey(context.Context, int) (sinks.Survey, error) {
-	return sinks.Survey{}, errors.ErrUnsupported
+func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) {
+	var survey sinks.Survey
+	fields := []string{reserved + "format", reserved + "term:" + strconv.Itoa(partition), reserved + "generation"}
+	for ledgers := range slices.Chunk(s.ledgers, ledgersAtOnce) {
+		pipeline := s.client.Pipeline()
+		replies := make([]*redis.SliceCmd, len(ledgers))
+		for i, ledger := range ledgers {
+			replies[i] = pipeline.HMGet(ctx, ledger, fields...)
+		}
+		if _, err := pipeline.Exec(ctx); err != nil {
+			return sinks.Survey{}, explain(err)
+		}
+		for _, reply := range replies {
+			values := reply.Val()
+			if found := text(values[0]); found != "" && found != format {
+				return sinks.Survey{}, formatError(found)
+			}
+			term, _ := strconv.ParseInt(text(values[1]), 10, 64) // No term is term 0.
+			survey.Term = max(survey.Term, term)
+			survey.Generation = max(survey.Generation, decodeNumber(text(values[2])))
+		}
+	}
+	return survey, nil
 }
 
 // Lead implements [sinks.Sink].
-func (s *Sink) Lead(context.Context, int, int64) (sinks.Writer, []string, error) {
-	return nil, nil, errors.ErrUnsupported
+func (s *Sink) Lead(ctx context.Context, partition int, term int64) (sinks.Writer, []string, error) {
+	w := &writer{
+		sink:      s,
+		partition: strconv.Itoa(partition),
+		term:      fmt.Sprintf("%020d", term),
+		calls:     make([]atomic.Int64, len(s.ledgers)),
+		unpruned:  make([]atomic.Int32, len(s.ledgers)),
+	}
+	var echoes []string
+	for ledgers := range slices.Chunk(s.allLedgers(), ledgersAtOnce) {
+		calls := make([]*call, len(ledgers))
+		for i, ledger := range ledgers {
+			calls[i] = s.newCall(leadScript, ledger, 0, 2)
+			calls[i].words = append(calls[i].words, w.partition, w.term)
+		}
+		s.send(ctx, calls)
+		if err := firstError(calls); err != nil {
+			return nil, nil, err
+		}
+		for _, c := range calls {
+			if echo := text(c.reply[0]); !slices.Contains(echoes, echo) {
+				echoes = append(echoes, echo)
+			}
+			w.calls[c.ledger].Store(integer(c.reply[1]))
+		}
+	}
+	return w, echoes, nil
 }
 
-// Compare implements [sinks.Reader].
-func (s *Sink) Compare(context.Context, sinks.Generation, []sinks.Write) ([]sinks.Difference, error) {
-	return nil, errors.ErrUnsupported
+// text returns a string in a reply, or "" for nil.
+func text(value any) string {
+	s, _ := value.(string)
+	return s
 }
 
-// Scan implements [sinks.Reader].
-func (s *Sink) Scan(context.Context, sinks.Generation, func([]sinks.Entry) error) error {
-	return errors.ErrUnsupported
-}
-
-// Versions implements [sinks.Reader].
-func (s *Sink) Versions(context.Context, sinks.Generation, []mapping.Location) ([]sinks.Version, error) {
-	return nil, errors.ErrUnsupported
+func integer(value any) int64 {
+	n, _ := value.(int64)
+	return n
 }

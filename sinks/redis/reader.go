@@ -1,0 +1,168 @@
+package redis
+
+import (
+	"context"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// storedKey is a key and its entry at one moment, as one generation sees them.
+type storedKey struct {
+	// kind is the key's type, or "" if it does not exist or another owner holds it.
+	kind string
+	// version is that of the owner's live record, or 0.
+	version sinks.Version
+	// overtaken says that a newer generation of the owner has the last word on the key.
+	overtaken bool
+
+	ttlMillis int64
+	content   any
+}
+
+// read looks at the keys, and with withContent also at their TTL and content.
+func (s *Sink) read(ctx context.Context, t target, keys []string, withContent bool) ([]storedKey, error) {
+	groups := s.groupKeys(keys)
+	calls := make([]*call, len(groups))
+	for i, g := range groups {
+		calls[i] = s.newCall(readScript, g.ledger, len(g.positions), 1)
+		calls[i].words = append(append(calls[i].words, g.keys(keys)...), withContent)
+	}
+	s.send(ctx, calls)
+	if err := firstError(calls); err != nil {
+		return nil, err
+	}
+	stored := make([]storedKey, len(keys))
+	for i, g := range groups {
+		for j, position := range g.positions {
+			stored[position] = t.parseKey(calls[i].reply[4*j:])
+		}
+	}
+	return stored, nil
+}
+
+func (t target) parseKey(reply []any) storedKey {
+	key := storedKey{kind: text(reply[1]), ttlMillis: integer(reply[2]), content: reply[3]}
+	if key.kind == "none" {
+		key.kind = ""
+	}
+	for _, r := range parseEntry(text(reply[0])) {
+		switch {
+		case r.owner != t.owner:
+			if r.live {
+				key.kind = ""
+			}
+		case r.generation > t.number:
+			key.overtaken = true
+		case r.live && key.kind != "":
+			key.version = r.version
+		}
+	}
+	return key
+}
+
+// Compare implements [sinks.Reader]. A key that the ledger does not cover is stale whatever it holds, since no delete
+// would remove it. A key that a newer generation has written is not this one's to answer for, and never differs.
+func (s *Sink) Compare(ctx context.Context, generation sinks.Generation, wanted []sinks.Write) ([]sinks.Difference, error) {
+	t, err := newTarget(generation)
+	if err != nil {
+		return nil, err
+	}
+	differences := make([]sinks.Difference, len(wanted))
+	if t.kind == kindInvalidate {
+		return differences, nil
+	}
+	keys := make([]string, len(wanted))
+	for i, write := range wanted {
+		keys[i] = write.Location.Key
+	}
+	stored, err := s.read(ctx, t, keys, true)
+	if err != nil {
+		return nil, err
+	}
+	for i, key := range stored {
+		if !key.overtaken {
+			differences[i] = t.compare(key, wanted[i].Body)
+		}
+	}
+	return differences, nil
+}
+
+func (t target) compare(key storedKey, body []byte) sinks.Difference {
+	var fields map[string][]byte
+	if t.kind == kindHash {
+		fields, _ = hashFields(body) // Write refuses such a body, so it is missing or stale below.
+	}
+	if key.kind == "" {
+		emptyHash := fields != nil && len(fields) == 0 // Redis has no such thing.
+		return sinks.Difference{Missing: t.ttlMillis == 0 && !emptyHash}
+	}
+
+	expires := key.ttlMillis >= 0
+	difference := sinks.Difference{
+		Version: key.version,
+		Stale:   key.version == 0 || key.kind != t.kind || expires != (t.ttlMillis > 0) || key.ttlMillis > t.ttlMillis,
+	}
+	switch {
+	case key.kind != t.kind:
+	case t.kind == kindHash:
+		words, _ := key.content.([]any)
+		held := make(map[string][]byte, len(words)/2)
+		for ; len(words) >= 2; words = words[2:] {
+			held[text(words[0])] = []byte(text(words[1]))
+		}
+		difference.Fields = differingFields(fields, held)
+		difference.Stale = difference.Stale || len(difference.Fields) > 0
+	case text(key.content) != string(body):
+		difference.Stale, difference.Fields = true, differingPaths(body, []byte(text(key.content)))
+	}
+	return difference
+}
+
+// Scan implements [sinks.Reader]. It visits the existing keys that this or an earlier generation of the owner wrote.
+func (s *Sink) Scan(ctx context.Context, generation sinks.Generation, visit func([]sinks.Entry) error) error {
+	t, err := newTarget(generation)
+	if err != nil {
+		return err
+	}
+	held := func(_ int, r record) bool { return r.live && r.owner == t.owner && r.generation <= t.number }
+	return s.scanLedgers(ctx, s.allLedgers(), held, func(keys []string) error {
+		stored, err := s.read(ctx, t, keys, false)
+		if err != nil {
+			return err
+		}
+		entries := make([]sinks.Entry, 0, len(keys))
+		for i, key := range stored {
+			if key.version != 0 {
+				entries = append(entries, sinks.Entry{Location: mapping.Location{Key: keys[i]}, Version: key.version})
+			}
+		}
+		if len(entries) == 0 {
+			return nil
+		}
+		return visit(entries)
+	})
+}
+
+// Versions implements [sinks.Reader], for the keys that Scan would visit.
+func (s *Sink) Versions(
+	ctx context.Context, generation sinks.Generation, locations []mapping.Location,
+) ([]sinks.Version, error) {
+	t, err := newTarget(generation)
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]string, len(locations))
+	for i, location := range locations {
+		keys[i] = location.Key
+	}
+	stored, err := s.read(ctx, t, keys, false)
+	if err != nil {
+		return nil, err
+	}
+	versions := make([]sinks.Version, len(stored))
+	for i, key := range stored {
+		versions[i] = key.version
+	}
+	return versions, nil
+}

@@ -1,0 +1,161 @@
+package redis
+
+import (
+	"context"
+	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1.
+	"embed"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+// Redis refuses a script without allow-oom before it starts when memory is full, so no write is left half done.
+var (
+	leadScript   = newScript("lead", "allow-oom")
+	createScript = newScript("create", "allow-oom")
+	upsertScript = newScript("write", "")
+	deleteScript = newScript("write", "allow-oom")
+	sweepScript  = newScript("sweep", "allow-oom")
+	echoScript   = newScript("echo", "allow-oom")
+	checkScript  = newScript("check", "allow-oom")
+	roomScript   = newScript("check", "")
+	readScript   = newScript("read", "no-writes")
+)
+
+type script struct{ source, digest string }
+
+func newScript(name, flags string) *script {
+	source := "#!lua flags=" + flags + "\n"
+	for _, file := range []string{"ledger", name} {
+		text, err := luaFiles.ReadFile("lua/" + file + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source += string(text)
+	}
+	digest := sha1.Sum([]byte(source)) //nolint:gosec // See the import.
+	return &script{source: source, digest: hex.EncodeToString(digest[:])}
+}
+
+// call is one run of a script on one ledger. Every script answers with an array.
+type call struct {
+	script *script
+	ledger int
+	// words is the whole command.
+	words []any
+	// floor is the position in words of the least number of calls that the ledger must have seen, or 0.
+	floor int
+
+	reply []any
+	err   error
+}
+
+// newCall starts a command with room for more words. The caller appends the keys after the ledger, then the arguments.
+func (s *Sink) newCall(script *script, ledger, keys, arguments int) *call {
+	words := make([]any, 0, 4+keys+arguments)
+	return &call{script: script, ledger: ledger, words: append(words, "evalsha", script.digest, 1+keys, s.ledgers[ledger])}
+}
+
+// sentOnce stops a cluster client from resending a command whose reply was lost, which MaxRetries does not. It still
+// follows MOVED and ASK, which say that the command did not run.
+type sentOnce struct{ *redis.Cmd }
+
+func (sentOnce) NoRetry() bool { return true }
+
+// send runs the calls in one pipeline, and gives each a reply or an error.
+func (s *Sink) send(ctx context.Context, calls []*call) {
+	for len(calls) > 0 {
+		pipeline := s.client.Pipeline()
+		commands := make([]*redis.Cmd, len(calls))
+		for i, c := range calls {
+			commands[i] = redis.NewCmd(ctx, c.words...)
+			_ = pipeline.Process(ctx, sentOnce{commands[i]}) // It only queues.
+		}
+		_, failure := pipeline.Exec(ctx)
+
+		var unknown []*call
+		for i, c := range calls {
+			if c.err = commands[i].Err(); c.err == nil && commands[i].Val() == nil && failure != nil {
+				c.err = failure // No connection could be set up, so the command was never answered.
+			} else if c.err == nil {
+				c.reply, c.err = commands[i].Slice()
+			}
+			if hasCode(c.err, "NOSCRIPT") && c.words[0] == "evalsha" {
+				unknown = append(unknown, c)
+			}
+		}
+		// Each round teaches one server one script.
+		if calls = unknown; len(calls) > 0 {
+			calls[0].words[0], calls[0].words[1] = "eval", calls[0].script.source
+		}
+	}
+}
+
+// firstError explains the first failure among the calls.
+func firstError(calls []*call) error {
+	for _, c := range calls {
+		if c.err != nil {
+			return explain(c.err)
+		}
+	}
+	return nil
+}
+
+// serverMessage returns the text of an error that the server sent, or "".
+func serverMessage(err error) string {
+	if err == nil {
+		return ""
+	}
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		return reply.Error()
+	}
+	return ""
+}
+
+func hasCode(err error, code string) bool { return strings.HasPrefix(serverMessage(err), code+" ") }
+
+// explain turns an error of the client into one of the contract.
+func explain(err error) error {
+	message := serverMessage(err)
+	code, detail, _ := strings.Cut(message, " ")
+	switch {
+	case code == "FENCED":
+		return fmt.Errorf("%w: redis: %s", sinks.ErrFenced, detail)
+	case code == "FORMAT":
+		return formatError(detail)
+	case code == "NOAUTH":
+		return fmt.Errorf("%w: Redis wants a password: put the user and password in its URL", sinks.ErrDenied)
+	case code == "WRONGPASS", strings.Contains(message, "without any password configured"):
+		return fmt.Errorf("%w: Redis rejected the user or the password: correct them in its URL", sinks.ErrDenied)
+	case code == "NOPERM", strings.Contains(message, "ACL failure"), strings.Contains(message, "The user executing"):
+		return fmt.Errorf("%w: the Redis user lacks a right (%w): grant it the mappings' keys and %s",
+			sinks.ErrDenied, err, requiredACL)
+	case code == "WRONGTYPE":
+		return fmt.Errorf("%w: a Redis key that starts with %q is not a ledger: delete or rename it (%w)",
+			sinks.ErrNotOurs, reserved, err)
+	case code == "OOM":
+		return fmt.Errorf("%s: %w", fullReason, err)
+	case code == "MOVED", code == "CROSSSLOT":
+		return fmt.Errorf("redis: %w (if this server is part of a cluster, connect to it as a cluster)", err)
+	}
+	return fmt.Errorf("redis: %w", err)
+}
+
+const (
+	fullReason  = "Redis is at its maxmemory: raise it or free some memory"
+	requiredACL = "~driftless:* +eval +evalsha +time +type +exists +get +set +mset +unlink +pttl +pexpire " +
+		"+hget +hmget +hgetall +hscan +hset +hdel +hincrby +@connection +cluster|slots"
+)
+
+func formatError(found string) error {
+	return fmt.Errorf("%w: the ledger in Redis has format %q and this version of Driftless reads format %s: upgrade it",
+		sinks.ErrInvalid, found, format)
+}

@@ -1,0 +1,63 @@
+package redis
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+)
+
+// Sweep raises the owner's floor in every ledger, which stops further writes below it, and then removes what is there.
+func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
+	id := ownerID(owner)
+	step := "raise"
+	if below == math.MaxInt64 {
+		// The floor goes only just above the owner's newest generation, so that the owner can come back.
+		step = "retire"
+	}
+	below = max(below, 1)
+	floors := map[int]int64{}
+	noteUnfinished := func(c *call) {
+		if len(c.reply) > 0 {
+			floors[c.ledger] = decodeNumber(text(c.reply[0]))
+		}
+	}
+	err := w.changeEach(ctx, sweepScript, noteUnfinished, id, step, encodeNumber(below), encodeNumber(below-1))
+	if err != nil {
+		return err
+	}
+
+	// A scan can miss entries if the ledger changes servers under it, so only a pass that finds nothing ends the work.
+	unfinished := slices.Sorted(maps.Keys(floors))
+	for pending := unfinished; len(pending) > 0; {
+		if pending, err = w.sweepOnce(ctx, id, pending, floors); err != nil {
+			return err
+		}
+	}
+
+	for ledgers := range slices.Chunk(unfinished, ledgersAtOnce) {
+		calls := make([]*call, len(ledgers))
+		for i, ledger := range ledgers {
+			calls[i] = w.newCall(sweepScript, ledger, nil, 0, id, "finish", encodeNumber(floors[ledger]))
+		}
+		if err := w.changeAll(ctx, calls); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sweepOnce makes one pass over the ledgers, and returns those in which it found something.
+func (w *writer) sweepOnce(ctx context.Context, id string, ledgers []int, floors map[int]int64) ([]int, error) {
+	found := map[int]bool{}
+	swept := func(ledger int, r record) bool { return r.owner == id && r.generation < floors[ledger] }
+	err := w.sink.scanLedgers(ctx, ledgers, swept, func(keys []string) error {
+		var calls []*call
+		for _, g := range w.sink.groupKeys(keys) {
+			found[g.ledger] = true
+			calls = append(calls, w.newCall(sweepScript, g.ledger, g.keys(keys), 0, id, "remove"))
+		}
+		return w.changeAll(ctx, calls)
+	})
+	return slices.Sorted(maps.Keys(found)), err
+}

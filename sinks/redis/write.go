@@ -1,0 +1,164 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// The kinds of call to lua/write.lua. The first two are also the types of the keys.
+const (
+	kindString     = "string"
+	kindHash       = "hash"
+	kindInvalidate = "invalidate"
+	kindDelete     = "delete"
+)
+
+// batch is one call of Write.
+type batch struct {
+	target
+	writes  []sinks.Write
+	results []sinks.Result
+	// hashes holds, by position, the fields of each upsert to a hash.
+	hashes []map[string][]byte
+}
+
+func (w *writer) Write(ctx context.Context, generation sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
+	t, err := newTarget(generation)
+	if err != nil {
+		return nil, err
+	}
+	b := &batch{target: t, writes: writes, results: make([]sinks.Result, len(writes))}
+	upserts, deletes := b.sort()
+	if len(upserts)+len(deletes) == 0 {
+		if err := w.checkFence(ctx); err != nil {
+			return nil, err
+		}
+		return b.results, nil
+	}
+
+	// Deletes go first, since they may make room.
+	describe := func(i int) (string, int) { return writes[i].Location.Key, len(writes[i].Body) }
+	groups := w.sink.groupByLedger(deletes, describe)
+	deleteGroups := len(groups)
+	groups = append(groups, w.sink.groupByLedger(upserts, describe)...)
+	calls := make([]*call, len(groups))
+	for i, g := range groups {
+		kind := t.kind
+		if i < deleteGroups && kind != kindInvalidate {
+			kind = kindDelete
+		}
+		calls[i] = w.writeCall(b, g, kind)
+	}
+	if err := w.change(ctx, calls); err != nil {
+		return nil, err
+	}
+	for i, c := range calls {
+		if err := b.settle(groups[i].positions, c); err != nil {
+			return nil, err
+		}
+	}
+	return b.results, nil
+}
+
+// sort settles the writes that need no server, and returns the positions of the others.
+func (b *batch) sort() (upserts, deletes []int) {
+	upserts = make([]int, 0, len(b.writes))
+	if b.kind == kindHash {
+		b.hashes = make([]map[string][]byte, len(b.writes))
+	}
+	for i, write := range b.writes {
+		var err error
+		switch {
+		case isReserved(write.Location.Key) && write.Version.IsDelete():
+			// No document was ever stored there.
+			continue
+		case isReserved(write.Location.Key):
+			err = fmt.Errorf("keys that start with %q are reserved: give the key template another prefix", reserved)
+		case write.Version.IsDelete():
+			deletes = append(deletes, i)
+			continue
+		case b.kind == kindHash:
+			b.hashes[i], err = hashFields(write.Body)
+		}
+		if err != nil {
+			b.results[i] = sinks.Result{Outcome: sinks.Refused, Reason: err.Error()}
+			continue
+		}
+		upserts = append(upserts, i)
+	}
+	return upserts, deletes
+}
+
+func (w *writer) writeCall(b *batch, g group, kind string) *call {
+	keys := make([]any, len(g.positions))
+	versions := make([]byte, 0, 8*len(g.positions))
+	for i, position := range g.positions {
+		keys[i] = &b.writes[position].Location.Key // A pointer is boxed without allocating.
+		versions = appendNumber(versions, int64(b.writes[position].Version))
+	}
+	script, ttl, pruning := deleteScript, int64(0), 0
+	if kind == kindString || kind == kindHash {
+		script, ttl = upsertScript, b.ttlMillis
+	}
+	if kind == kindDelete || ttl > 0 {
+		pruning = w.pruningDue(g.ledger, len(keys))
+	}
+	// The version of a short-lived key must be remembered as long as that of a delete.
+	keepSeconds := max(ttl/1000, int64(w.sink.deleteMemory/time.Second)) + 1
+
+	c := w.newCall(script, g.ledger, keys, len(keys),
+		b.owner, encodeNumber(b.number), b.name, kind, ttl, keepSeconds, b.takeOver, pruning, versions)
+	for _, position := range g.positions {
+		switch kind {
+		case kindString:
+			c.words = append(c.words, b.writes[position].Body)
+		case kindHash:
+			c.words = append(c.words, 2*len(b.hashes[position]))
+			for name, value := range b.hashes[position] {
+				c.words = append(c.words, name, value)
+			}
+		}
+	}
+	return c
+}
+
+// pruningDue returns how many entries to look at after writing records with a deadline. At two for each, a pass over
+// the ledger ends before half as many new ones were added, which bounds the ledger's size.
+func (w *writer) pruningDue(ledger, written int) int {
+	const leastWorthAScan = 16
+	if w.unpruned[ledger].Add(int32(written)) < leastWorthAScan { //nolint:gosec // At most pageSize.
+		return 0
+	}
+	return 2 * int(w.unpruned[ledger].Swap(0))
+}
+
+// settle turns the answer to a call into the results of its writes.
+func (b *batch) settle(positions []int, c *call) error {
+	var deferral string
+	switch {
+	case hasCode(c.err, "OOM"):
+		deferral = fullReason
+	case hasCode(c.err, "TRYAGAIN"), hasCode(c.err, "ASK"):
+		deferral = "the key's hash slot is moving to another Redis server"
+	case c.err != nil:
+		return explain(c.err)
+	}
+	if deferral != "" {
+		for _, position := range positions {
+			b.results[position] = sinks.Result{Outcome: sinks.Deferred, Reason: deferral}
+		}
+		return nil
+	}
+	for skipped := c.reply; len(skipped) >= 2; skipped = skipped[2:] {
+		result := sinks.Result{Outcome: sinks.Superseded}
+		if holder, collides := skipped[1].(string); collides {
+			result = sinks.Result{Outcome: sinks.Refused, Reason: fmt.Sprintf(
+				"the key belongs to the mapping %q: change one of the two key templates so that they cannot collide", holder)}
+		}
+		b.results[positions[integer(skipped[0])-1]] = result
+	}
+	return nil
+}

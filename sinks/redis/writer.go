@@ -1,0 +1,168 @@
+package redis
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// writer is one term of one partition.
+type writer struct {
+	sink *Sink
+	// partition and term are spelt as in a ledger, and boxed once for all commands.
+	partition, term any
+
+	// calls holds, for each ledger, the number of this partition's changes that it has or may have applied. Every call
+	// carries that number, and a ledger that has counted fewer refuses it. So once a loss is known to have happened
+	// before a call was made, no later call can make up the difference.
+	calls []atomic.Int64
+	// inFlight is read-locked from reading calls until adding to it. Echo waits for it, since a call in flight carries
+	// an older number and could stand in for a lost one.
+	inFlight sync.RWMutex
+
+	// unpruned holds, for each ledger, how many records with a deadline were written since a write last pruned it.
+	unpruned []atomic.Int32
+}
+
+// newCall makes a call that is subject to the fence, with room for further arguments.
+func (w *writer) newCall(script *script, ledger int, keys []any, room int, arguments ...any) *call {
+	c := w.sink.newCall(script, ledger, len(keys), 3+len(arguments)+room)
+	c.words = append(append(c.words, keys...), w.partition, w.term, nil)
+	c.floor = len(c.words) - 1
+	c.words = append(c.words, arguments...)
+	return c
+}
+
+// send sends calls that no ledger counts.
+func (w *writer) send(ctx context.Context, calls []*call) {
+	for _, c := range calls {
+		c.words[c.floor] = w.calls[c.ledger].Load()
+	}
+	w.sink.send(ctx, calls)
+}
+
+// change sends calls that the ledgers count. It fails only if it sent nothing.
+func (w *writer) change(ctx context.Context, calls []*call) error {
+	w.inFlight.RLock()
+	defer w.inFlight.RUnlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	w.send(ctx, calls)
+	for _, c := range calls {
+		// A call with an unknown outcome counts: if it never lands the term ends, and if it does it hides no loss.
+		if serverMessage(c.err) == "" {
+			w.calls[c.ledger].Add(1)
+		}
+	}
+	return nil
+}
+
+// changeAll sends calls that must all succeed.
+func (w *writer) changeAll(ctx context.Context, calls []*call) error {
+	if err := w.change(ctx, calls); err != nil {
+		return err
+	}
+	return firstError(calls)
+}
+
+// changeEach runs a script on every ledger. If see is not nil, it is shown each answered call.
+func (w *writer) changeEach(ctx context.Context, script *script, see func(*call), arguments ...any) error {
+	for ledgers := range slices.Chunk(w.sink.allLedgers(), ledgersAtOnce) {
+		calls := make([]*call, len(ledgers))
+		for i, ledger := range ledgers {
+			calls[i] = w.newCall(script, ledger, nil, 0, arguments...)
+		}
+		if err := w.changeAll(ctx, calls); err != nil {
+			return err
+		}
+		if see != nil {
+			for _, c := range calls {
+				see(c)
+			}
+		}
+	}
+	return nil
+}
+
+// Create only records the generation's number: there is nothing to make room for.
+func (w *writer) Create(ctx context.Context, generation sinks.Generation, _ []int64) error {
+	t, err := newTarget(generation)
+	if err != nil {
+		return err
+	}
+	return w.changeEach(ctx, createScript, nil, t.owner, encodeNumber(generation.Number), t.name)
+}
+
+// Publish only checks the fence: readers see each key as soon as it is written.
+func (w *writer) Publish(ctx context.Context, generation sinks.Generation) error {
+	if _, err := newTarget(generation); err != nil {
+		return err
+	}
+	return w.checkFence(ctx)
+}
+
+func (w *writer) checkFence(ctx context.Context) error {
+	calls := []*call{w.newCall(checkScript, 0, nil, 0, 0)}
+	w.send(ctx, calls)
+	return firstError(calls)
+}
+
+func (w *writer) Echo(ctx context.Context, echo string) error {
+	w.inFlight.Lock()
+	w.inFlight.Unlock() //nolint:staticcheck,gocritic // A barrier: writes may go on once those in flight are counted.
+	return w.changeEach(ctx, echoScript, nil, echo)
+}
+
+// Check never reports single generations: they share the ledger, whose loss ends the term and takes the echo along.
+func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
+	const prunedPerCheck, sampledSlots = 512, 16
+	masters, err := w.sink.ledgerOfEachMaster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var calls []*call
+	for _, ledger := range masters {
+		calls = append(calls, w.newCall(checkScript, ledger, nil, 0, prunedPerCheck/len(masters)+1))
+	}
+	if w.sink.cluster != nil {
+		for range sampledSlots {
+			slot := rand.IntN(slotCount) //nolint:gosec // A sample needs no secrecy.
+			calls = append(calls, w.newCall(checkScript, slot, nil, 0, prunedPerCheck/sampledSlots))
+		}
+	}
+	if slices.ContainsFunc(generations, func(g sinks.Generation) bool { return g.Definition.Format != mapping.FormatNone }) {
+		for _, ledger := range masters {
+			calls = append(calls, w.newCall(roomScript, ledger, nil, 0, 0))
+		}
+	}
+	w.send(ctx, calls)
+	return nil, firstError(calls)
+}
+
+func (s *Sink) ledgerOfEachMaster(ctx context.Context) ([]int, error) {
+	if s.cluster == nil {
+		return []int{0}, nil
+	}
+	ranges, err := s.cluster.ClusterSlots(ctx).Result()
+	if err != nil {
+		return nil, explain(err)
+	}
+	// Slot 0 is always among them, so that a cluster without slots fails the check.
+	ledgers, seen := []int{0}, map[string]bool{}
+	for _, r := range ranges {
+		if len(r.Nodes) == 0 || seen[r.Nodes[0].ID] {
+			continue
+		}
+		seen[r.Nodes[0].ID] = true
+		if r.Start != 0 {
+			ledgers = append(ledgers, r.Start)
+		}
+	}
+	return ledgers, nil
+}
