@@ -15,6 +15,8 @@ type bulkItem struct {
 	status int
 	// noop means that an ingest pipeline dropped the document.
 	noop bool
+	// index is the quoted name of the index or alias, if the reply has it.
+	index []byte
 	// failure is the text of the item's error, within the reply, or nil.
 	failure []byte
 }
@@ -26,8 +28,9 @@ func (item bulkItem) isConflict() bool {
 }
 
 func (item bulkItem) decodeFailure() *failure {
+	// Only a write alias has capitals, and the server replaces it by the index once the pipeline has run.
+	f := &failure{status: item.status, unrouted: bytes.Contains(item.index, []byte(".P"))}
 	// An error of another shape has no type, and so counts as an unknown outcome.
-	f := &failure{status: item.status}
 	_ = json.Unmarshal(item.failure, f)
 	return f
 }
@@ -77,6 +80,8 @@ func (s *scanner) item() (item bulkItem) {
 			item.status = threeDigits(value)
 		case "result":
 			item.noop = string(value) == `"noop"`
+		case "_index":
+			item.index = value
 		case "error":
 			item.failure = value
 		}

@@ -14,12 +14,15 @@ const maxReasonBytes = 600
 
 // failure is the server's error for a request or for one item of it.
 type failure struct {
-	status   int
+	status int
+	// unrouted means that the item failed before it reached an index, and so in its pipeline.
+	unrouted bool
+
 	Type     string   `json:"type"`
 	Reason   string   `json:"reason"`
 	CausedBy *failure `json:"caused_by"`
 	Header   struct {
-		// Processor is set when an ingest processor failed.
+		// Processor is set by Elasticsearch when an ingest processor failed.
 		Processor json.RawMessage `json:"processor_type"`
 	} `json:"header"`
 }
@@ -82,7 +85,7 @@ func (f *failure) kind() kind {
 		f.says("no write index is defined"),
 		f.Type == "validation_exception" && strings.Contains(f.Reason, "this action would add"):
 		return kindBlocked
-	case f.Header.Processor != nil:
+	case f.Header.Processor != nil, f.unrouted, f.Type == "fail_processor_exception":
 		// A processor's own failure may have any status up to 500. Beyond that, something that it calls is down.
 		if f.status == http.StatusBadRequest || f.status == http.StatusInternalServerError {
 			return kindRejected

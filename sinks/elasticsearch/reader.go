@@ -105,9 +105,10 @@ func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Locatio
 		return hits, nil
 	}
 	// No filter_path: it would make the server encode each source anew, and round long numbers.
-	request := esapi.MgetRequest{Body: jsonBody(object{"docs": addresses})}
-	if !source {
-		request.Source = []string{"false"}
+	// Without the source, OpenSearch gives the routing only when asked.
+	request := esapi.MgetRequest{
+		Body: jsonBody(object{"docs": addresses}), Source: []string{strconv.FormatBool(source)},
+		StoredFields: []string{"_routing"},
 	}
 	var reply struct{ Docs []hit }
 	if err := s.call(ctx, "read documents", request, &reply); err != nil {

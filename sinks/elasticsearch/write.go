@@ -148,6 +148,9 @@ func (d *delivery) send(ctx context.Context, positions []int) error {
 		Pipeline: d.route.pipeline, FilterPath: bulkReplyFields,
 		Header: http.Header{"Content-Type": {"application/x-ndjson"}},
 	}
+	if d.route.pipeline != "" {
+		request.FilterPath = append([]string{"items.*._index"}, bulkReplyFields...)
+	}
 	if len(positions) == 1 && size > askFirstBytes {
 		request.Header.Set("Expect", "100-continue")
 	}
