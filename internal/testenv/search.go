@@ -86,15 +86,21 @@ const openSearchHome = "libexec/opensearch"
 
 func installOpenSearch(ctx context.Context, version string) (searchDistribution, error) {
 	prefix, err := installConda(ctx, "opensearch", version)
+	jdk := prefix
+	if err == nil && hasVersionPrefix(version, "2") { // its package brings a JDK on which it cannot start
+		jdk, err = installJDK(ctx)
+	}
 	return searchDistribution{
 		product: "opensearch", prefix: "OPENSEARCH",
-		home: filepath.Join(prefix, openSearchHome), java: filepath.Join(prefix, "lib", "jvm"),
+		home: filepath.Join(prefix, openSearchHome), java: filepath.Join(jdk, "lib", "jvm"),
 	}, err
 }
 
+func installJDK(ctx context.Context) (string, error) { return installConda(ctx, "openjdk", "21") }
+
 // installElasticsearch gets the minimal server that Elastic publishes for testing plugins.
 func installElasticsearch(ctx context.Context, version string) (searchDistribution, error) {
-	jdk, err := installConda(ctx, "openjdk", "21")
+	jdk, err := installJDK(ctx)
 	if err != nil {
 		return searchDistribution{}, err
 	}
@@ -143,8 +149,8 @@ func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
 		"cluster.routing.allocation.disk.threshold_enabled: false", // or a fairly full disk blocks writes
 		"cluster.max_shards_per_node: 20000",
 	}, d.settings, options.Settings)
-	config := filepath.Join(node.dir, "config")
-	if err := d.writeConfig(config, settings); err != nil {
+	config, tmp := filepath.Join(node.dir, "config"), filepath.Join(node.dir, "tmp")
+	if err := errors.Join(d.writeConfig(config, settings), os.Mkdir(tmp, 0o755)); err != nil {
 		return err
 	}
 	jvm := fmt.Sprintf("-Xms%[1]dm -Xmx%[1]dm", cmp.Or(options.HeapMB, 512))
@@ -154,7 +160,7 @@ func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
 	node.command = []string{filepath.Join(d.home, "bin", d.product)}
 	node.env = []string{
 		d.prefix + "_JAVA_HOME=" + d.java, d.prefix + "_JAVA_OPTS=" + jvm,
-		d.prefix + "_PATH_CONF=" + config, d.prefix + "_TMPDIR=" + node.dir,
+		d.prefix + "_PATH_CONF=" + config, d.prefix + "_TMPDIR=" + tmp,
 	}
 	node.ready = func(ctx context.Context) error { return searchReady(ctx, s.URL) }
 	if os.Geteuid() != 0 {

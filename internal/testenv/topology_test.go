@@ -127,9 +127,12 @@ func TestSentinelPromotesTheReplica(t *testing.T) {
 func TestSearchVersionsKeepDataOverAKill(t *testing.T) {
 	for _, version := range []string{OpenSearch2, OpenSearch3, Elasticsearch8, Elasticsearch9} {
 		t.Run(version, func(t *testing.T) {
+			t.Parallel()
 			s := PrivateSearch(t, SearchOptions{Version: version})
 			_, about := call(t, "GET", s.URL, "")
-			equal(t, strings.Contains(about, `"`+parseRelease(version).number+`"`), true)
+			if !strings.Contains(about, `"number" : "`+parseRelease(version).number) { // a suffix may follow
+				t.Errorf("the server is %s", about)
+			}
 			equal(t, status(t, "PUT", s.URL+"/items/_doc/1", `{"n":1}`), 201)
 			s.Kill()
 			Must(t, s.Restart(t.Context()))
