@@ -29,6 +29,8 @@ type candidates struct {
 	part  part
 	lower bool
 	done  map[string]bool
+	// guessedBytes is at least the size of the texts beyond the first of each location.
+	guessedBytes int
 
 	open   bool // any value could
 	absent bool // the default could

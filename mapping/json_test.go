@@ -204,6 +204,25 @@ func TestTruncatedAndDeepDocumentsAreErrors(t *testing.T) {
 	}
 }
 
+func TestDamagedDocumentsGiveValidJSONOrAnError(t *testing.T) {
+	mappings := shapes(t)
+	for _, row := range valueTable {
+		source := doc(`{"_id":` + row[0] + `,"a":{"a":[` + row[0] + `]}}`)
+		for at, good := range source {
+			for _, bad := range []byte{0, 0xff, good + 1, good - 1, byte(at % 20)} {
+				source[at] = bad
+				for _, m := range mappings {
+					if got, err := m.AppendBody(nil, source); err == nil && !json.Valid(got) {
+						t.Fatalf("%x gave %q", []byte(source), got)
+					}
+					_, _ = m.Locate(products, source) // must not panic
+				}
+			}
+			source[at] = good
+		}
+	}
+}
+
 func TestEqualNumbersHaveOneSpellingAndIdentity(t *testing.T) {
 	decimal := func(s string) string { return `{"$numberDecimal":"` + s + `"}` }
 	tiny := new(big.Float).SetFloat64(1.0/(1<<30)).Text('f', 30)

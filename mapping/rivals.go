@@ -10,6 +10,8 @@ import (
 const (
 	// maxSplits bounds the texts that one field is tried with for one location. Past it, the field is left open.
 	maxSplits = 64
+	// maxGuessedBytes bounds the same over all locations, for those that can be split in several ways.
+	maxGuessedBytes = 256 << 10
 	// maxBranches bounds the $or that lets a compound index serve each combination of clauses.
 	maxBranches = 64
 )
@@ -147,7 +149,9 @@ func (m matcher) split(text string) [][]int {
 // accept gives each field the texts that it has in the readings of text.
 func (m matcher) accept(text string, offsets [][]int) {
 	for i, c := range m.fields {
-		if len(offsets[i])*len(offsets[i+1]) > maxSplits {
+		splits := len(offsets[i]) * len(offsets[i+1])
+		c.guessedBytes += (splits - 1) * min(len(text), maxExactBytes)
+		if splits > maxSplits || c.guessedBytes > maxGuessedBytes {
 			c.open = true
 			continue
 		}

@@ -178,3 +178,15 @@ func TestQueriesUseIndexes(t *testing.T) {
 		}
 	}
 }
+
+func TestRivalsQueryStaysSmallWhenKeysSplitInManyWays(t *testing.T) {
+	var docs []bson.Raw
+	for range 300 {
+		a := strings.Repeat(bson.NewObjectID().Hex()[8:]+"-", 60)
+		docs = append(docs, raw(bson.D{{Key: "a", Value: a}, {Key: "b", Value: 1}}))
+	}
+	query, ok := compile(t, mapping.Definition{Key: "{{a}}-{{b}}"}).Rivals(products, products, docs)
+	if size := len(raw(query)); !ok || size > 4<<20 {
+		t.Errorf("the query has %d bytes (ok: %v)", size, ok)
+	}
+}
