@@ -49,7 +49,7 @@ func connect(t *testing.T, address string) esapi.Transport {
 	t.Helper()
 	parsed, err := url.Parse(address)
 	testenv.Must(t, err)
-	client, err := elastictransport.New(elastictransport.Config{URLs: []*url.URL{parsed}, DisableRetry: true})
+	client, err := elastictransport.NewClient(elastictransport.WithURLs(parsed), elastictransport.WithDisableRetry())
 	testenv.Must(t, err)
 	return client
 }

@@ -37,7 +37,8 @@ func (s *Sink) readLens(ctx context.Context, name string, p plan) (*lens, error)
 		}
 	}
 	if err := s.call(ctx, "read the mappings of "+name, esapi.IndicesGetRequest{
-		Index: []string{inPath(name)}, FlatSettings: new(true), FilterPath: []string{"*.mappings._source", "*.settings"},
+		Index: []string{inPath(name)}, FlatSettings: new(true),
+		FilterPath: []string{"*.mappings._source", "*.settings"},
 	}, &reply); err != nil {
 		return nil, err
 	}

@@ -49,8 +49,8 @@ func TestUsersAliasesFollowARenamedIndex(t *testing.T) {
 	first := f.create(1, "@old", Options{})
 	f.publish(first)
 	f.sees("@old")
-	f.do("POST", "_aliases", `{"actions": [{"add": {"index": "@old.driftless.@.1", "alias": "@mine", "is_write_index": true,
-		"filter": {"term": {"n": 1}}, "routing": "r"}}]}`)
+	f.do("POST", "_aliases", `{"actions": [{"add": {"index": "@old.driftless.@.1", "alias": "@mine",
+		"is_write_index": true, "filter": {"term": {"n": 1}}, "routing": "r"}}]}`)
 	before := f.describe(f.physical("@old", first)).Aliases[f.name+"mine"]
 	equal(t, len(before), 4)
 
@@ -70,7 +70,8 @@ func TestPublishRestoresSettingsAndTunesInPlace(t *testing.T) {
 	has := func(want ...any) {
 		t.Helper()
 		x := f.describe(f.physical("@", g))
-		equal(t, []any{x.setting("number_of_replicas"), x.setting("refresh_interval"), x.setting("max_result_window")}, want)
+		got := []any{x.setting("number_of_replicas"), x.setting("refresh_interval"), x.setting("max_result_window")}
+		equal(t, got, want)
 	}
 	has("0", "-1", "77")
 	f.publish(g)
@@ -152,7 +153,8 @@ func TestAPublishedGenerationGrowsUpToMaxIndexes(t *testing.T) {
 	f.write(other, g, "A", f.put("@-a", "1", 4, ""))
 	f.write(f.writer, g, "SA", f.put("@-a", "1", 3, `{}`), f.put("@-b", "2", 1, `{}`))
 	for range 2 {
-		results := f.write(other, g, "RAR", f.put("@-c", "3", 1, `{}`), f.put("@-b", "4", 1, `{}`), f.put("@-*", "5", 1, `{}`))
+		results := f.write(other, g, "RAR",
+			f.put("@-c", "3", 1, `{}`), f.put("@-b", "4", 1, `{}`), f.put("@-*", "5", 1, `{}`))
 		contains(t, results[0].Reason, "max_indexes (2)")
 	}
 	f.sees("@-*", "2", "4")
@@ -165,7 +167,8 @@ func TestIndexesThatAppearDuringTheSwapAreNotMissed(t *testing.T) {
 	first := f.create(1, "@-{{t}}", Options{})
 	f.publish(first)
 	second := f.create(2, "@-{{t}}", Options{})
-	resume := f.hold(sends("POST", "_aliases", "Serving.2"), func() error { return f.writer.Publish(t.Context(), second) })
+	resume := f.hold(sends("POST", "_aliases", "Serving.2"),
+		func() error { return f.writer.Publish(t.Context(), second) })
 	f.write(other, first, "A", f.put("@-a", "1", 1, `{}`))
 	f.write(other, second, "A", f.put("@-a", "1", 1, `{}`))
 	testenv.Must(t, resume())

@@ -18,7 +18,8 @@ func TestReadingMindsRoutingAndMissingIndexes(t *testing.T) {
 	routed.Location.Routing, elsewhere.Location.Routing = "r", "s"
 	f.write(f.writer, g, "AA", routed, plain)
 
-	differences, err := f.sink.Compare(t.Context(), g, []sinks.Write{routed, elsewhere, unrouted, f.put("@-b", "1", 1, `{}`)})
+	wanted := []sinks.Write{routed, elsewhere, unrouted, f.put("@-b", "1", 1, `{}`)}
+	differences, err := f.sink.Compare(t.Context(), g, wanted)
 	testenv.Must(t, err)
 	equal(t, differences, []sinks.Difference{{Version: 3}, {Missing: true}, {Missing: true}, {Missing: true}})
 	versions, err := f.sink.Versions(t.Context(), g, []mapping.Location{elsewhere.Location, routed.Location})
@@ -46,7 +47,8 @@ func TestCompareAllowsForWhatTheIndexLeavesOutOfSource(t *testing.T) {
 	f := newFixture(t)
 	f.install("_index_template/@a", `{"index_patterns": ["@-a*"], "template": {"mappings":
 		{"_source": {"includes": ["n", "o", "list.*"], "excludes": ["*.secret"]}}}}`)
-	f.install("_index_template/@b", `{"index_patterns": ["@-b*"], "template": {"mappings": {"_source": {"enabled": false}}}}`)
+	f.install("_index_template/@b", `{"index_patterns": ["@-b*"], "template": {"mappings":
+		{"_source": {"enabled": false}}}}`)
 	g := f.create(1, "@-{{t}}", Options{})
 	const body = `{"n":9007199254740993,"x":1,"o":{"secret":1},"list":[{"secret":1},{"k":1.10,"e":[]},{}]}`
 	writes := []sinks.Write{f.put("@-a", "1", 1, body), f.put("@-b", "1", 1, body)}

@@ -69,7 +69,7 @@ func (x *index) readAliases() map[string]aliasProperties {
 	return aliases
 }
 
-// view is the deployment at one moment. The catalog is read first, so an index that it lists and the view lacks is lost.
+// view is the deployment at one moment. The catalog is read first, so a listed index that is not here is lost.
 type view struct {
 	names   names
 	catalog *catalog

@@ -139,7 +139,7 @@ func (d *delivery) send(ctx context.Context, positions []int) error {
 	if len(positions) == 0 || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	b := bulkBuffers.Get().(*bulkBuffer) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	b := bulkBuffers.Get().(*bulkBuffer)
 	b.encode(d.route, d.writes, positions)
 	size := len(b.body)
 	request := esapi.BulkRequest{

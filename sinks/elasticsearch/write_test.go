@@ -100,7 +100,8 @@ func TestIngestPipelinesFailDropAndVanish(t *testing.T) {
 	kept := f.put("@", "1", 1, `{"price": 0.12345678901234567890123}`)
 	f.write(f.writer, g, "AAA", kept, f.put("@", "2", 1, `{}`), f.put("@", "3", 9, `{}`))
 	results := f.write(f.writer, g, "RSR",
-		f.put("@", "2", 3, `{"drop": true}`), f.put("@", "3", 3, `{"drop": true}`), f.put("@", "4", 3, `{"fail": true}`))
+		f.put("@", "2", 3, `{"drop": true}`), f.put("@", "3", 3, `{"drop": true}`),
+		f.put("@", "4", 3, `{"fail": true}`))
 	contains(t, results[0].Reason, "dropped")
 	contains(t, results[2].Reason, "unwanted")
 	f.sees("@", "1", "3")
@@ -108,7 +109,8 @@ func TestIngestPipelinesFailDropAndVanish(t *testing.T) {
 	differences, err := f.sink.Compare(t.Context(), g, []sinks.Write{kept})
 	testenv.Must(t, err)
 	equal(t, differences, []sinks.Difference{{Version: 1}})
-	differences, err = f.sink.Compare(t.Context(), f.generation(1, "@", Options{IngestPipeline: f.name}), []sinks.Write{kept})
+	strict := f.generation(1, "@", Options{IngestPipeline: f.name})
+	differences, err = f.sink.Compare(t.Context(), strict, []sinks.Write{kept})
 	testenv.Must(t, err)
 	equal(t, differences[0].Fields, []string{"added"})
 

@@ -100,7 +100,8 @@ func (w *writer) checkEcho(ctx context.Context) error {
 		return err
 	}
 	if (stored != w.echo || at != w.echoStamp) && !slices.Contains(w.inDoubt, stored) {
-		return fmt.Errorf("%w: the echo in %s was changed, restored or deleted", sinks.ErrFenced, w.sink.names.control())
+		return fmt.Errorf("%w: the echo in %s was changed, restored or deleted",
+			sinks.ErrFenced, w.sink.names.control())
 	}
 	w.echo, w.echoStamp = stored, at
 	return nil

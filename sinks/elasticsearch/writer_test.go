@@ -32,9 +32,11 @@ func TestRequestsOfAPausedLeaderChangeNothing(t *testing.T) {
 		_, err := old.Write(ctx, first, []sinks.Write{f.put("@", "first", 2, "")})
 		return err
 	})
-	overtake(sends("PUT", "catalog", ""), func(old sinks.Writer) error { return old.Sweep(ctx, "owner", math.MaxInt64) })
+	overtake(sends("PUT", "catalog", ""),
+		func(old sinks.Writer) error { return old.Sweep(ctx, "owner", math.MaxInt64) })
 	equal(t, f.wiped(first, second), nil)
-	overtake(sends("POST", "_aliases", "remove_index"), func(old sinks.Writer) error { return old.Sweep(ctx, "owner", 3) })
+	overtake(sends("POST", "_aliases", "remove_index"),
+		func(old sinks.Writer) error { return old.Sweep(ctx, "owner", 3) })
 	equal(t, len(indexNames(t, f.name+"*")), 2)
 	testenv.Must(t, f.writer.Sweep(ctx, "owner", 3))
 	equal(t, indexNames(t, f.name+"*"), nil)
@@ -160,7 +162,8 @@ func TestRemovedAliasesComeBack(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	f := newFixture(t)
-	f.do("PUT", "driftless-@.control/_mapping", `{"enabled": false, "_meta": {"driftless": {"format": 2, "owner": []}}}`)
+	f.do("PUT", "driftless-@.control/_mapping",
+		`{"enabled": false, "_meta": {"driftless": {"format": 2, "owner": []}}}`)
 	_, err := f.sink.Survey(t.Context(), 0)
 	fails(t, err, nil, "format 2", "upgrade Driftless")
 	_, _, err = f.sink.Lead(t.Context(), 0, 2)
