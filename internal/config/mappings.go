@@ -150,16 +150,16 @@ func (d *decoder) redisTarget(n *node, definition mapping.Definition) mapping.De
 	return definition
 }
 
-// failOptions reports a sink's complaints, each at the key that it starts with.
+// failOptions reports a sink's complaint at the key that it is about.
 func (d *decoder) failOptions(target *node, err error) {
-	for _, err := range flatten(err) {
-		key, _, _ := strings.Cut(err.Error(), " ")
-		if at := target.child(strings.TrimSuffix(key, ":")); at != nil {
-			d.fail(at, strings.TrimPrefix(err.Error(), at.key+": "))
-		} else {
-			d.fail(target, err.Error())
-		}
+	if err == nil {
+		return
 	}
+	key := "settings"
+	if strings.HasPrefix(err.Error(), "mappings") {
+		key = "mappings"
+	}
+	d.fail(cmp.Or(target.child(key), target), err.Error())
 }
 
 // compile reports each of the mapping package's problems at its line.
@@ -196,9 +196,6 @@ func flatten(err error) []error {
 	}
 	if all, ok := errors.AsType[*multierror.Error](err); ok {
 		return all.Errors
-	}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // Only the outer error is split.
-		return joined.Unwrap()
 	}
 	return []error{err}
 }

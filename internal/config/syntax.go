@@ -18,6 +18,7 @@ import (
 
 const (
 	quoteTemplate = `a template must be quoted, as in "{{_id}}": YAML takes a bare { for the start of a map`
+	oddSpace      = "this line has a no-break or invisible space: use plain spaces"
 	tooDeep       = "values are nested more than 100 deep"
 	// maxSearchedBytes bounds the work of looking for the line of a syntax error.
 	maxSearchedBytes = 256 << 10
@@ -43,7 +44,10 @@ func (d *decoder) document(data []byte) *yaml.Node {
 		return root
 	}
 	documents, err := parseYAML(text)
+	comment := slashComment.FindStringIndex(text)
 	switch {
+	case comment != nil && (err != nil || len(documents) > 0 && comment[0] == 0):
+		d.report(1+strings.Count(text[:comment[0]], "\n"), "", "a comment starts with #, not with // or /*")
 	case err != nil:
 		line, message := explain(text, err)
 		d.report(line, "", message)
@@ -78,7 +82,9 @@ func parseYAML(text string) ([]*yaml.Node, error) {
 var (
 	parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 	quotedText   = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'[^']*'|(?:^|\s)#.*`)
+	slashComment = regexp.MustCompile(`(?m)^[ \t]*/[/*]`)
 	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
+	oddColon     = regexp.MustCompile(`^[ -]*\w+:[\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`)
 	tomlLine     = regexp.MustCompile(`(?m)^[\w-]+ *= *\S`)
 	specialStart = regexp.MustCompile("[:-] +[@`%*&!|>]\\S")
 )
@@ -93,7 +99,15 @@ func explain(text string, err error) (int, string) {
 		line = lines[number-1]
 	}
 	bare := quotedText.ReplaceAllString(line, "")
+	// A key whose colon lacks a plain space only fails at the next key.
+	for i, earlier := range lines[:number] {
+		if oddColon.MatchString(earlier) {
+			return i + 1, oddSpace
+		}
+	}
 	switch {
+	case strings.HasPrefix(line, "```"):
+		return number, "this is a Markdown fence: remove the lines that start with ```"
 	case strings.Contains(reason, "exceeded max depth"):
 		return number, tooDeep
 	case strings.Contains(reason, "unknown anchor"):
@@ -101,7 +115,7 @@ func explain(text string, err error) (int, string) {
 	case tabIndent.MatchString(line):
 		return number, "this line is indented with a tab, which YAML forbids: use spaces"
 	case strings.IndexFunc(bare, isOddSpace) >= 0:
-		return number, "this line has a no-break or invisible space: use plain spaces"
+		return number, oddSpace
 	case strings.Contains(bare, "{{"):
 		return number, quoteTemplate
 	case strings.Contains(bare, "${") && strings.Contains(reason, "expected ','"):

@@ -1,0 +1,265 @@
+package monstache
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	// wildIndex spells Monstache's default index name, the namespace in lower case.
+	wildIndex   = "{{$db}}.{{$collection}}"
+	placeholder = "your_database.your_collection"
+)
+
+type entry struct {
+	Collection    []string
+	UniqueIDs     bool   `yaml:"unique_ids,omitempty"`
+	OnDrop        string `yaml:"on_drop,omitempty"`
+	Elasticsearch struct {
+		Index          string
+		IngestPipeline string `yaml:"ingest_pipeline,omitempty"`
+	}
+}
+
+// rule is a regular expression that namespaces must match, or with exclude must not.
+type rule struct {
+	setting, expression string
+	exclude             bool
+	compiled            *regexp.Regexp
+}
+
+// scope is the namespaces that a list of patterns reaches under some rules.
+type scope struct {
+	patterns []string
+	rules    []rule
+}
+
+func (s scope) holds(namespace string) bool {
+	return slices.ContainsFunc(s.patterns, func(p string) bool { return covers(p, namespace) }) &&
+		!slices.ContainsFunc(s.rules, func(r rule) bool { return r.compiled.MatchString(namespace) == r.exclude })
+}
+
+func (c *converter) mappings() error {
+	scopes, err := c.scopes()
+	if err != nil {
+		return err
+	}
+	var patterns []string
+	for _, s := range scopes {
+		patterns = append(patterns, c.narrow(s)...)
+	}
+	last := map[string]int{}
+	for i, m := range c.in.Mapping {
+		last[m.Namespace] = i
+	}
+	for i, m := range c.in.Mapping {
+		switch {
+		case m.Namespace == "" || m.Index == "":
+			c.note("[[mapping]]", "one is left out, because it lacks a namespace or an index")
+		case last[m.Namespace] != i:
+			c.note("[[mapping]]", "%q has several, and as in Monstache the last one counts", m.Namespace)
+		case slices.ContainsFunc(scopes, func(s scope) bool { return s.holds(m.Namespace) }):
+			c.add(m.Namespace, indexName(m.Index), m.Pipeline)
+		default:
+			c.note("[[mapping]]", "the one for %q is left out, because no namespace setting selects it", m.Namespace)
+		}
+	}
+	for _, pattern := range patterns {
+		covered := slices.ContainsFunc(patterns, func(p string) bool { return p != pattern && covers(p, pattern) })
+		switch {
+		case covered || c.entryOf(pattern) != nil:
+		case isWild(pattern):
+			c.addWildcard(pattern)
+		default:
+			c.add(pattern, indexName(pattern), "")
+		}
+	}
+	if len(c.out.Mappings) == 0 {
+		c.add(placeholder, placeholder, "")
+		c.note("namespaces", "no collection could be carried over: put yours in the place of %s", placeholder)
+	}
+	c.drops()
+	c.note("indexes", "the names are Monstache's, and Driftless leaves an index that it did not make alone: give each "+
+		"a new name for the cut-over, and never let Monstache write to an index of Driftless")
+	return nil
+}
+
+// scopes returns what Monstache copies and what it follows. Driftless does both for each collection.
+func (c *converter) scopes() ([]scope, error) {
+	var rules [2][]rule // for all, and for direct reads of everything
+	for i, r := range []rule{
+		{setting: "namespace-regex", expression: c.in.Include},
+		{setting: "namespace-exclude-regex", expression: c.in.Exclude, exclude: true},
+		{setting: "direct-read-dynamic-include-regex", expression: c.in.DirectReadInclude},
+		{setting: "direct-read-dynamic-exclude-regex", expression: c.in.DirectReadExclude, exclude: true},
+	} {
+		var err error
+		if r.compiled, err = regexp.Compile(r.expression); err != nil {
+			return nil, fmt.Errorf("%s: %w", r.setting, err)
+		}
+		if r.expression != "" {
+			rules[i/2] = append(rules[i/2], r)
+		}
+	}
+	copied, followed := scope{patterns: asPatterns(c.in.DirectReads)}, scope{asPatterns(c.in.Streams), rules[0]}
+	if slices.Contains(c.in.DirectReads, "") {
+		copied.rules = slices.Concat(rules[0], rules[1])
+	} else {
+		for _, r := range rules[1] {
+			c.note(r.setting, `left out: it has no effect unless direct-read-namespaces is [""]`)
+		}
+	}
+	switch {
+	case c.in.NoStreams:
+		followed.patterns = nil
+		c.note("disable-change-events", "use `driftless run --once` to copy, catch up and exit")
+	case len(followed.patterns) > 0:
+	case len(copied.patterns) == 0 || c.in.Include != "":
+		followed.patterns = []string{"*.*"}
+	default:
+		for _, m := range c.in.Mapping {
+			followed.patterns = append(followed.patterns, m.Namespace)
+		}
+		c.note("change-stream-namespaces", "not set, so Monstache also indexed changes to collections that the file "+
+			"does not name: add any that you need")
+	}
+	return []scope{copied, followed}, nil
+}
+
+// asPatterns reads "" as everything and a bare name as a whole database.
+func asPatterns(namespaces []string) []string {
+	var patterns []string
+	for _, namespace := range namespaces {
+		if !strings.Contains(namespace, ".") && !isReference(namespace) {
+			namespace = cmp.Or(namespace, "*") + ".*"
+		}
+		patterns = append(patterns, namespace)
+	}
+	return patterns
+}
+
+// narrow applies the rules to the patterns. It leaves a wildcard out rather than sync what a rule kept back.
+func (c *converter) narrow(s scope) []string {
+	patterns := s.patterns
+	for _, r := range s.rules {
+		var kept []string
+		for _, pattern := range patterns {
+			kept = append(kept, c.apply(r, pattern)...)
+		}
+		patterns = kept
+	}
+	return slices.DeleteFunc(slices.Clone(patterns), func(p string) bool {
+		return !isWild(p) && !isReference(p) && !s.holds(p)
+	})
+}
+
+func (c *converter) apply(r rule, pattern string) []string {
+	if !isWild(pattern) {
+		return []string{pattern}
+	}
+	globs, loose, ok := wildcards(r.expression)
+	database, collection, _ := strings.Cut(pattern, ".")
+	var common []string
+	for _, glob := range globs {
+		globDB, globCollection, _ := strings.Cut(glob, ".")
+		if r.exclude && covers(glob, pattern) {
+			return nil
+		}
+		commonDB, sureDB := intersect(database, globDB)
+		commonCollection, sureCollection := intersect(collection, globCollection)
+		if sureDB && commonDB == "" || sureCollection && commonCollection == "" {
+			continue
+		}
+		ok = ok && sureDB && sureCollection && !r.exclude
+		common = append(common, commonDB+"."+commonCollection)
+	}
+	switch {
+	case !ok:
+		c.note(r.setting, "not converted, since no wildcard says the same: %s is left out, so list the collections "+
+			"that you want of it under collection", pattern)
+		return nil
+	case r.exclude:
+		return []string{pattern}
+	case loose:
+		c.note(r.setting, "a bare . is read as the dot between database and collection")
+	}
+	return common
+}
+
+// intersect returns the pattern for the names that fit both, which is empty for none. sure is false if it cannot tell.
+func intersect(a, b string) (common string, sure bool) {
+	switch {
+	case matches(a, b):
+		return b, true
+	case matches(b, a):
+		return a, true
+	}
+	return "", !isWild(a) || !isWild(b)
+}
+
+func (c *converter) entryOf(namespace string) *entry {
+	for _, e := range c.out.Mappings {
+		if slices.Contains(e.Collection, namespace) {
+			return e
+		}
+	}
+	return nil
+}
+
+// add gives a namespace its index. Namespaces that share an index share a mapping.
+func (c *converter) add(namespace, index, pipeline string) {
+	for _, e := range c.out.Mappings {
+		if e.Elasticsearch.Index != index {
+			continue
+		}
+		e.Collection = append(e.Collection, namespace)
+		if e.UniqueIDs = index != wildIndex; e.UniqueIDs {
+			c.note("[[mapping]]", "%q shares the index %q, so unique_ids is set: if ids can repeat across the "+
+				`collections, use id: "{{$db}}.{{$collection}}.{{_id}}" instead`, namespace, index)
+		}
+		if pipeline != e.Elasticsearch.IngestPipeline {
+			c.note("[[mapping]]", "%q has another pipeline than the rest of its index, which can only have one", namespace)
+		}
+		return
+	}
+	e := &entry{Collection: []string{namespace}}
+	e.Elasticsearch.Index, e.Elasticsearch.IngestPipeline = index, pipeline
+	c.out.Mappings = append(c.out.Mappings, e)
+}
+
+func (c *converter) addWildcard(pattern string) {
+	for _, m := range c.in.Mapping {
+		if c.entryOf(m.Namespace) != nil && covers(pattern, m.Namespace) {
+			c.note("[[mapping]]", "%q is also matched by %s, and so gets a second index: list the other collections "+
+				"instead of the wildcard to avoid that", m.Namespace, pattern)
+		}
+	}
+	if strings.HasPrefix(pattern, "*.") {
+		c.note("namespaces", "%s reaches into every database, Monstache's own too: narrow it if you can", pattern)
+	}
+	c.add(pattern, wildIndex, "")
+}
+
+func (c *converter) drops() {
+	if c.in.DropDatabases && c.in.DropCollections {
+		return
+	}
+	for _, e := range c.out.Mappings {
+		e.OnDrop = "keep"
+	}
+	c.note("dropped-databases, dropped-collections", "on_drop: keep covers both, and serves the last copy only "+
+		"until the collection is back")
+}
+
+// indexName is name in lower case, but for the variables in it.
+func indexName(name string) string {
+	references := marked.FindAllString(name, -1)
+	return marked.ReplaceAllStringFunc(strings.ToLower(name), func(string) string {
+		first := references[0]
+		references = references[1:]
+		return first
+	})
+}
