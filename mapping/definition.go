@@ -76,3 +76,9 @@ func (l Location) String() string {
 	}
 	return l.Index + "/" + l.Key
 }
+
+// Unrouted is the location without its routing. It is what must be unique: routing only says which shard to ask.
+func (l Location) Unrouted() Location {
+	l.Routing = ""
+	return l
+}

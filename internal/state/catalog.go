@@ -1,0 +1,135 @@
+package state
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+)
+
+// Catalog lists what one sink holds. It is one document that all partitions change by compare-and-set, so a rename or
+// a gap that touches several mappings is a single write.
+type Catalog struct {
+	ID         string `bson:"_id"`
+	Format     int    `bson:"format"`
+	Deployment string `bson:"deployment"`
+	Sink       string `bson:"sink"`
+	Revision   int64  `bson:"revision"`
+	// Layout and Leases, which has one number for each partition, shut out the writes of deposed leaders.
+	Layout int64   `bson:"layout"`
+	Leases []int64 `bson:"leases"`
+	// ConfigFrom is when, on the state server's clock, the process started whose config the targets follow.
+	ConfigFrom     time.Time `bson:"config_from"`
+	LastGeneration int64     `bson:"last_generation"`
+	Targets        []Target  `bson:"targets"`
+}
+
+// Catalogs reads the catalog of every sink that the deployment has used.
+func (s *Store) Catalogs(ctx context.Context) (catalogs []Catalog, err error) {
+	err = do(ctx, "reading generations", func(ctx context.Context) error {
+		catalogs, err = findAll[Catalog](ctx, s.catalogs, bson.M{"deployment": s.deployment})
+		return err
+	})
+	return catalogs, err
+}
+
+// Catalog reads a sink's catalog if its revision is above the given one, and otherwise returns an empty one.
+func (s *Store) Catalog(ctx context.Context, sink string, above int64) (*Catalog, error) {
+	catalog := &Catalog{ID: s.deployment + "/" + sink, Format: Format, Deployment: s.deployment, Sink: sink}
+	return catalog, do(ctx, "reading generations", func(ctx context.Context) error {
+		return findOne(ctx, s.catalogs, bson.M{"_id": catalog.ID, "revision": bson.M{"$gt": above}}, catalog)
+	})
+}
+
+// UpdateCatalog applies change to the sink's latest catalog, again if another partition came between, and returns the
+// result. It writes only if something differs.
+func (l *Lease) UpdateCatalog(ctx context.Context, sink string, change func(*Catalog)) (*Catalog, error) {
+	for {
+		catalog, err := l.store.Catalog(ctx, sink, 0)
+		if err != nil {
+			return nil, err
+		}
+		before, err := bson.Marshal(catalog)
+		if err != nil {
+			return nil, err
+		}
+		if err := l.claimCatalog(catalog); err != nil {
+			return nil, err
+		}
+		change(catalog)
+		if after, err := bson.Marshal(catalog); err != nil || bytes.Equal(before, after) {
+			return catalog, err
+		}
+		if err := l.replaceCatalog(ctx, catalog); !errors.Is(err, errOvertaken) {
+			return catalog, err
+		}
+	}
+}
+
+func (l *Lease) claimCatalog(catalog *Catalog) error {
+	if catalog.Layout < l.layout {
+		catalog.Layout, catalog.Leases = l.layout, make([]int64, l.partitions)
+	}
+	if catalog.Layout > l.layout || len(catalog.Leases) != l.partitions || catalog.Leases[l.partition] > l.number {
+		return ErrDeposed
+	}
+	catalog.Leases[l.partition] = l.number
+	return nil
+}
+
+var errOvertaken = errors.New("another write came between")
+
+func (l *Lease) replaceCatalog(ctx context.Context, catalog *Catalog) error {
+	return do(ctx, "recording generations", func(ctx context.Context) error {
+		catalog.Revision++
+		if catalog.Revision == 1 {
+			_, err := l.store.catalogs.InsertOne(ctx, catalog)
+			if mongo.IsDuplicateKeyError(err) {
+				return errOvertaken
+			}
+			return err
+		}
+		result, err := l.store.catalogs.ReplaceOne(ctx, bson.M{"_id": catalog.ID, "revision": catalog.Revision - 1}, catalog)
+		if err == nil && result.MatchedCount == 0 {
+			return errOvertaken
+		}
+		return err
+	})
+}
+
+// Target returns the target of the named mapping, or nil.
+func (c *Catalog) Target(name string) *Target {
+	return first(c.Targets, func(t *Target) bool { return t.Definition.Name == name })
+}
+
+// Generation returns the generation with that number and its target, or nils.
+func (c *Catalog) Generation(number int64) (*Target, *Generation) {
+	for i := range c.Targets {
+		target := &c.Targets[i]
+		if generation := first(target.Generations, func(g *Generation) bool { return g.Number == number }); generation != nil {
+			return target, generation
+		}
+	}
+	return nil, nil
+}
+
+// Remove forgets the named mapping.
+func (c *Catalog) Remove(name string) {
+	c.Targets = slices.DeleteFunc(c.Targets, func(t Target) bool { return t.Definition.Name == name })
+}
+
+func first[T any](items []T, wanted func(*T) bool) *T {
+	for i := range items {
+		if wanted(&items[i]) {
+			return &items[i]
+		}
+	}
+	return nil
+}
+
+// Now is the wall clock at the precision that MongoDB stores, so that a stored time reads back equal.
+func Now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }

@@ -1,0 +1,190 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+)
+
+// ErrOtherLayout means that live processes split the work into another number of partitions.
+var ErrOtherLayout = errors.New("running processes use another number of partitions")
+
+// Leases holds the leases of all partitions in one document, so that their number changes only while none is held.
+type Leases struct {
+	ID         string `bson:"_id"`
+	Format     int    `bson:"format"`
+	Partitions int    `bson:"partitions"`
+	// Layout grows each time Partitions changes, and Granted with each lease.
+	Layout  int64             `bson:"layout"`
+	Granted int64             `bson:"granted"`
+	Holders map[string]Holder `bson:"holders"`
+	// Now is the server's clock at the time of reading. No host clock decides whether a lease has run out.
+	Now time.Time `bson:"now,omitempty"`
+}
+
+// Holder is the process that was last granted a partition's lease.
+type Holder struct {
+	Name    string    `bson:"name"`
+	Number  int64     `bson:"number"`
+	Expires time.Time `bson:"expires"`
+}
+
+// Leader returns the name of the process that holds the partition's lease, or "".
+func (l Leases) Leader(partition int) string {
+	if holder := l.Holders[strconv.Itoa(partition)]; holder.Expires.After(l.Now) {
+		return holder.Name
+	}
+	return ""
+}
+
+// Leases reads who leads.
+func (s *Store) Leases(ctx context.Context) (Leases, error) {
+	var leases Leases
+	err := do(ctx, "reading the lease", func(ctx context.Context) error {
+		cursor, err := s.leases.Aggregate(ctx, bson.A{
+			bson.M{"$match": bson.M{"_id": s.deployment}},
+			bson.M{"$set": bson.M{"now": "$$NOW"}},
+		})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = cursor.Close(ctx) }()
+		if !cursor.Next(ctx) {
+			return cursor.Err()
+		}
+		return decode(cursor.Current, &leases)
+	})
+	return leases, err
+}
+
+// Lease is the right to lead one partition.
+type Lease struct {
+	store      *Store
+	partition  int
+	partitions int
+	layout     int64
+	number     int64
+	duration   time.Duration
+	// deadline is never later than the expiry on the server, as it counts from before the request that set that.
+	deadline atomic.Pointer[time.Time]
+}
+
+// Acquire takes the partition's lease for the named process. It returns nil while another process holds it.
+func (s *Store) Acquire(
+	ctx context.Context, name string, partition, partitions int, duration time.Duration,
+) (*Lease, error) {
+	found, err := s.Leases(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lease := &Lease{
+		store: s, partition: partition, partitions: partitions,
+		layout: found.Layout, number: found.Granted + 1, duration: duration,
+	}
+	// Whatever was seen to have run out must still be as it was seen, or it was renewed in between.
+	unchanged := bson.M{"_id": s.deployment, "granted": found.Granted}
+	var reset bson.A
+	if found.Partitions != partitions {
+		for key, holder := range found.Holders {
+			if holder.Expires.After(found.Now) {
+				return nil, fmt.Errorf("%w: %s leads one of %d, and this config says %d; waiting until they have all stopped",
+					ErrOtherLayout, holder.Name, found.Partitions, partitions)
+			}
+			unchanged["holders."+key+".expires"] = holder.Expires
+		}
+		lease.layout++
+		reset = bson.A{bson.M{"$unset": "holders"}}
+	} else if holder, known := found.Holders[strconv.Itoa(partition)]; known {
+		if holder.Expires.After(found.Now) {
+			return nil, nil
+		}
+		unchanged[lease.path("expires")] = holder.Expires
+	}
+
+	granted := false
+	err = do(ctx, "taking the lease", func(ctx context.Context) error {
+		if found.ID == "" {
+			if err := s.createIndexes(ctx); err != nil {
+				return err
+			}
+			_, err := s.leases.InsertOne(ctx, Leases{ID: s.deployment, Format: Format})
+			if err != nil && !mongo.IsDuplicateKeyError(err) {
+				return err
+			}
+		}
+		lease.extend(time.Now())
+		result, err := s.leases.UpdateOne(ctx, unchanged, append(reset, bson.M{"$set": bson.M{
+			"partitions": partitions, "layout": lease.layout, "granted": lease.number,
+			lease.path("name"): bson.M{"$literal": name}, lease.path("number"): lease.number,
+			lease.path("expires"): fromNow(duration),
+		}}))
+		granted = err == nil && result.MatchedCount == 1
+		return err
+	})
+	if !granted {
+		return nil, err
+	}
+	return lease, nil
+}
+
+// Renew extends the lease, or fails with ErrDeposed if another process has taken it.
+func (l *Lease) Renew(ctx context.Context) error {
+	began := time.Now()
+	if err := l.expireIn(ctx, l.duration); err != nil {
+		return err
+	}
+	l.extend(began)
+	return nil
+}
+
+// Release lets a standby take over at once.
+func (l *Lease) Release(ctx context.Context) error { return l.expireIn(ctx, 0) }
+
+// Deadline is the time until which no other process can have taken the lease.
+func (l *Lease) Deadline() time.Time { return *l.deadline.Load() }
+
+func (l *Lease) expireIn(ctx context.Context, duration time.Duration) error {
+	return do(ctx, "updating the lease", func(ctx context.Context) error {
+		return matched(l.store.leases.UpdateOne(ctx,
+			bson.M{"_id": l.store.deployment, l.path("number"): l.number},
+			bson.A{bson.M{"$set": bson.M{l.path("expires"): fromNow(duration)}}}))
+	})
+}
+
+func (l *Lease) extend(from time.Time) {
+	deadline := from.Add(l.duration)
+	l.deadline.Store(&deadline)
+}
+
+func (l *Lease) path(field string) string {
+	return "holders." + strconv.Itoa(l.partition) + "." + field
+}
+
+func fromNow(duration time.Duration) bson.M {
+	return bson.M{"$add": bson.A{"$$NOW", duration.Milliseconds()}}
+}
+
+// matched turns a conditional write that found nothing to change into ErrDeposed.
+func matched(result *mongo.UpdateResult, err error) error {
+	if err == nil && result.MatchedCount == 0 {
+		return ErrDeposed
+	}
+	return err
+}
+
+// Clock reads the state server's clock, which all processes of a deployment can agree on.
+func (s *Store) Clock(ctx context.Context) (time.Time, error) {
+	var hello struct {
+		LocalTime time.Time `bson:"localTime"`
+	}
+	err := do(ctx, "reading the time", func(ctx context.Context) error {
+		return s.leases.Database().RunCommand(ctx, bson.M{"hello": 1}).Decode(&hello)
+	})
+	return hello.LocalTime, err
+}

@@ -1,0 +1,210 @@
+package state
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+const (
+	maxLetterText    = 1000
+	lettersPerQuery  = 5000
+	codeDuplicateKey = 11000
+)
+
+// Letter names a document that is absent from a generation because it was refused or has no location.
+type Letter struct {
+	ID         LetterID `bson:"_id"`
+	Format     int      `bson:"format"`
+	Deployment string   `bson:"deployment"`
+	Sink       string   `bson:"sink"`
+	Owner      string   `bson:"owner"`
+	Generation int64    `bson:"generation"`
+	Partition  int      `bson:"partition"`
+	Document   Document `bson:"document"`
+	// Key is the document's id or key in the sink, or its _id where it has no location.
+	Key    string    `bson:"key"`
+	Index  string    `bson:"index,omitempty"`
+	Reason string    `bson:"reason"`
+	At     time.Time `bson:"at"`
+	// Version is that of the delete which took the document's place. Only a later outcome replaces or clears a letter.
+	Version sinks.Version `bson:"version"`
+}
+
+// LetterID stands for one document in one generation.
+type LetterID [16]byte
+
+// Outcome says that a document was written, or needs no place, as of Version.
+type Outcome struct {
+	Document Document
+	Version  sinks.Version
+}
+
+// Letters is the dead letters of one generation.
+type Letters struct {
+	store      *Store
+	sink       string
+	generation int64
+}
+
+// Letters touches nothing.
+func (s *Store) Letters(sink string, generation int64) Letters {
+	return Letters{store: s, sink: sink, generation: generation}
+}
+
+func (l Letters) id(document Document) LetterID {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%d\x00%s\x00%s",
+		l.store.deployment, l.sink, l.generation, document.Namespace, mapping.Identity(document.ID)))
+	return LetterID(sum[:len(LetterID{})])
+}
+
+func (l Letters) all() bson.M {
+	return bson.M{"deployment": l.store.deployment, "sink": l.sink, "generation": l.generation}
+}
+
+// Record stores letters under a lease, each unless the document has a later one.
+func (l Letters) Record(ctx context.Context, lease *Lease, owner string, letters []Letter) error {
+	models := make([]mongo.WriteModel, len(letters))
+	for i, letter := range letters {
+		letter.ID, letter.Format, letter.At = l.id(letter.Document), Format, Now()
+		letter.Deployment, letter.Sink, letter.Generation = l.store.deployment, l.sink, l.generation
+		letter.Owner, letter.Partition = owner, lease.partition
+		letter.Key, letter.Reason = shorten(letter.Key), shorten(letter.Reason)
+		models[i] = mongo.NewReplaceOneModel().SetUpsert(true).SetReplacement(letter).
+			SetFilter(bson.M{"_id": letter.ID, "version": bson.M{"$lte": letter.Version}})
+	}
+	for pending := range slices.Chunk(models, lettersPerQuery) {
+		if time.Now().After(lease.Deadline()) {
+			return ErrDeposed
+		}
+		if err := l.write(ctx, pending); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write runs upserts and deletes that are conditional on a version. An upsert that meets a later letter fails as a
+// duplicate. So does the loser of two that race to insert, which is why each gets a second try.
+func (l Letters) write(ctx context.Context, models []mongo.WriteModel) error {
+	return do(ctx, "recording dead letters", func(ctx context.Context) error {
+		for try := 0; try < 2 && len(models) > 0; try++ {
+			_, err := l.store.letters.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
+			var failures mongo.BulkWriteException
+			if !errors.As(err, &failures) || failures.WriteConcernError != nil || len(failures.WriteErrors) == 0 {
+				return err
+			}
+			models = nil
+			for _, failure := range failures.WriteErrors {
+				if failure.Code != codeDuplicateKey {
+					return failure.WriteError
+				}
+				models = append(models, failure.Request)
+			}
+		}
+		return nil
+	})
+}
+
+// Clear deletes the letters that are no later than their document's outcome. It writes only if there are any.
+func (l Letters) Clear(ctx context.Context, outcomes []Outcome) error {
+	documents := make([]Document, len(outcomes))
+	for i, outcome := range outcomes {
+		documents[i] = outcome.Document
+	}
+	lettered, err := l.Has(ctx, documents)
+	if err != nil {
+		return err
+	}
+	var models []mongo.WriteModel
+	for i, outcome := range outcomes {
+		if lettered[i] {
+			models = append(models, mongo.NewDeleteOneModel().
+				SetFilter(bson.M{"_id": l.id(outcome.Document), "version": bson.M{"$lte": outcome.Version}}))
+		}
+	}
+	return l.write(ctx, models)
+}
+
+// Has reports, for each document, whether it has a letter.
+func (l Letters) Has(ctx context.Context, documents []Document) ([]bool, error) {
+	has := make([]bool, 0, len(documents))
+	for chunk := range slices.Chunk(documents, lettersPerQuery) {
+		ids := make([]LetterID, len(chunk))
+		for i, document := range chunk {
+			ids[i] = l.id(document)
+		}
+		letters, err := l.find(ctx, bson.M{"_id": bson.M{"$in": ids}}, options.Find().SetProjection(bson.M{"_id": 1}))
+		if err != nil {
+			return nil, err
+		}
+		found := make(map[LetterID]bool, len(letters))
+		for _, letter := range letters {
+			found[letter.ID] = true
+		}
+		for _, id := range ids {
+			has = append(has, found[id])
+		}
+	}
+	return has, nil
+}
+
+// Page returns up to limit letters that come after the given one, in a fixed order.
+func (l Letters) Page(ctx context.Context, after LetterID, limit int) ([]Letter, error) {
+	filter := l.all()
+	filter["_id"] = bson.M{"$gt": after}
+	return l.find(ctx, filter, options.Find().SetSort(bson.M{"_id": 1}).SetLimit(int64(limit)))
+}
+
+// Recent returns up to limit letters, newest first.
+func (l Letters) Recent(ctx context.Context, limit int) ([]Letter, error) {
+	return l.find(ctx, l.all(), options.Find().SetSort(bson.M{"at": -1}).SetLimit(int64(limit)))
+}
+
+func (l Letters) find(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) (all []Letter, err error) {
+	err = do(ctx, "reading dead letters", func(ctx context.Context) error {
+		all, err = findAll[Letter](ctx, l.store.letters, filter, opts)
+		return err
+	})
+	return all, err
+}
+
+// Count returns the number of letters.
+func (l Letters) Count(ctx context.Context) (count int64, err error) {
+	err = do(ctx, "counting dead letters", func(ctx context.Context) error {
+		count, err = l.store.letters.CountDocuments(ctx, l.all())
+		return err
+	})
+	return count, err
+}
+
+// DropLetters deletes the letters of an owner's generations below a number, except those to keep. It has no time limit,
+// as there may be millions.
+func (s *Store) DropLetters(ctx context.Context, sink, owner string, below int64, keep []int64) error {
+	_, err := s.letters.DeleteMany(ctx, bson.M{
+		"deployment": s.deployment, "sink": sink, "owner": owner,
+		"generation": bson.M{"$lt": below, "$nin": append([]int64{}, keep...)},
+	})
+	if err != nil {
+		return fmt.Errorf("dropping old dead letters in the state database: %w", err)
+	}
+	return nil
+}
+
+func shorten(text string) string {
+	if len(text) > maxLetterText {
+		text = text[:maxLetterText] + "…"
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

@@ -1,0 +1,109 @@
+package state
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+// Request is work that a command leaves for whoever leads a lane. Every kind is safe to do twice.
+type Request struct {
+	ID         bson.ObjectID `bson:"_id"`
+	Format     int           `bson:"format"`
+	Deployment string        `bson:"deployment"`
+	Sink       string        `bson:"sink"`
+	Partition  int           `bson:"partition"`
+	Created    time.Time     `bson:"created"`
+
+	Kind        RequestKind        `bson:"kind"`
+	Time        bson.Timestamp     `bson:"time,omitempty"`
+	Mapping     string             `bson:"mapping,omitempty"`
+	Fingerprint string             `bson:"fingerprint,omitempty"`
+	Permits     Permits            `bson:"permits"`
+	Generation  int64              `bson:"generation,omitempty"`
+	Documents   []Document         `bson:"documents,omitempty"`
+	Locations   []mapping.Location `bson:"locations,omitempty"`
+
+	Answer *Answer `bson:"answer,omitempty"`
+}
+
+// RequestKind says what a request asks for, and which of its fields count.
+type RequestKind string
+
+const (
+	// Reach is answered once every event up to Time is applied.
+	Reach RequestKind = "reach"
+	// Review is answered once the lane has looked again at what holds its mappings.
+	Review RequestKind = "review"
+	// Resnapshot asks for a new generation of Mapping, whose definition must have this Fingerprint, with Permits.
+	Resnapshot RequestKind = "resnapshot"
+	// Rewrite reads the Documents again into Generation, and empties its Locations as of Time.
+	Rewrite RequestKind = "rewrite"
+	// Retire deletes what a Mapping that has left the config wrote.
+	Retire RequestKind = "retire"
+)
+
+// Document names a source document.
+type Document struct {
+	Namespace mapping.Namespace `bson:"namespace"`
+	ID        bson.RawValue     `bson:"id"`
+}
+
+// Answer is the leader's reply.
+type Answer struct {
+	Error string `bson:"error,omitempty"`
+}
+
+// Submit leaves a request whose ID the caller has chosen, so that submitting it again does no harm.
+func (s *Store) Submit(ctx context.Context, request Request) error {
+	request.Format, request.Deployment, request.Created = Format, s.deployment, Now()
+	return do(ctx, "leaving a request", func(ctx context.Context) error {
+		if _, err := s.requests.InsertOne(ctx, request); !mongo.IsDuplicateKeyError(err) {
+			return err
+		}
+		return nil
+	})
+}
+
+// AnswerTo returns nil while the request is unanswered.
+func (s *Store) AnswerTo(ctx context.Context, id bson.ObjectID) (*Answer, error) {
+	var request Request
+	err := do(ctx, "reading an answer", func(ctx context.Context) error {
+		return findOne(ctx, s.requests, bson.M{"_id": id, "answer": bson.M{"$exists": true}}, &request)
+	})
+	return request.Answer, err
+}
+
+// Withdraw deletes a request, answered or not.
+func (s *Store) Withdraw(ctx context.Context, id bson.ObjectID) error {
+	return do(ctx, "withdrawing a request", func(ctx context.Context) error {
+		_, err := s.requests.DeleteOne(ctx, bson.M{"_id": id})
+		return err
+	})
+}
+
+// Requests returns the unanswered requests for the lease's partition of a sink, oldest first.
+func (l *Lease) Requests(ctx context.Context, sink string) (requests []Request, err error) {
+	err = do(ctx, "reading requests", func(ctx context.Context) error {
+		requests, err = findAll[Request](ctx, l.store.requests, bson.M{
+			"deployment": l.store.deployment, "sink": sink, "partition": l.partition, "answer": bson.M{"$exists": false},
+		}, options.Find().SetSort(bson.M{"_id": 1}))
+		return err
+	})
+	return requests, err
+}
+
+// Answer replies to a request.
+func (l *Lease) Answer(ctx context.Context, id bson.ObjectID, answer Answer) error {
+	return do(ctx, "answering a request", func(ctx context.Context) error {
+		_, err := l.store.requests.UpdateByID(ctx, id, bson.M{
+			"$set": bson.M{"answer": answer}, "$unset": bson.M{"documents": 1, "locations": 1},
+		})
+		return err
+	})
+}

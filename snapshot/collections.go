@@ -1,0 +1,124 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+// UUID tells a collection from an earlier or later one of the same name.
+type UUID [16]byte
+
+// Collection describes a collection, a view or a time-series collection.
+type Collection struct {
+	Namespace mapping.Namespace
+	// Kind is MongoDB's word: collection, view or timeseries. Only the first has a UUID and a change stream.
+	Kind string
+	UUID UUID
+	// Images reports whether change events carry pre- and post-images.
+	Images    bool
+	Collation bson.Raw
+	// Joined marks a collection that the mapping looks up, and Source one that it copies. It can be both.
+	Source, Joined bool
+}
+
+// Watchable reports whether the collection has a change stream.
+func (c Collection) Watchable() bool { return c.Kind == "collection" }
+
+// Collections lists what the mapping reads and exists now, in the order of Compare. A wildcard passes over views and
+// time-series collections; one that the mapping names is listed, so that it can be refused.
+func (r *Reader) Collections(ctx context.Context, m *mapping.Mapping) ([]Collection, error) {
+	databases, names, err := r.scope(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	var found []Collection
+	for _, database := range databases {
+		listed, err := r.list(ctx, database, names)
+		if err != nil {
+			return nil, fmt.Errorf("listing the collections of %s: %w", database, err)
+		}
+		for i := range listed {
+			c := &listed[i]
+			c.Source = m.Matches(c.Namespace) && (c.Watchable() || slices.Contains(m.Patterns(), c.Namespace))
+			c.Joined = slices.ContainsFunc(m.Joins(), func(j *mapping.Join) bool { return j.From == c.Namespace.Collection })
+		}
+		if slices.ContainsFunc(listed, func(c Collection) bool { return c.Source }) {
+			found = append(found, slices.DeleteFunc(listed, func(c Collection) bool { return !c.Source && !c.Joined })...)
+		}
+	}
+	slices.SortFunc(found, func(a, b Collection) int { return Compare(a.Namespace, b.Namespace) })
+	return found, nil
+}
+
+// Compare orders namespaces by database, then collection.
+func Compare(a, b mapping.Namespace) int {
+	return cmp.Or(strings.Compare(a.DB, b.DB), strings.Compare(a.Collection, b.Collection))
+}
+
+// scope returns the databases to look in, and the collection names to look for, or nil for all.
+func (r *Reader) scope(ctx context.Context, m *mapping.Mapping) (databases, names []string, err error) {
+	for _, pattern := range m.Patterns() {
+		databases = append(databases, pattern.DB)
+		names = append(names, pattern.Collection)
+	}
+	for _, join := range m.Joins() {
+		names = append(names, join.From)
+	}
+	isWildcard := func(name string) bool { return strings.Contains(name, "*") }
+	if slices.ContainsFunc(names, isWildcard) {
+		names = nil
+	}
+	if slices.ContainsFunc(databases, isWildcard) {
+		databases, err = r.client.ListDatabaseNames(ctx, bson.D{}, options.ListDatabases().SetAuthorizedDatabases(true))
+		if err != nil {
+			return nil, nil, fmt.Errorf("listing databases: %w", err)
+		}
+		databases = slices.DeleteFunc(databases, func(name string) bool {
+			// A pattern's own collection part matches itself, so this asks only about the database.
+			return !slices.ContainsFunc(m.Patterns(), func(p mapping.Namespace) bool {
+				return m.Matches(mapping.Namespace{DB: name, Collection: p.Collection})
+			})
+		})
+	}
+	slices.Sort(databases)
+	return slices.Compact(databases), names, nil
+}
+
+func (r *Reader) list(ctx context.Context, database string, names []string) ([]Collection, error) {
+	filter := bson.D{}
+	if names != nil {
+		filter = bson.D{{Key: "name", Value: bson.D{{Key: "$in", Value: names}}}}
+	}
+	specifications, err := r.client.Database(database).ListCollectionSpecifications(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	collections := make([]Collection, len(specifications))
+	for i, spec := range specifications {
+		c := Collection{Namespace: mapping.Namespace{DB: database, Collection: spec.Name}, Kind: spec.Type}
+		if spec.UUID != nil {
+			copy(c.UUID[:], spec.UUID.Data)
+		}
+		c.Images, _ = spec.Options.Lookup("changeStreamPreAndPostImages", "enabled").BooleanOK()
+		c.Collation, _ = spec.Options.Lookup("collation").DocumentOK()
+		collections[i] = c
+	}
+	return collections, nil
+}
+
+// Count estimates the number of documents in a collection from its metadata.
+func (r *Reader) Count(ctx context.Context, ns mapping.Namespace) (int64, error) {
+	count, err := r.client.Database(ns.DB).Collection(ns.Collection).EstimatedDocumentCount(ctx)
+	if err != nil {
+		return 0, readError(ns, err)
+	}
+	return count, nil
+}

@@ -1,0 +1,125 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+const (
+	maxKeysPerRead     = 2000
+	maxKeyBytesPerRead = 4 << 20
+)
+
+// Keys reads the documents with these ids, and calls visit with pages that together ask for each id once.
+func (r *Reader) Keys(ctx context.Context, q Query, ids []bson.RawValue, visit func(Page) error) error {
+	for len(ids) > 0 {
+		count, size := 0, 0
+		for count < len(ids) && count < maxKeysPerRead && size < maxKeyBytesPerRead {
+			size += len(ids[count].Value)
+			count++
+		}
+		if err := r.bisect(ctx, q, ids[:count], visit); err != nil {
+			return err
+		}
+		ids = ids[count:]
+	}
+	return nil
+}
+
+// bisect halves a read until it fits a reply and the documents that fail stand alone.
+func (r *Reader) bisect(ctx context.Context, q Query, ids []bson.RawValue, visit func(Page) error) error {
+	page, err := r.read(ctx, q, mapping.OneOf("_id", ids))
+	problem, splittable := problemOf(err)
+	switch {
+	case splittable && len(ids) > 1:
+		if err := r.bisect(ctx, q, ids[:len(ids)/2], visit); err != nil {
+			return err
+		}
+		return r.bisect(ctx, q, ids[len(ids)/2:], visit)
+	case splittable:
+		if err := r.Vet(ctx, q); err != nil {
+			return err
+		}
+		// The failed read named no time of its own, unless only its pipeline failed.
+		if len(page.Rows) == 0 {
+			page = Page{At: q.NotBefore, Rows: []Row{{ID: ids[0]}}}
+		}
+		page.Rows[0].Shaped, page.Rows[0].Problem = nil, problem
+	case err != nil:
+		return err
+	}
+	page.Asked = ids
+	return visit(page)
+}
+
+// problemOf words an error that some of the documents read may have caused.
+func problemOf(err error) (string, bool) {
+	if errors.Is(err, errTooLarge) {
+		return "the pipeline yields more than 16 MB for this document", true
+	}
+	if name, ok := evaluationFault(err); ok {
+		return "MongoDB could not evaluate the filter or pipeline for this document: " + name, true
+	}
+	return "", false
+}
+
+// Vet fails with ErrRejected if MongoDB refuses the mapping's filter or pipeline before it has seen a document.
+func (r *Reader) Vet(ctx context.Context, q Query) error {
+	definition := q.Mapping.Definition()
+	nothing := bson.D{{Key: "_id", Value: bson.D{{Key: "$in", Value: bson.A{}}}}}
+	stages := bson.A{bson.D{{Key: "$match", Value: nothing}}}
+	if len(definition.Filter) > 0 {
+		stages = append(stages, bson.D{{Key: "$match", Value: definition.Filter}})
+	}
+	for _, stage := range definition.Pipeline {
+		stages = append(stages, stage)
+	}
+	_, _, err := r.fetch(ctx, q, q.aggregate(stages), q.concern("majority"))
+	if _, rejected := evaluationFault(err); rejected {
+		return fmt.Errorf("%w: %w", ErrRejected, errors.Unwrap(err))
+	}
+	return err
+}
+
+// read is the one way in which documents are read: the sources that match, then their pipeline at the same time.
+// If only the pipeline fails, the page comes back beside the error.
+func (r *Reader) read(ctx context.Context, q Query, selector bson.D, bounds ...bson.E) (Page, error) {
+	page, err := r.readAt(ctx, q, "snapshot", selector, bounds)
+	if refusesSnapshots(err) {
+		// The rows may then be newer than their time, which is safe: each later change has an event of its own.
+		return r.readAt(ctx, q, "majority", selector, bounds)
+	}
+	return page, err
+}
+
+func (r *Reader) readAt(ctx context.Context, q Query, level string, selector bson.D, bounds []bson.E) (Page, error) {
+	definition := q.Mapping.Definition()
+	var filter bson.D
+	if len(definition.Filter) > 0 {
+		filter = bson.D{{Key: "$and", Value: bson.A{definition.Filter}}}
+	}
+	command := append(append(q.find(selector, q.Partition.condition(), filter), hintID, oneReply), bounds...)
+	concern := q.concern(level)
+	docs, at, err := r.fetch(ctx, q, command, concern)
+	if err != nil {
+		return Page{}, err
+	}
+	if at.IsZero() {
+		at = q.NotBefore
+	} else {
+		concern = bson.D{{Key: "level", Value: level}, {Key: "atClusterTime", Value: at}}
+	}
+	page := Page{At: at, Rows: make([]Row, len(docs))}
+	for i, doc := range docs {
+		page.Rows[i] = Row{ID: doc.Lookup("_id"), Source: doc, Shaped: doc}
+	}
+	if len(definition.Pipeline) > 0 && len(docs) > 0 {
+		err = r.shape(ctx, q, page.Rows, concern)
+	}
+	return page, err
+}

@@ -1,0 +1,88 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// Span is the _id range from From up to but not including To, in the collection's own order. A zero end is open.
+//
+// Ranges are index bounds (min and max), because the obvious {_id: {$gt: x}} skips ids of every other type than x's.
+// They are never compared here, since only the server knows the collection's collation.
+type Span struct {
+	From, To bson.RawValue
+	// Last marks the final span of a collection, which includes To.
+	Last bool
+}
+
+// Walk cuts the collection, from the id from onwards, into spans of about size() documents, and calls visit with each.
+// Together they hold every document that exists from the query's NotBefore until its span is read. Cutting reads only
+// the index, so one walk feeds many readers.
+func (r *Reader) Walk(ctx context.Context, q Query, from bson.RawValue, size func() int, visit func(Span) error) error {
+	// The walk stops at the greatest id that it finds on its way in, or steady inserts could keep it going for ever.
+	var end bson.RawValue
+	for {
+		to, err := r.oneID(ctx, q, Span{From: from, To: end}, 1, size())
+		if err == nil && !to.IsZero() && end.IsZero() {
+			end, err = r.oneID(ctx, q, Span{}, -1, 0)
+		}
+		if err != nil {
+			return err
+		}
+		if to.IsZero() {
+			return visit(Span{From: from, To: end, Last: true})
+		}
+		if err := visit(Span{From: from, To: to}); err != nil {
+			return err
+		}
+		from = to
+	}
+}
+
+// oneID returns the id that comes after skipping some in the span, or the zero value if there are not that many.
+func (r *Reader) oneID(ctx context.Context, q Query, span Span, direction, skip int) (bson.RawValue, error) {
+	command := append(q.find(), hintID, onlyID,
+		bson.E{Key: "sort", Value: bson.D{{Key: "_id", Value: direction}}},
+		bson.E{Key: "skip", Value: skip},
+		bson.E{Key: "limit", Value: 1},
+		bson.E{Key: "singleBatch", Value: true})
+	docs, _, err := r.fetch(ctx, q, append(command, span.bounds()...), q.concern("majority"))
+	if hasCode(err, codeEmptyBounds) {
+		return bson.RawValue{}, nil
+	}
+	if err != nil || len(docs) == 0 {
+		return bson.RawValue{}, err
+	}
+	id := docs[0].Lookup("_id")
+	return bson.RawValue{Type: id.Type, Value: bytes.Clone(id.Value)}, nil
+}
+
+// Range reads the documents of a span, and calls visit with one page, or several if they are large or faulty.
+func (r *Reader) Range(ctx context.Context, q Query, span Span, visit func(Page) error) error {
+	page, err := r.read(ctx, q, nil, span.bounds()...)
+	if _, splittable := problemOf(err); splittable {
+		err = r.scan(ctx, q, append(append(q.find(q.Partition.condition()), hintID, onlyID), span.bounds()...),
+			func(docs []bson.Raw) error { return r.Keys(ctx, q, idsOf(docs), visit) })
+	} else if hasCode(err, codeEmptyBounds) {
+		err = nil
+	} else if err == nil {
+		err = visit(page)
+	}
+	if err != nil || !span.Last || span.To.IsZero() {
+		return err
+	}
+	return r.Keys(ctx, q, []bson.RawValue{span.To}, visit)
+}
+
+func (s Span) bounds() []bson.E {
+	var bounds []bson.E
+	if !s.From.IsZero() {
+		bounds = append(bounds, bson.E{Key: "min", Value: bson.D{{Key: "_id", Value: s.From}}})
+	}
+	if !s.To.IsZero() {
+		bounds = append(bounds, bson.E{Key: "max", Value: bson.D{{Key: "_id", Value: s.To}}})
+	}
+	return bounds
+}
