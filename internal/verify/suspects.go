@@ -1,0 +1,216 @@
+package verify
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+const (
+	// joinRounds is how often a difference must be seen unchanged while joined collections are being written to. Which
+	// parents such a write concerns is not known here, but the lane gives those a new version.
+	joinRounds = 8
+	// A repair can meet a version a little ahead, as an edit by hand leaves it. The next try is at a later time.
+	repairTries = 3
+)
+
+// expectation is a source document as the sink should have it, and how the sink differs.
+type expectation struct {
+	sinks.Write
+	document state.Document
+	found    sinks.Difference
+}
+
+func (e expectation) differs() bool { return e.found.Missing || e.found.Stale }
+
+type documentKey struct {
+	ns       mapping.Namespace
+	identity string
+}
+
+func keyOf(d state.Document) documentKey { return documentKey{d.Namespace, mapping.Identity(d.ID)} }
+
+// detach copies the id, so that keeping it does not keep its whole page.
+func detach(d state.Document) state.Document {
+	d.ID.Value = bytes.Clone(d.ID.Value)
+	return d
+}
+
+// expect leaves out the documents that would be dead letters: they should be absent.
+func (r *run) expect(ns mapping.Namespace, page snapshot.Page) []expectation {
+	expected, size := make([]expectation, 0, len(page.Rows)), 0
+	for _, row := range page.Rows {
+		size += len(row.Shaped)
+	}
+	bodies := make([]byte, 0, size+size/8)
+	for _, row := range page.Rows {
+		if !row.Wanted() {
+			continue
+		}
+		if location, body, err := row.Render(r.Mapping, ns, &bodies); err == nil {
+			expected = append(expected, expectation{
+				Write:    sinks.Write{Location: location, Version: sinks.UpsertAt(page.At), Body: body},
+				document: state.Document{Namespace: ns, ID: row.ID},
+			})
+		}
+	}
+	return expected
+}
+
+func (r *run) compare(ctx context.Context, expected []expectation) error {
+	if len(expected) == 0 {
+		return nil
+	}
+	writes := make([]sinks.Write, len(expected))
+	for i, e := range expected {
+		writes[i] = e.Write
+	}
+	differences, err := r.Sink.Compare(ctx, r.Generation, writes)
+	for i := range differences {
+		expected[i].found = differences[i]
+	}
+	return err
+}
+
+// reread calls visit with what the documents should be now.
+func (r *run) reread(ctx context.Context, documents []state.Document, at bson.Timestamp, visit func([]expectation) error) error {
+	ids := map[mapping.Namespace][]bson.RawValue{}
+	for _, d := range documents {
+		ids[d.Namespace] = append(ids[d.Namespace], d.ID)
+	}
+	for source, c := range r.Sources {
+		err := r.Source.Keys(ctx, r.query(source, at), ids[c.Namespace], func(page snapshot.Page) error {
+			return visit(r.expect(c.Namespace, page))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirm returns those of the documents that really differ, and the number that are absent with a dead letter.
+func (r *run) confirm(ctx context.Context, documents []state.Document) (differing []expectation, lettered int, err error) {
+	versions := map[documentKey]sinks.Version{}
+	for round := 0; round < joinRounds && len(documents) > 0; round++ {
+		since, err := r.Source.Now(ctx)
+		if err != nil {
+			return nil, 0, err
+		}
+		live, err := r.Lane.CatchUp(ctx)
+		if err != nil {
+			return nil, 0, err
+		}
+		// If a document has not changed since then, both the sink and this read have it as it was then.
+		differing = nil
+		err = r.reread(ctx, documents, since, func(expected []expectation) error {
+			err := r.compare(ctx, expected)
+			for _, e := range expected {
+				if before, seen := versions[keyOf(e.document)]; e.differs() && (!seen || before == e.found.Version) {
+					versions[keyOf(e.document)] = e.found.Version
+					e.Body, e.document = nil, detach(e.document)
+					differing = append(differing, e)
+				}
+			}
+			return err
+		})
+		joinsChanged := false
+		if err == nil && live && len(differing) > 0 {
+			differing, joinsChanged, err = r.unchanged(ctx, differing, since)
+		}
+		if err != nil {
+			return nil, 0, err
+		}
+		if documents = documentsOf(differing); !joinsChanged {
+			break
+		}
+	}
+
+	has, err := r.Letters.Has(ctx, documentsOf(differing))
+	if err != nil {
+		return nil, 0, err
+	}
+	var unexcused []expectation
+	for i, e := range differing {
+		if !has[i] || !e.found.Missing {
+			unexcused = append(unexcused, e)
+		}
+	}
+	return unexcused, len(differing) - len(unexcused), nil
+}
+
+// unchanged drops the documents that have changed since a time, and reports whether any joined collection has.
+func (r *run) unchanged(ctx context.Context, all []expectation, since bson.Timestamp) ([]expectation, bool, error) {
+	changed := make(map[documentKey]bool, len(all))
+	for _, e := range all {
+		changed[keyOf(e.document)] = false
+	}
+	joinsChanged := false
+	err := r.Lane.Changes(ctx, since, func(d state.Document) {
+		if _, watched := changed[keyOf(d)]; watched {
+			changed[keyOf(d)] = true
+		}
+		joinsChanged = joinsChanged || slices.ContainsFunc(r.Mapping.Joins(), func(j *mapping.Join) bool {
+			return j.From == d.Namespace.Collection
+		})
+	})
+	return slices.DeleteFunc(all, func(e expectation) bool { return changed[keyOf(e.document)] }), joinsChanged, err
+}
+
+func documentsOf(expected []expectation) []state.Document {
+	documents := make([]state.Document, len(expected))
+	for i, e := range expected {
+		documents[i] = e.document
+	}
+	return documents
+}
+
+// settleSuspects confirms, counts and, if asked, repairs the differences that have piled up.
+func (r *run) settleSuspects(ctx context.Context) error {
+	differing, _, err := r.confirm(ctx, r.suspects)
+	if r.suspects = nil; err != nil || len(differing) == 0 {
+		return err
+	}
+	now, err := r.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	for _, e := range differing {
+		sample := Sample{Kind: Stale, Location: e.Location, IDs: []string{mapping.Spell(e.document.ID)}, Fields: e.found.Fields}
+		if e.found.Missing {
+			sample.Kind = Missing
+		}
+		r.count(sample)
+	}
+	for try := 0; r.Repair && try < repairTries && len(differing) > 0; try++ {
+		documents := documentsOf(differing)
+		if err := r.Lane.Rewrite(ctx, documents, nil, now); err != nil {
+			return err
+		}
+		var lettered int
+		if differing, lettered, err = r.confirm(ctx, documents); err != nil {
+			return err
+		}
+		r.result.Repaired += int64(len(documents) - len(differing) - lettered)
+	}
+	r.result.Remaining += int64(len(differing))
+	for _, e := range differing {
+		// A document that stays missing after a repair is kept out by a tombstone, whose version cannot be read.
+		if isAhead(e.found.Version, now) || r.Repair && e.found.Missing {
+			r.result.Ahead++
+		}
+	}
+	return nil
+}
+
+// isAhead leaves room for edits by hand, each of which adds one to the version.
+func isAhead(version sinks.Version, now bson.Timestamp) bool {
+	return version > sinks.UpsertAt(bson.Timestamp{T: now.T + 1, I: now.I})
+}

@@ -1,0 +1,91 @@
+package sync
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+// adoptConfig makes the catalog follow this process's config, unless a process that started later has done so with its
+// own. Every leader works from the catalog, so processes with different configs, as in a rolling update, still agree.
+func (l *lane) adoptConfig(catalog *state.Catalog) {
+	r := l.role
+	if r.adoptAll = r.adoptAll && !l.startedAt.Before(catalog.ConfigFrom); r.adoptAll {
+		catalog.ConfigFrom = l.startedAt
+	}
+	l.adopt(catalog, r)
+}
+
+// adopt puts into the catalog as much of the lane's mappings as the role says.
+func (l Lane) adopt(catalog *state.Catalog, r role) {
+	for _, definition := range l.Mappings {
+		if r.adoptAll || slices.Contains(r.adopt, definition.Name) {
+			define(l.targetFor(catalog, definition), definition)
+		}
+	}
+	for i := range catalog.Targets {
+		if name := catalog.Targets[i].Definition.Name; !l.configured(name) && (r.adoptAll || name == r.release) {
+			leave(&catalog.Targets[i])
+		}
+	}
+}
+
+func (l Lane) configured(name string) bool {
+	return slices.ContainsFunc(l.Mappings, func(d mapping.Definition) bool { return d.Name == name })
+}
+
+// targetFor finds a mapping's target by its name, or by its place in the sink if it was renamed, or else adds one.
+func (l Lane) targetFor(catalog *state.Catalog, definition mapping.Definition) *state.Target {
+	if target := catalog.Target(definition.Name); target != nil {
+		return target
+	}
+	for i, target := range catalog.Targets {
+		former := target.Definition
+		samePlace := former.Index == definition.Index && (former.Index != "" || former.Key == definition.Key)
+		if samePlace && !l.configured(former.Name) {
+			return &catalog.Targets[i]
+		}
+	}
+	owner := definition.Name
+	for n := 2; slices.ContainsFunc(catalog.Targets, func(t state.Target) bool { return t.Owner == owner }); n++ {
+		owner = fmt.Sprintf("%s~%d", definition.Name, n)
+	}
+	catalog.Targets = append(catalog.Targets, state.Target{Owner: owner})
+	return &catalog.Targets[len(catalog.Targets)-1]
+}
+
+func define(target *state.Target, definition mapping.Definition) {
+	target.Definition, target.Left = definition, false
+	for i := range target.Generations {
+		// What needs no rebuild, such as a dynamic index setting, takes effect in place.
+		if generation := &target.Generations[i]; equivalent(generation.Definition, definition) {
+			generation.Definition = target.Definition
+		}
+	}
+}
+
+func leave(target *state.Target) {
+	target.Left, target.Requested, target.Hold, target.Kept = true, nil, "", false
+	for i := range target.Generations {
+		target.Generations[i].MarkGap(state.Reason{Cause: causeMappingChanged, Text: "the mapping was out of the config for a time"})
+	}
+}
+
+// disagreement says how a target in the catalog, which may be nil, differs from a mapping in a config, or is empty.
+func disagreement(target *state.Target, name, fingerprint string) string {
+	switch {
+	case target == nil || target.Left:
+		return fmt.Sprintf("the running service was started with a config that lacks mapping %s: restart it with this one", name)
+	case target.Definition.Fingerprint() != fingerprint:
+		return fmt.Sprintf("the running service was started with another definition of mapping %s: restart it with this one", name)
+	}
+	return ""
+}
+
+// equivalent reports whether a generation built from the one definition also serves the other.
+func equivalent(a, b mapping.Definition) bool {
+	return reflect.DeepEqual(a, b) || a.Fingerprint() == b.Fingerprint()
+}

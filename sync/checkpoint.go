@@ -1,0 +1,100 @@
+package sync
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+const (
+	busyCheckpointInterval = time.Second
+	// A checkpoint is itself a write that moves the stream on, so an idle lane must not make one for every move.
+	idleCheckpointInterval = 10 * time.Second
+	sinkCheckInterval      = 3 * time.Second
+	sinkCallTimeout        = 30 * time.Second
+)
+
+// checkpoints is what a term knows of the checkpoints that it has stored.
+type checkpoints struct {
+	mu sync.Mutex
+	// last is the one that the sink's echo names.
+	last state.Checkpoint
+	// failure is that of a commit. The echo is then unknown, so no other may follow in this term.
+	failure error
+}
+
+// commit stores the progress: first in the state, beside the last checkpoint, and then as the sink's echo.
+func (t *term) commit() error {
+	c := &t.checkpoints
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure != nil {
+		return c.failure
+	}
+	ctx, cancel := context.WithTimeout(t.lasting, sinkCallTimeout)
+	defer cancel()
+	next := t.progress.checkpoint()
+	next.Echo, next.Layout, next.SavedAt = rand.Text(), t.lease.Layout(), time.Now()
+	if c.failure = t.lease.SaveCheckpoint(ctx, t.Name, t.number, c.last, next); c.failure == nil {
+		c.failure = t.writer.Echo(ctx, next.Echo)
+	}
+	c.last = next
+	return c.failure
+}
+
+// keepCheckpoints commits and watches over the sink, beside the tail, so that neither waits for the other.
+func (t *term) keepCheckpoints(ctx context.Context) error {
+	committedAt, checkedAt := time.Now(), time.Now()
+	for sleep(ctx, busyCheckpointInterval) == nil {
+		if t.progress.worthSaving() || time.Since(committedAt) >= idleCheckpointInterval {
+			if err := t.commit(); err != nil {
+				return err
+			}
+			committedAt = time.Now()
+		}
+		if time.Since(checkedAt) >= sinkCheckInterval {
+			if err := t.checkSink(ctx); err != nil {
+				return err
+			}
+			checkedAt = time.Now()
+			t.monitor.recovered()
+		}
+		t.saveProblem(ctx, t.lease)
+	}
+	return nil
+}
+
+// checkSink fails if the sink has lost our writes, and gives up the generations whose data it has lost.
+func (t *term) checkSink(ctx context.Context) error {
+	var generations []sinks.Generation
+	for _, target := range t.catalog.Load().Targets {
+		for _, generation := range target.Generations {
+			if !target.Left && generation.Stage >= state.Copying && !generation.Wiped {
+				generations = append(generations, target.InSink(&generation))
+			}
+		}
+	}
+	checkCtx, cancel := context.WithTimeout(ctx, sinkCallTimeout)
+	defer cancel()
+	wiped, err := t.writer.Check(checkCtx, generations)
+	if err != nil {
+		return fmt.Errorf("checking the sink: %w", err)
+	}
+	if len(wiped) == 0 {
+		return nil
+	}
+	// One that was swept meanwhile has left the catalog, so it is not found here.
+	return t.updateCatalog(ctx, func(catalog *state.Catalog) {
+		for _, number := range wiped {
+			if _, generation := catalog.Generation(number); generation != nil {
+				generation.MarkGap(state.Reason{Cause: causeSinkLost, Text: "its data was deleted or restored in the sink"})
+				generation.Wiped, generation.Frozen = true, true
+			}
+		}
+	})
+}

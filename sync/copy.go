@@ -1,0 +1,208 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// A span aims at spanBytes of source documents, going by the sizes seen so far.
+const (
+	spanBytes     = 2 << 20
+	firstSpanSize = 500
+	maxSpanSize   = 5000
+	// spansPerSecond keeps a copy with a rate limit smooth.
+	spansPerSecond = 4
+)
+
+// copyPart copies this partition's share of a generation, and reports it complete once the tail has caught up with it.
+func (t *term) copyPart(ctx context.Context, r *replica) error {
+	number := r.generation.Number
+	part, _ := t.progress.copyOf(number)
+	if !part.Done {
+		if err := t.copyCollections(ctx, r, part); err != nil {
+			return err
+		}
+	}
+	// Until the tail has passed the last read, the generation can lack a document that moved while it was being copied.
+	now, err := t.primary.Now(ctx)
+	if err != nil {
+		return err
+	}
+	if err := t.progress.await(ctx, now); err != nil {
+		return err
+	}
+	if err := t.commit(); err != nil {
+		return err
+	}
+	part, _ = t.progress.copyOf(number)
+	return t.updateGeneration(ctx, number, func(g *state.Generation) {
+		if !g.HasPart(t.partition) {
+			g.Parts = append(g.Parts, state.Part{Partition: t.partition, Documents: part.Documents})
+		}
+	})
+}
+
+func (t *term) copyCollections(ctx context.Context, r *replica, part state.Copy) error {
+	// Listing again, after Since, finds the collections whose first documents the tail was not yet there to see.
+	listed, err := t.collections(ctx, r.mapping)
+	if err != nil {
+		return err
+	}
+	if err := t.updateGeneration(ctx, part.Generation, func(g *state.Generation) { learnAll(g, listed) }); err != nil {
+		return err
+	}
+	sources := r.sources()
+	if part.Total == 0 {
+		for _, ns := range sources {
+			count, err := t.primary.Count(ctx, ns)
+			if err != nil {
+				return err
+			}
+			part.Total += count
+		}
+		t.progress.setCopy(part)
+	} else {
+		t.logOf(r).Info("snapshot continues from its saved progress", "scanned", part.Scanned, "total", part.Total)
+	}
+
+	mark := &watermark{progress: t.progress, part: part, rate: t.opts.Snapshot.Rate}
+	group, spanCtx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		for _, ns := range sources {
+			var from bson.RawValue
+			if order := snapshot.Compare(ns, part.Namespace); order < 0 {
+				continue
+			} else if order == 0 {
+				from = part.From
+			}
+			err := t.bulk.Walk(spanCtx, r.query(ns, part.Since), from, mark.spanSize, func(span snapshot.Span) error {
+				return t.startSpan(spanCtx, group, r, mark.begin(ns, span))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	part = mark.part
+	part.Done, part.Scanned, part.From = true, part.Total, bson.RawValue{}
+	t.progress.setCopy(part)
+	return nil
+}
+
+// startSpan waits for the rate limit and a free slot, which all copies of the lane share, and copies in the background.
+func (t *term) startSpan(ctx context.Context, group *errgroup.Group, r *replica, s *pendingSpan) error {
+	if err := t.copyRate.WaitN(ctx, s.size); err != nil {
+		return err
+	}
+	if err := t.copySlots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	group.Go(func() error {
+		defer t.copySlots.Release(1)
+		yield, err := r.copySpan(ctx, t.bulk, t.progress, s.ns, s.span)
+		if err == nil {
+			s.mark.finish(s, yield)
+			t.monitor.copied.Add(int64(yield.documents))
+		}
+		return err
+	})
+	return nil
+}
+
+// runCopy is copyPart as a job. A collection that goes away under it does not end the term: the tail comes to the
+// reason, or the review finds that there is none, and either gives the generation a gap, which abandons the copy.
+func (t *term) runCopy(ctx context.Context, r *replica) error {
+	err := t.copyPart(ctx, r)
+	if errors.Is(err, snapshot.ErrReplaced) || isRejected(err) {
+		r.puzzled.Store(true)
+		t.wake()
+		_ = sleep(ctx, time.Minute)
+	}
+	if errors.Is(context.Cause(ctx), errAbandoned) {
+		t.progress.abandon(r.generation.Number)
+		return nil
+	}
+	return err
+}
+
+// watermark turns spans that finish in any order into one place before which everything is copied.
+type watermark struct {
+	progress *progress
+	rate     int
+
+	mu   sync.Mutex
+	part state.Copy
+	// pending holds the spans from the first unfinished one on, in order.
+	pending []*pendingSpan
+	// size is that of the span being cut, and documentBytes the mean size of a document in the last one finished.
+	size, documentBytes int
+}
+
+type pendingSpan struct {
+	mark  *watermark
+	ns    mapping.Namespace
+	span  snapshot.Span
+	size  int
+	done  bool
+	yield copied
+}
+
+func (w *watermark) spanSize() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.size = firstSpanSize
+	if w.documentBytes > 0 {
+		w.size = min(spanBytes/w.documentBytes, maxSpanSize)
+	}
+	if w.rate > 0 {
+		w.size = min(w.size, w.rate/spansPerSecond)
+	}
+	w.size = max(w.size, 1)
+	return w.size
+}
+
+func (w *watermark) begin(ns mapping.Namespace, span snapshot.Span) *pendingSpan {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := &pendingSpan{mark: w, ns: ns, span: span, size: w.size}
+	w.pending = append(w.pending, s)
+	return s
+}
+
+func (w *watermark) finish(s *pendingSpan, yield copied) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s.done, s.yield = true, yield
+	if yield.documents > 0 {
+		w.documentBytes = yield.bytes / yield.documents
+	}
+	finished := 0
+	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {
+		head := w.pending[finished]
+		w.part.Documents += int64(head.yield.documents)
+		w.part.Namespace, w.part.From = head.ns, head.span.To
+		scanned := head.size
+		if head.span.Last {
+			// The least name that sorts after this one.
+			w.part.Namespace.Collection += "\x00"
+			w.part.From, scanned = bson.RawValue{}, head.yield.documents
+		}
+		w.part.Scanned = min(w.part.Scanned+int64(scanned), w.part.Total)
+	}
+	w.pending = slices.Delete(w.pending, 0, finished)
+	w.progress.setCopy(w.part)
+}

@@ -1,0 +1,170 @@
+package sync
+
+import (
+	"context"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/state"
+)
+
+const lettersPerPage = 2000
+
+// DeadLetter names a document that is absent from a target, and says why.
+type DeadLetter struct {
+	Mapping string `json:"mapping"`
+	Sink    string `json:"sink"`
+	// Key is the document's id or key in the sink, or its _id if it has no location.
+	Key        string    `json:"key"`
+	Index      string    `json:"index,omitempty"`
+	Collection string    `json:"collection"`
+	Generation int64     `json:"generation"`
+	Reason     string    `json:"reason"`
+	At         time.Time `json:"at"`
+}
+
+func deadLetter(name string, letter state.Letter) DeadLetter {
+	return DeadLetter{
+		Mapping: name, Sink: letter.Sink, Key: letter.Key, Index: letter.Index, Generation: letter.Generation,
+		Collection: letter.Document.Namespace.String(), Reason: letter.Reason, At: letter.At.UTC(),
+	}
+}
+
+// reported returns the generations whose letters a person should see: the one being served, and one being built if it
+// is the first or is held. Otherwise a rebuild would show each letter twice.
+func reported(target *state.Target) (generations []*state.Generation) {
+	if target == nil {
+		return nil
+	}
+	published, newest := target.Published(), target.Newest()
+	if published != nil {
+		generations = append(generations, published)
+	}
+	if newest != published && (published == nil || newest.Hold != "") {
+		generations = append(generations, newest)
+	}
+	return generations
+}
+
+func (s *Service) countLetters(ctx context.Context, sink string, target *state.Target) (total int64, err error) {
+	for _, generation := range reported(target) {
+		count, err := s.store.Letters(sink, generation.Number).Count(ctx)
+		if err != nil {
+			return 0, err
+		}
+		total += count
+	}
+	return total, nil
+}
+
+// DeadLetters calls visit with each dead letter of the selected targets, in flat memory.
+func (s *Service) DeadLetters(ctx context.Context, selection Selection, visit func(DeadLetter) error) error {
+	targets, _, err := s.choose(selection)
+	if err != nil {
+		return err
+	}
+	all, err := s.readCatalogs(ctx)
+	if err != nil {
+		return explain(err)
+	}
+	for _, want := range targets {
+		for _, generation := range reported(all.target(want)) {
+			err := eachPage(ctx, s.store.Letters(want.lane.Name, generation.Number), func(letters []state.Letter) error {
+				for _, letter := range letters {
+					if err := visit(deadLetter(want.definition.Name, letter)); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func eachPage(ctx context.Context, letters state.Letters, visit func([]state.Letter) error) error {
+	for after := (state.LetterID{}); ; {
+		page, err := letters.Page(ctx, after, lettersPerPage)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		if err := visit(page); err != nil {
+			return err
+		}
+		after = page[len(page)-1].ID
+	}
+}
+
+// Retried is the outcome of RetryDeadLetters.
+type Retried struct {
+	Retried   int64 `json:"retried"`
+	Remaining int64 `json:"remaining"`
+}
+
+// RetryDeadLetters reads the documents of the selected targets' dead letters again, and writes them as they are now.
+func (s *Service) RetryDeadLetters(ctx context.Context, selection Selection) (result Retried, err error) {
+	targets, lanes, err := s.choose(selection)
+	if err != nil {
+		return Retried{}, err
+	}
+	err = s.attend(ctx, lanes, func(ctx context.Context, c *command) error {
+		all, err := c.prepare(ctx, targets, true)
+		if err != nil {
+			return err
+		}
+		for _, want := range targets {
+			target := all.target(want)
+			for _, generation := range reported(target) {
+				if generation.Frozen || generation.Layout != all[want.lane.Name].Layout {
+					continue
+				}
+				err := eachPage(ctx, s.store.Letters(want.lane.Name, generation.Number), func(letters []state.Letter) error {
+					result.Retried += int64(len(letters))
+					return c.ask(ctx, c.retries(letters))
+				})
+				if err != nil {
+					return err
+				}
+			}
+			remaining, err := s.countLetters(ctx, want.lane.Name, target)
+			if err != nil {
+				return err
+			}
+			result.Remaining += remaining
+		}
+		return nil
+	})
+	return result, err
+}
+
+// retries asks each letter's own partition to write its document again.
+func (c *command) retries(letters []state.Letter) (requests []state.Request) {
+	documents := map[int][]state.Document{}
+	for _, letter := range letters {
+		documents[letter.Partition] = append(documents[letter.Partition], letter.Document)
+	}
+	for partition, some := range documents {
+		requests = append(requests, state.Request{
+			Kind: state.Rewrite, Sink: letters[0].Sink, Generation: letters[0].Generation, Partition: partition, Documents: some,
+		})
+	}
+	return requests
+}
+
+// prepare is the start of a command that works on published targets as they are recorded. If it is to write, it leads
+// where no service does. It waits for any snapshot that is under way, and returns the catalogs after that.
+func (c *command) prepare(ctx context.Context, targets []chosen, writes bool) (catalogs, error) {
+	err := c.checkLayout(ctx)
+	if err == nil && writes {
+		c.lead(ctx, role{}, anyPartition)
+	}
+	if err == nil {
+		_, err = c.catchUp(ctx, state.Review, c.lanes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.settle(ctx, targets)
+}

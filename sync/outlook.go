@@ -1,0 +1,74 @@
+package sync
+
+import (
+	"context"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+// Outlook is what starting a service with these options would do to one target.
+type Outlook struct {
+	Mapping string `json:"mapping"`
+	Sink    string `json:"sink"`
+	// Snapshot says why a snapshot would start, and Hold why the mapping would be held. Either can be empty.
+	Snapshot string `json:"snapshot,omitempty"`
+	Hold     string `json:"hold,omitempty"`
+	// Left marks a target that is not in the config, and would stay as it is.
+	Left bool `json:"left,omitempty"`
+}
+
+// Outlooks compares the options with the state and the source's collections. It changes nothing, and asks no sink.
+func (s *Service) Outlooks(ctx context.Context) ([]Outlook, error) {
+	outlooks, err := s.outlooks(ctx)
+	return outlooks, explain(err)
+}
+
+func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) {
+	if _, err := inspect(ctx, s.opts.Source); err != nil {
+		return nil, err
+	}
+	all, err := s.readCatalogs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, l := range s.opts.Lanes {
+		catalog := all[l.Name]
+		if catalog == nil {
+			catalog = &state.Catalog{}
+		}
+		layout := catalog.Layout
+		if len(catalog.Leases) != s.opts.Partitions {
+			layout++
+		}
+		l.adopt(catalog, role{adoptAll: true})
+		for _, target := range catalog.Targets {
+			outlook := Outlook{Mapping: target.Definition.Name, Sink: l.Name, Left: target.Left}
+			if reason := whyRebuild(&target, layout); reason != nil {
+				outlook.Snapshot = reason.Text
+			}
+			if !target.Left {
+				if outlook.Hold, err = s.foreseeHold(ctx, target.Definition); err != nil {
+					return nil, err
+				}
+			}
+			outlooks = append(outlooks, outlook)
+		}
+	}
+	return outlooks, nil
+}
+
+func (s *Service) foreseeHold(ctx context.Context, definition mapping.Definition) (string, error) {
+	m, err := mapping.Compile(definition)
+	if err != nil {
+		return "", err
+	}
+	listed, err := s.collections(ctx, m)
+	if err != nil {
+		return "", err
+	}
+	for i := range listed {
+		listed[i].Images = listed[i].Images || s.opts.EnableImages
+	}
+	return s.obstacle(ctx, m, listed)
+}

@@ -1,0 +1,123 @@
+package sync
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// Preview is what one document would become in one sink.
+type Preview struct {
+	Sink       string `json:"sink"`
+	Collection string `json:"collection"`
+	// ID is the source document's _id, as a template spells it.
+	ID      string `json:"id"`
+	Index   string `json:"index,omitempty"`
+	Key     string `json:"key,omitempty"`
+	Routing string `json:"routing,omitempty"`
+	// Body is absent where the key is only invalidated.
+	Body json.RawMessage `json:"body,omitempty"`
+	// LeftOut says why the document would not be written.
+	LeftOut string `json:"left_out,omitempty"`
+}
+
+// Preview shows what a mapping makes of the documents that have one of the ids. With no ids it shows up to limit
+// documents, preferring those that pass the filter. It changes nothing.
+func (s *Service) Preview(ctx context.Context, name string, ids []bson.RawValue, limit int) ([]Preview, error) {
+	targets, _, err := s.choose(Selection{Mappings: []string{name}})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := inspect(ctx, s.opts.Source); err != nil {
+		return nil, explain(err)
+	}
+	previews := []Preview{}
+	for _, target := range targets {
+		some, err := s.preview(ctx, target, ids, limit)
+		if err != nil {
+			return nil, explain(err)
+		}
+		previews = append(previews, some...)
+	}
+	return previews, nil
+}
+
+func (s *Service) preview(ctx context.Context, target chosen, ids []bson.RawValue, limit int) ([]Preview, error) {
+	m, err := mapping.Compile(target.definition)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := s.collections(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	for i := range listed {
+		listed[i].Images = true // a preview needs none
+	}
+	obstacle, err := s.obstacle(ctx, m, listed)
+	if err != nil {
+		return nil, err
+	}
+	if obstacle != "" {
+		return nil, errors.New(obstacle)
+	}
+	selectors := []bson.D{mapping.OneOf("_id", ids)}
+	if len(ids) == 0 {
+		selectors = []bson.D{nil}
+		if filter := target.definition.Filter; len(filter) > 0 {
+			selectors = []bson.D{{{Key: "$and", Value: bson.A{filter}}}, nil}
+		}
+	}
+	var previews []Preview
+	for _, selector := range selectors {
+		for _, c := range listed {
+			if !c.Source || len(previews) >= limit {
+				continue
+			}
+			q := snapshot.Query{Namespace: c.Namespace, Mapping: m}
+			search := snapshot.Search{Selector: selector, Limit: limit - len(previews)}
+			err := s.primary.Search(ctx, q, search, func(found []bson.Raw) error {
+				for _, document := range found {
+					id := document.Lookup("_id")
+					err := s.primary.Keys(ctx, q, []bson.RawValue{id}, func(page snapshot.Page) error {
+						previews = append(previews, previewOf(target.lane.Name, q, id, page.Rows))
+						return nil
+					})
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+		if len(previews) > 0 {
+			break
+		}
+	}
+	return previews, nil
+}
+
+func previewOf(sink string, q snapshot.Query, id bson.RawValue, rows []snapshot.Row) Preview {
+	preview := Preview{Sink: sink, Collection: q.Namespace.String(), ID: mapping.Spell(id)}
+	switch {
+	case len(rows) == 0:
+		preview.LeftOut = "it does not pass the filter"
+	case !rows[0].Wanted():
+		preview.LeftOut = "the pipeline yields no row for it"
+	default:
+		location, body, err := rows[0].Render(q.Mapping, q.Namespace, new([]byte))
+		preview.Index, preview.Key, preview.Routing, preview.Body = location.Index, location.Key, location.Routing, body
+		if err != nil {
+			preview.LeftOut = "it would be a dead letter: " + err.Error()
+		}
+	}
+	return preview
+}

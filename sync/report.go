@@ -1,0 +1,65 @@
+package sync
+
+import (
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/state"
+)
+
+// reportConfig logs, once in the life of a process, what in the catalog a person should know of.
+func (t *term) reportConfig() {
+	if !t.role.adoptAll {
+		return
+	}
+	catalog := t.catalog.Load()
+	for _, definition := range t.Mappings {
+		if differs := disagreement(catalog.Target(definition.Name), definition.Name, definition.Fingerprint()); differs != "" {
+			t.log.Warn("following the config of a process that started later", "difference", differs)
+		}
+	}
+	for _, target := range catalog.Targets {
+		if target.Left {
+			t.log.Info("mapping has left the config; its targets stay as they are until `driftless retire`",
+				"mapping", target.Definition.Name)
+		}
+	}
+}
+
+// reportChanges logs the steps between two revisions of the catalog, whichever partition took them.
+func (t *term) reportChanges(before, after *state.Catalog) {
+	for _, target := range after.Targets {
+		log := t.log.With("mapping", target.Definition.Name)
+		var was state.Target
+		if found := before.Target(target.Definition.Name); found != nil {
+			was = *found
+		}
+		if held := target.Held(); held != "" && held != was.Held() {
+			log.Error("mapping is held", "reason", held)
+		}
+		if target.Kept && !was.Kept {
+			log.Warn("the collection is gone; serving its last copy until it is back")
+		}
+		for _, generation := range target.Generations {
+			log := log.With("generation", generation.Number)
+			_, earlier := before.Generation(generation.Number)
+			if earlier == nil {
+				t.monitor.startedSnapshot(generation.Reason.Cause)
+				log.Info("snapshot started", "cause", generation.Reason.Cause, "reason", generation.Reason.Text)
+			} else if generation.Stage == state.Serving && earlier.Stage != state.Serving {
+				log.Info("snapshot published", "documents", generation.Documents(),
+					"took", time.Since(generation.StartedAt).Round(time.Millisecond))
+			}
+		}
+	}
+}
+
+// liftHolds forgets why generations were held, so that what holds them is tried, and reported, afresh.
+func liftHolds(catalog *state.Catalog) {
+	for i := range catalog.Targets {
+		target := &catalog.Targets[i]
+		target.Hold = ""
+		for j := range target.Generations {
+			target.Generations[j].Hold = ""
+		}
+	}
+}

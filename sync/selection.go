@@ -1,0 +1,79 @@
+package sync
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+// Selection chooses targets. The zero value is all of them.
+type Selection struct {
+	// Mappings holds names of mappings, and Sink the name of a lane.
+	Mappings []string
+	Sink     string
+}
+
+// chosen is one selected mapping in one lane.
+type chosen struct {
+	lane       Lane
+	definition mapping.Definition
+}
+
+// choose resolves a selection, and returns the lanes that it touches too.
+func (s *Service) choose(selection Selection) (targets []chosen, lanes []Lane, err error) {
+	var sinkNames, names []string
+	for _, l := range s.opts.Lanes {
+		sinkNames = append(sinkNames, l.Name)
+		if selection.Sink != "" && l.Name != selection.Sink {
+			continue
+		}
+		before := len(targets)
+		for _, definition := range l.Mappings {
+			names = append(names, definition.Name)
+			if len(selection.Mappings) == 0 || slices.Contains(selection.Mappings, definition.Name) {
+				targets = append(targets, chosen{lane: l, definition: definition})
+			}
+		}
+		if len(targets) > before {
+			lanes = append(lanes, l)
+		}
+	}
+	if selection.Sink != "" && !slices.Contains(sinkNames, selection.Sink) {
+		return nil, nil, usagef("the config has no sink %q; it has %s", selection.Sink, strings.Join(sinkNames, ", "))
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	for _, name := range selection.Mappings {
+		if slices.Contains(names, name) {
+			continue
+		}
+		if selection.Sink != "" {
+			return nil, nil, usagef("no mapping %q goes to %s; these do: %s", name, selection.Sink, strings.Join(names, ", "))
+		}
+		return nil, nil, usagef("the config has no mapping %q; it has %s", name, strings.Join(names, ", "))
+	}
+	return targets, lanes, nil
+}
+
+// catalogs is every sink's catalog, by the sink's name.
+type catalogs map[string]*state.Catalog
+
+func (s *Service) readCatalogs(ctx context.Context) (catalogs, error) {
+	stored, err := s.store.Catalogs(ctx)
+	all := catalogs{}
+	for i := range stored {
+		all[stored[i].Sink] = &stored[i]
+	}
+	return all, err
+}
+
+// target returns nil if the chosen mapping has never been synced.
+func (all catalogs) target(c chosen) *state.Target {
+	if catalog := all[c.lane.Name]; catalog != nil {
+		return catalog.Target(c.definition.Name)
+	}
+	return nil
+}

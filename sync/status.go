@@ -1,0 +1,242 @@
+package sync
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+)
+
+// Status is the state of a deployment.
+type Status struct {
+	Name       string            `json:"name"`
+	Partitions []PartitionStatus `json:"partitions"`
+	Lanes      []LaneStatus      `json:"lanes"`
+	Targets    []TargetStatus    `json:"targets"`
+	// RecentDeadLetters holds a few of the newest.
+	RecentDeadLetters []DeadLetter `json:"recent_dead_letters"`
+}
+
+// PartitionStatus says who runs a partition.
+type PartitionStatus struct {
+	Partition int `json:"partition"`
+	// Leader is the host and process id of the leader, or empty if nobody runs the partition.
+	Leader string `json:"leader"`
+}
+
+// LaneStatus is how far one partition has come in one sink.
+type LaneStatus struct {
+	Sink      string `json:"sink"`
+	Partition int    `json:"partition"`
+	// LagSeconds is how far the sink is behind the source. It is nil before the lane's first position.
+	LagSeconds *float64 `json:"lag_seconds"`
+	// OplogHeadroomSeconds is how much oplog lies before the lane's position: at zero, history is lost. It is nil
+	// without the right to read the oplog, and on a sharded cluster.
+	OplogHeadroomSeconds *float64 `json:"oplog_headroom_seconds"`
+	// Problem says what keeps the lane from working, and ProblemSince since when.
+	Problem      string    `json:"problem,omitempty"`
+	ProblemSince time.Time `json:"problem_since,omitzero"`
+}
+
+// Phase is what is being done for a target.
+type Phase string
+
+// The phases of a target.
+const (
+	// PhasePending needs a snapshot that has not begun.
+	PhasePending Phase = "pending"
+	// PhaseSnapshot is being copied, and PhasePublishing is complete and replacing the generation before it.
+	PhaseSnapshot   Phase = "snapshot"
+	PhasePublishing Phase = "publishing"
+	// PhaseTailing is published and follows the source.
+	PhaseTailing Phase = "tailing"
+	// PhaseKept serves the last copy of a dropped collection.
+	PhaseKept Phase = "kept"
+	// PhaseHeld needs a person.
+	PhaseHeld Phase = "held"
+	// PhaseLeft is no longer in the config, and stays as it was until it is retired.
+	PhaseLeft Phase = "left"
+)
+
+// TargetStatus is the state of one mapping in one sink.
+type TargetStatus struct {
+	Mapping string `json:"mapping"`
+	Sink    string `json:"sink"`
+	Phase   Phase  `json:"phase"`
+	// Reason says why the target is held, or why it is being copied.
+	Reason string `json:"reason,omitempty"`
+	// Generation is the number of the one that readers see, or 0. Gapped says that it may have missed changes.
+	Generation int64 `json:"generation"`
+	Gapped     bool  `json:"gapped"`
+	// Progress is set during a snapshot.
+	Progress *Progress `json:"progress"`
+	// LagSeconds is the greatest lag of the sink's lanes.
+	LagSeconds  *float64 `json:"lag_seconds"`
+	DeadLetters int64    `json:"dead_letters"`
+}
+
+// Progress estimates how much of the source a snapshot has gone through.
+type Progress struct {
+	Generation int64     `json:"generation"`
+	Done       int64     `json:"done"`
+	Total      int64     `json:"total"`
+	StartedAt  time.Time `json:"started_at"`
+}
+
+const recentLetters = 10
+
+// Status reads the state of the deployment, with or without a running service.
+func (s *Service) Status(ctx context.Context) (Status, error) {
+	status, err := s.status(ctx)
+	return status, explain(err)
+}
+
+func (s *Service) status(ctx context.Context) (Status, error) {
+	leases, err := s.store.Leases(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	all, err := s.readCatalogs(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	stored, err := s.store.Lanes(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	status := Status{Name: s.opts.Name, RecentDeadLetters: []DeadLetter{}, Lanes: []LaneStatus{}}
+	live, oldest := s.liveLanes(), s.oldestOplogEntry(ctx)
+	var views []laneView
+	for partition := range cmp.Or(leases.Partitions, s.opts.Partitions) {
+		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leases.Leader(partition)})
+		for _, l := range s.opts.Lanes {
+			view := storedView(stored, l.Name, partition, leases)
+			if i := slices.IndexFunc(live, view.sameLane); i >= 0 && live[i].catalog != nil {
+				view = live[i]
+			}
+			views = append(views, view)
+			status.Lanes = append(status.Lanes, view.status(oldest))
+		}
+	}
+
+	status.Targets = s.targetStatuses(all, views)
+	for i, listed := range status.Targets {
+		catalog := all[listed.Sink]
+		if catalog == nil {
+			continue
+		}
+		target := catalog.Target(listed.Mapping)
+		if status.Targets[i].DeadLetters, err = s.countLetters(ctx, listed.Sink, target); err != nil {
+			return Status{}, err
+		}
+		if generations := reported(target); status.Targets[i].DeadLetters > 0 {
+			letters, err := s.store.Letters(listed.Sink, generations[len(generations)-1].Number).Recent(ctx, recentLetters)
+			if err != nil {
+				return Status{}, err
+			}
+			for _, letter := range letters {
+				status.RecentDeadLetters = append(status.RecentDeadLetters, deadLetter(listed.Mapping, letter))
+			}
+		}
+	}
+	slices.SortStableFunc(status.RecentDeadLetters, func(a, b DeadLetter) int { return b.At.Compare(a.At) })
+	status.RecentDeadLetters = status.RecentDeadLetters[:min(recentLetters, len(status.RecentDeadLetters))]
+	return status, nil
+}
+
+// oldestOplogEntry returns zero if the oplog cannot be read.
+func (s *Service) oldestOplogEntry(ctx context.Context) bson.Timestamp {
+	var reply struct {
+		Cursor struct {
+			FirstBatch []struct {
+				TS bson.Timestamp `bson:"ts"`
+			} `bson:"firstBatch"`
+		} `bson:"cursor"`
+	}
+	err := s.opts.Source.Database("local").RunCommand(ctx, bson.D{
+		{Key: "find", Value: "oplog.rs"}, {Key: "projection", Value: bson.M{"ts": 1}},
+		{Key: "limit", Value: 1}, {Key: "singleBatch", Value: true},
+	}).Decode(&reply)
+	if err != nil || len(reply.Cursor.FirstBatch) == 0 {
+		return bson.Timestamp{}
+	}
+	return reply.Cursor.FirstBatch[0].TS
+}
+
+// targetStatuses lists the targets in the config, and then those that only the catalogs have.
+func (s *Service) targetStatuses(all catalogs, views []laneView) []TargetStatus {
+	statuses := []TargetStatus{}
+	targets, _, _ := s.choose(Selection{})
+	for _, want := range targets {
+		status := TargetStatus{Mapping: want.definition.Name, Sink: want.lane.Name, Phase: PhasePending}
+		if target := all.target(want); target != nil {
+			status = targetStatus(all[want.lane.Name], target, views)
+		}
+		statuses = append(statuses, status)
+	}
+	for _, sink := range slices.Sorted(maps.Keys(all)) {
+		for _, target := range all[sink].Targets {
+			if !slices.ContainsFunc(targets, func(c chosen) bool {
+				return c.lane.Name == sink && c.definition.Name == target.Definition.Name
+			}) {
+				status := targetStatus(all[sink], &target, nil)
+				status.Phase, status.Reason, status.Progress = PhaseLeft, "", nil
+				statuses = append(statuses, status)
+			}
+		}
+	}
+	return statuses
+}
+
+func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView) TargetStatus {
+	status := TargetStatus{Mapping: target.Definition.Name, Sink: catalog.Sink}
+	published, newest := target.Published(), target.Newest()
+	if published != nil {
+		status.Generation, status.Gapped = published.Number, published.Gap != nil && !target.Kept
+	}
+	views = slices.DeleteFunc(slices.Clone(views), func(v laneView) bool { return v.sink != catalog.Sink })
+	for _, view := range views {
+		if view.lag != nil && (status.LagSeconds == nil || *view.lag > *status.LagSeconds) {
+			status.LagSeconds = view.lag
+		}
+	}
+	switch rebuild := whyRebuild(target, catalog.Layout); {
+	case target.Left:
+		status.Phase = PhaseLeft
+	case target.Held() != "":
+		status.Phase, status.Reason = PhaseHeld, target.Held()
+	case target.Kept:
+		status.Phase = PhaseKept
+	case rebuild != nil:
+		status.Phase, status.Reason = PhasePending, rebuild.Text
+	case newest.Stage <= state.Copying:
+		status.Phase, status.Reason, status.Progress = PhaseSnapshot, newest.Reason.Text, progressOf(newest, views)
+	case newest.Stage < state.Serving:
+		status.Phase, status.Reason = PhasePublishing, newest.Reason.Text
+	case slices.ContainsFunc(newest.Collections, func(c state.Collection) bool { return c.Dropped }):
+		status.Phase = PhaseKept
+	default:
+		status.Phase = PhaseTailing
+	}
+	return status
+}
+
+// progressOf takes the mean over the partitions, since each of them goes through the whole collection.
+func progressOf(generation *state.Generation, views []laneView) *Progress {
+	progress := &Progress{Generation: generation.Number, StartedAt: generation.StartedAt.UTC()}
+	var parts int64
+	for _, view := range views {
+		for _, part := range view.copies {
+			if part.Generation == generation.Number {
+				progress.Done, progress.Total, parts = progress.Done+part.Scanned, max(progress.Total, part.Total), parts+1
+			}
+		}
+	}
+	progress.Done /= max(parts, 1)
+	return progress
+}

@@ -1,0 +1,97 @@
+package sync
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// verifiedLane is the verify.Lane of one generation, reached through requests.
+type verifiedLane struct {
+	*command
+	lane       Lane
+	generation int64
+	mapping    *mapping.Mapping
+	// idle is set once a partition was found to have no process.
+	idle bool
+}
+
+func (v *verifiedLane) CatchUp(ctx context.Context) (bool, error) {
+	live, err := v.catchUp(ctx, state.Reach, []Lane{v.lane})
+	v.idle = v.idle || !live
+	return live, err
+}
+
+func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit func(state.Document)) error {
+	now, err := v.primary.Now(ctx)
+	if err != nil || !now.After(after) {
+		return err
+	}
+	keysOnly := newScope([]*mapping.Mapping{v.mapping}, snapshot.Partition{}, true)
+	keysOnly.preImages, keysOnly.postImages, keysOnly.updateDescriptions = false, false, false
+	from := state.Position{Time: bson.Timestamp{T: after.T, I: after.I + 1}}
+	s, err := openStream(ctx, v.opts.Source, v.sharded, keysOnly, from)
+	if err != nil {
+		return err
+	}
+	defer s.close(ctx)
+	for s.position.Through.Before(now) {
+		b, err := s.next(ctx)
+		if err != nil {
+			return err
+		}
+		for _, e := range b.events {
+			if id := e.key.Lookup("_id"); e.changesDocument() && !id.IsZero() {
+				visit(state.Document{Namespace: e.ns, ID: id})
+			}
+		}
+	}
+	return nil
+}
+
+// Rewrite hands each document to the partition that owns it, whose tail alone can order the write. Any may delete.
+func (v *verifiedLane) Rewrite(
+	ctx context.Context, documents []state.Document, locations []mapping.Location, at bson.Timestamp,
+) error {
+	requests := []state.Request{{Documents: documents, Locations: locations}}
+	if v.opts.Partitions > 1 && v.mapping.Exclusive() && len(documents) > 0 {
+		requests = make([]state.Request, v.opts.Partitions)
+		requests[0].Locations = locations
+		for partition := range requests {
+			var err error
+			if requests[partition].Documents, err = v.share(ctx, documents, partition); err != nil {
+				return err
+			}
+		}
+	}
+	for partition := range requests {
+		r := &requests[partition]
+		r.Kind, r.Sink, r.Partition, r.Generation, r.Time = state.Rewrite, v.lane.Name, partition, v.generation, at
+	}
+	return v.ask(ctx, requests)
+}
+
+// share returns those of the documents that exist and belong to a partition.
+func (v *verifiedLane) share(ctx context.Context, documents []state.Document, partition int) (own []state.Document, err error) {
+	ids := map[mapping.Namespace][]bson.RawValue{}
+	for _, document := range documents {
+		ids[document.Namespace] = append(ids[document.Namespace], document.ID)
+	}
+	for ns, some := range ids {
+		q := snapshot.Query{Namespace: ns, Partition: snapshot.Partition{Index: partition, Count: v.opts.Partitions}}
+		err := v.primary.Search(ctx, q, snapshot.Search{Selector: mapping.OneOf("_id", some)}, func(found []bson.Raw) error {
+			for _, document := range found {
+				own = append(own, state.Document{Namespace: ns, ID: document.Lookup("_id")})
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return own, nil
+}
