@@ -1,0 +1,53 @@
+// Command driftless keeps Elasticsearch indexes and Redis keys equal to MongoDB collections.
+//
+// Each command has a file, which turns flags into a call and its result into text.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/sync"
+)
+
+const (
+	exitDone        = 0
+	exitFailed      = 1
+	exitUsage       = 2
+	exitDifferences = 3
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal drains. A second one then ends the process at once.
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	app := &app{stdout: stdout, stderr: stderr}
+	root := app.root()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	_, _ = fmt.Fprintln(stderr, "driftless:", app.redact(err.Error()))
+	var badConfig *config.Error
+	switch {
+	case !app.started:
+		_, _ = fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", command.CommandPath())
+		return exitUsage
+	case errors.As(err, &badConfig), errors.Is(err, sync.ErrUsage):
+		return exitUsage
+	case errors.Is(err, errDifferences):
+		return exitDifferences
+	}
+	return exitFailed
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/driftless-sync/driftless/internal/wiring"
+	"github.com/driftless-sync/driftless/sync"
+)
+
+func (a *app) previewCommand() *cobra.Command {
+	var id string
+	var limit int
+	command := &cobra.Command{
+		Use:   "preview MAPPING",
+		Short: "Print what would be written, and change nothing",
+		Long: `Print the location and body that a mapping makes of a few documents, or why a document is left out.
+An id is tried as text, as a number, as an ObjectId, as a UUID and as Extended JSON.`,
+		Example: `  driftless preview products
+  driftless preview products --id 65a1f0c2e4b0a1b2c3d4e5f6
+  driftless preview orders --id '{"shop": 1, "number": 7}' --json`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if limit < 1 {
+				return usagef("--limit must be 1 or more")
+			}
+			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
+				byID := command.Flags().Changed("id")
+				ids := wiring.ReadingsOfID(id)
+				if !byID {
+					ids = nil
+				}
+				previews, err := d.Service.Preview(ctx, args[0], ids, limit)
+				if err != nil {
+					return err
+				}
+				if len(previews) == 0 && byID {
+					return fmt.Errorf("no source document of mapping %s has the _id %s", args[0], plain(id))
+				}
+				return a.printPreviews(previews)
+			})
+		},
+	}
+	command.Flags().StringVar(&id, "id", "", "show the document with this _id")
+	command.Flags().IntVar(&limit, "limit", 3, "show up to `N` documents")
+	a.addJSONFlag(command)
+	return command
+}
+
+func (a *app) printPreviews(previews []sync.Preview) error {
+	if a.json {
+		return a.printJSON(struct {
+			Documents []sync.Preview `json:"documents"`
+		}{previews})
+	}
+	if len(previews) == 0 {
+		a.printf("The mapping's collections are empty, or do not exist yet.\n")
+	}
+	for i, p := range previews {
+		if i > 0 {
+			a.printf("\n")
+		}
+		a.printf("%s _id %s -> %s", plain(p.Collection), plain(p.ID), p.Sink)
+		if p.LeftOut != "" {
+			a.printf("\nleft out: %s\n", plain(p.LeftOut))
+			continue
+		}
+		a.printf(" %s", plain(located(p.Index, p.Key)))
+		if p.Routing != "" {
+			a.printf(" (routing %s)", plain(p.Routing))
+		}
+		a.printf("\n")
+		if p.Body == nil {
+			a.printf("the key is deleted when the document changes\n")
+		} else if err := a.printJSON(p.Body); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/wiring"
+	"github.com/driftless-sync/driftless/sync"
+)
+
+// app is what the commands share.
+type app struct {
+	stdout, stderr io.Writer
+	configPath     string
+	json           bool
+	patience       time.Duration
+	// started is set once the command line has been accepted. Any error before that is one of usage.
+	started bool
+	config  *config.Config
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "driftless",
+		Short: "Keep Elasticsearch indexes and Redis keys equal to MongoDB collections",
+		Long: `Driftless copies MongoDB collections into Elasticsearch, OpenSearch and Redis, follows the change stream, and
+copies again by itself whenever that is the only way to be exact.
+
+Results go to standard output, logs and progress to standard error. The exit status is 0 when done, 1 on failure,
+2 for bad usage or a bad config, and 3 when verify found differences that remain.`,
+		Example: `  driftless init --uri mongodb://localhost:27017/shop
+  driftless check
+  driftless run`,
+		Version:          buildVersion(),
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
+	}
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "",
+		"config `FILE` (default $DRIFTLESS_CONFIG, then driftless.yaml)")
+	root.AddCommand(
+		a.runCommand(), a.resnapshotCommand(), a.verifyCommand(), a.deadLettersCommand(), a.statusCommand(),
+		a.previewCommand(), a.retireCommand(), a.versionCommand(),
+	)
+	return root
+}
+
+func (a *app) addJSONFlag(command *cobra.Command) {
+	command.Flags().BoolVar(&a.json, "json", false, "print the result as JSON")
+}
+
+func (a *app) addPatienceFlag(command *cobra.Command) {
+	command.Flags().DurationVar(&a.patience, "give-up-after", sync.DefaultPatience,
+		"fail once a server has been down or refusing for this long")
+}
+
+func addSinkFlag(command *cobra.Command, sink *string) {
+	command.Flags().StringVar(sink, "sink", "", "only this sink: elasticsearch or redis")
+}
+
+func (a *app) configFile() string {
+	return cmp.Or(a.configPath, os.Getenv("DRIFTLESS_CONFIG"), "driftless.yaml")
+}
+
+func (a *app) loadConfig() (cfg *config.Config, err error) {
+	if a.config == nil {
+		a.config, err = config.Load(a.configFile())
+	}
+	return a.config, err
+}
+
+// withDeployment runs work with the config's service.
+func (a *app) withDeployment(command *cobra.Command, work func(context.Context, *wiring.Deployment) error) error {
+	cfg, err := a.loadConfig()
+	if err != nil {
+		return err
+	}
+	d, err := wiring.Open(command.Context(), cfg, a.stderr, a.patience)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	return work(command.Context(), d)
+}
+
+func (a *app) redact(text string) string {
+	if a.config == nil {
+		return text
+	}
+	return a.config.Redact(text)
+}
+
+// usageError is a mistake on the command line that shows only once the config is read.
+type usageError string
+
+func (e usageError) Error() string { return string(e) }
+func (usageError) Unwrap() error   { return sync.ErrUsage }
+
+func usagef(format string, args ...any) error { return usageError(fmt.Sprintf(format, args...)) }
