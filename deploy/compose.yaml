@@ -21,7 +21,8 @@ services:
         - --port=${MONGODB_PORT:-27017}
         - --eval
         - >-
-          if (!db.hello().setName) rs.initiate({_id: "rs0", members: [{_id: 0, host: "127.0.0.1:${MONGODB_PORT:-27017}"}]});
+          if (!db.hello().setName)
+          rs.initiate({_id: "rs0", members: [{_id: 0, host: "127.0.0.1:${MONGODB_PORT:-27017}"}]});
           quit(db.hello().isWritablePrimary ? 0 : 1)
       interval: 5s
       retries: 30

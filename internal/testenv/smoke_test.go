@@ -89,7 +89,8 @@ func checkRollLosesHistory(t *testing.T, m *MongoServer) {
 	token := stream.ResumeToken()
 	Must(t, stream.Close(t.Context()))
 	Must(t, m.RollOplog(t.Context()))
-	if stream, err = items(m.Client).Watch(t.Context(), bson.A{}, options.ChangeStream().SetStartAfter(token)); err == nil {
+	stream, err = items(m.Client).Watch(t.Context(), bson.A{}, options.ChangeStream().SetStartAfter(token))
+	if err == nil {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 		defer cancel()
 		stream.Next(ctx)

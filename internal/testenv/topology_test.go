@@ -129,8 +129,9 @@ func TestSearchVersionsKeepDataOverAKill(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			s := PrivateSearch(t, SearchOptions{Version: version})
-			_, about := call(t, "GET", s.URL, "")
-			if !strings.Contains(about, `"number" : "`+parseRelease(version).number) { // a suffix may follow
+			// The minimal Elasticsearch does not serve GET /.
+			_, about := call(t, "GET", s.URL+"/_nodes?filter_path=nodes.*.version", "")
+			if !strings.Contains(about, `"version":"`+parseRelease(version).number) { // a suffix may follow
 				t.Errorf("the server is %s", about)
 			}
 			equal(t, status(t, "PUT", s.URL+"/items/_doc/1", `{"n":1}`), 201)

@@ -67,7 +67,7 @@ func (w *World) RunJSON(report any, args ...string) Result {
 	w.tb.Helper()
 	result := w.Run(append(args[:len(args):len(args)], "--json")...)
 	if err := json.Unmarshal([]byte(result.Stdout), report); err != nil {
-		w.tb.Fatalf("driftless %s --json exited with %d and printed no report: %v", strings.Join(args, " "), result.Code, err)
+		w.tb.Fatalf("driftless %v exited with %d and printed no report: %v", args, result.Code, err)
 	}
 	return result
 }

@@ -138,7 +138,7 @@ func (w *World) hits(ctx context.Context, index string) ([]Hit, error) {
 		}
 		scroll, hits = page.Scroll, append(hits, page.Hits.Hits...)
 		if page.Shards.Successful < page.Shards.Total {
-			return nil, fmt.Errorf("only %d of the %d shards of %s answered", page.Shards.Successful, page.Shards.Total, index)
+			return nil, fmt.Errorf("not every shard of %s answered: %+v", index, page.Shards)
 		}
 		if len(hits) >= page.Hits.Total.Value || len(page.Hits.Hits) == 0 {
 			return hits, nil
@@ -156,13 +156,15 @@ func (w *World) scan(ctx context.Context, pattern string) ([]string, error) {
 	var mu sync.Mutex
 	var keys []string
 	scanNode := func(ctx context.Context, node redis.Cmdable) error {
-		cursor := node.Scan(ctx, 0, pattern, 5000).Iterator()
-		for cursor.Next(ctx) {
+		for cursor := uint64(0); ; {
+			page, next, err := node.Scan(ctx, cursor, pattern, 5000).Result()
 			mu.Lock()
-			keys = append(keys, cursor.Val())
+			keys = append(keys, page...)
 			mu.Unlock()
+			if cursor = next; err != nil || cursor == 0 {
+				return err
+			}
 		}
-		return cursor.Err()
 	}
 	var err error
 	if cluster, ok := w.Redis.(*redis.ClusterClient); ok {
