@@ -97,7 +97,8 @@ func TestWriteInFlightCannotStandInForALostOne(t *testing.T) {
 	}))
 	written, echoed := make(chan error, 1), make(chan error, 1)
 	go func() {
-		_, err := f.writer.Write(context.WithValue(t.Context(), slowKey{}, true), g, []sinks.Write{f.at("slow", 3, `{}`)})
+		ctx := context.WithValue(t.Context(), slowKey{}, true)
+		_, err := f.writer.Write(ctx, g, []sinks.Write{f.at("slow", 3, `{}`)})
 		written <- err
 	}()
 
@@ -157,7 +158,8 @@ func TestFullServerDefersUpsertsAndTakesTheRest(t *testing.T) {
 	f.do("script", "flush")
 
 	f.lead("")
-	results, err := f.writer.Write(t.Context(), plain, []sinks.Write{f.at("kept", 9, `{"a":1}`), f.at("deleted", 4, "")})
+	mixed := []sinks.Write{f.at("kept", 9, `{"a":1}`), f.at("deleted", 4, "")}
+	results, err := f.writer.Write(t.Context(), plain, mixed)
 	f.must(err)
 	f.equal([]sinks.Result{{Outcome: sinks.Deferred, Reason: fullReason}, {Outcome: sinks.Applied}}, results)
 	f.holds("kept", `{}`)

@@ -189,7 +189,8 @@ func (s *Sink) groupByLedger(positions []int, describe func(position int) (key s
 	for i, position := range positions {
 		key, size := describe(position)
 		ledger := s.ledgerOf(key)
-		if bytes += size; i == 0 || ledger != groups[len(groups)-1].ledger || i-start == pageSize || bytes > groupBytes {
+		bytes += size
+		if i == 0 || ledger != groups[len(groups)-1].ledger || i-start == pageSize || bytes > groupBytes {
 			groups = append(groups, group{ledger: ledger})
 			start, bytes = i, size
 		}

@@ -63,7 +63,9 @@ func (t target) parseKey(reply []any) storedKey {
 
 // Compare implements [sinks.Reader]. A key that the ledger does not cover is stale whatever it holds, since no delete
 // would remove it. A key that a newer generation has written is not this one's to answer for, and never differs.
-func (s *Sink) Compare(ctx context.Context, generation sinks.Generation, wanted []sinks.Write) ([]sinks.Difference, error) {
+func (s *Sink) Compare(
+	ctx context.Context, generation sinks.Generation, wanted []sinks.Write,
+) ([]sinks.Difference, error) {
 	t, err := newTarget(generation)
 	if err != nil {
 		return nil, err

@@ -60,8 +60,8 @@ type call struct {
 
 // newCall starts a command with room for more words. The caller appends the keys after the ledger, then the arguments.
 func (s *Sink) newCall(script *script, ledger, keys, arguments int) *call {
-	words := make([]any, 0, 4+keys+arguments)
-	return &call{script: script, ledger: ledger, words: append(words, "evalsha", script.digest, 1+keys, s.ledgers[ledger])}
+	words := append(make([]any, 0, 4+keys+arguments), "evalsha", script.digest, 1+keys, s.ledgers[ledger])
+	return &call{script: script, ledger: ledger, words: words}
 }
 
 // sentOnce stops a cluster client from resending a command whose reply was lost, which MaxRetries does not. It still
@@ -152,10 +152,10 @@ func explain(err error) error {
 const (
 	fullReason  = "Redis is at its maxmemory: raise it or free some memory"
 	requiredACL = "~driftless:* +eval +evalsha +time +type +exists +get +set +mset +unlink +pttl +pexpire " +
-		"+hget +hmget +hgetall +hscan +hset +hdel +hincrby +@connection +cluster|slots"
+		"+hget +hmget +hgetall +hscan +hset +hdel +hincrby +ping +select +client|setname +command +asking +cluster|slots"
 )
 
 func formatError(found string) error {
-	return fmt.Errorf("%w: the ledger in Redis has format %q and this version of Driftless reads format %s: upgrade it",
+	return fmt.Errorf("%w: the ledger in Redis has format %q and this Driftless reads format %s: upgrade it",
 		sinks.ErrInvalid, found, format)
 }

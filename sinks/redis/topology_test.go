@@ -19,7 +19,7 @@ import (
 func startCluster(t *testing.T) (*testenv.RedisServer, *redis.ClusterClient) {
 	server := testenv.PrivateRedis(t, testenv.RedisOptions{Cluster: true, Volatile: true})
 	for _, url := range server.URLs {
-		(&fixture{TB: t, client: connect(t, url)}).setUser("sync", "~* "+requiredACL)
+		(&fixture{TB: t, client: connect(t, url)}).setUser("sync", "~t* "+requiredACL)
 	}
 	client := redis.NewClusterClient(&redis.ClusterOptions{
 		Addrs: []string{server.Nodes[0].Addr}, Username: "sync", Password: "hunter2",

@@ -156,7 +156,7 @@ func (b *batch) settle(positions []int, c *call) error {
 		result := sinks.Result{Outcome: sinks.Superseded}
 		if holder, collides := skipped[1].(string); collides {
 			result = sinks.Result{Outcome: sinks.Refused, Reason: fmt.Sprintf(
-				"the key belongs to the mapping %q: change one of the two key templates so that they cannot collide", holder)}
+				"the key belongs to the mapping %q: change either key template so that they cannot collide", holder)}
 		}
 		b.results[positions[integer(skipped[0])-1]] = result
 	}

@@ -82,7 +82,8 @@ func TestHashHasOneFieldForEachTopLevelField(t *testing.T) {
 	}
 	results, err := f.writer.Write(t.Context(), g, writes)
 	f.must(err)
-	for i, want := range []sinks.Outcome{sinks.Superseded, sinks.Applied, sinks.Applied, sinks.Refused, sinks.Applied} {
+	outcomes := []sinks.Outcome{sinks.Superseded, sinks.Applied, sinks.Applied, sinks.Refused, sinks.Applied}
+	for i, want := range outcomes {
 		f.equal(want, results[i].Outcome)
 	}
 	for name, want := range map[string]map[string]string{
@@ -286,5 +287,6 @@ func benchmark(b *testing.B, store func(*fixture, sinks.Generation, []sinks.Writ
 		store(f, g, writes)
 	}
 	b.ReportMetric(float64(keys)/b.Elapsed().Seconds(), "keys/s")
-	b.ReportMetric(float64(integer(f.do("memory", "usage", f.sink.ledgers[0], "samples", 0)))/float64(keys), "ledger-B/key")
+	ledgerBytes := integer(f.do("memory", "usage", f.sink.ledgers[0], "samples", 0))
+	b.ReportMetric(float64(ledgerBytes)/float64(keys), "ledger-B/key")
 }

@@ -136,7 +136,8 @@ func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]i
 			calls = append(calls, w.newCall(checkScript, slot, nil, 0, prunedPerCheck/sampledSlots))
 		}
 	}
-	if slices.ContainsFunc(generations, func(g sinks.Generation) bool { return g.Definition.Format != mapping.FormatNone }) {
+	needsRoom := func(g sinks.Generation) bool { return g.Definition.Format != mapping.FormatNone }
+	if slices.ContainsFunc(generations, needsRoom) {
 		for _, ledger := range masters {
 			calls = append(calls, w.newCall(roomScript, ledger, nil, 0, 0))
 		}
@@ -149,7 +150,7 @@ func (s *Sink) ledgerOfEachMaster(ctx context.Context) ([]int, error) {
 	if s.cluster == nil {
 		return []int{0}, nil
 	}
-	ranges, err := s.cluster.ClusterSlots(ctx).Result()
+	ranges, err := s.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // The client needs this right anyway.
 	if err != nil {
 		return nil, explain(err)
 	}

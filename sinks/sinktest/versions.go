@@ -115,7 +115,8 @@ func racingWritersLeaveTheHighestVersion(d *deployment) {
 	for first := range sinks.Version(writers) {
 		group.Go(func() error {
 			for version := 2 + first; version <= highest; version += writers {
-				if _, err := w.Write(d.Context(), g.Generation, g.writes(numbered(keys, version).changes()...)); err != nil {
+				writes := g.writes(numbered(keys, version).changes()...)
+				if _, err := w.Write(d.Context(), g.Generation, writes); err != nil {
 					return err
 				}
 			}
