@@ -41,7 +41,8 @@ func TestFillsInDefaults(t *testing.T) {
 		File: "driftless.yaml", Name: "default", Source: Source{URI: "mongodb://db"}, Partitions: 1,
 		Snapshot: Snapshot{Parallelism: 4, ReadPreference: readpref.Primary()},
 		State:    State{Database: "driftless", Lease: 10 * time.Second},
-		HTTP:     HTTP{MaxLag: time.Minute}, Log: Log{Level: slog.LevelInfo, Format: "text"}, Verify: Verify{Rate: 1000},
+		HTTP:     HTTP{MaxLag: time.Minute}, Log: Log{Level: slog.LevelInfo, Format: "text"},
+		Verify:       Verify{Rate: 1000},
 		Sinks:        Sinks{Elasticsearch: &SearchSink{URLs: cfg.Sinks.Elasticsearch.URLs}},
 		mappingNames: []string{"a.b"},
 		definitions: map[string][]mapping.Definition{Elasticsearch: {{
@@ -63,12 +64,14 @@ func TestReadsEverySetting(t *testing.T) {
 	equal(t, Snapshot{Parallelism: 8, Rate: 20000, ReadPreference: readpref.SecondaryPreferred()}, cfg.Snapshot)
 	equal(t, State{"mongodb://state:27017", "sync", 5 * time.Second, &TLS{CAFile: "/etc/ca.pem"}}, cfg.State)
 	equal(t,
-		[]any{2, HTTP{"127.0.0.1:9480", 90 * time.Second}, Log{slog.LevelDebug, "json"}, Verify{168 * time.Hour, 500, true}},
+		[]any{2, HTTP{"127.0.0.1:9480", 90 * time.Second}, Log{slog.LevelDebug, "json"},
+			Verify{168 * time.Hour, 500, true}},
 		[]any{cfg.Partitions, cfg.HTTP, cfg.Log, cfg.Verify})
 	equal(t, []string{"products", "shop.admins,shop.users"}, cfg.MappingNames())
 
 	search, cache := cfg.Definitions(Elasticsearch), cfg.Definitions(Redis)
-	equal(t, `{"status":"active","price":{"$gt":{"$numberDouble":"9.5"}},"listed":true}`, canonical(t, search[0].Filter))
+	equal(t, `{"status":"active","price":{"$gt":{"$numberDouble":"9.5"}},"listed":true}`,
+		canonical(t, search[0].Filter))
 	equal(t, `{"$lookup":{"from":"brands","localField":"brand_id","foreignField":"_id","as":"brand"}}`,
 		canonical(t, search[0].Pipeline[0]))
 	want := mapping.Definition{
@@ -82,7 +85,8 @@ func TestReadsEverySetting(t *testing.T) {
 		Exclude: []string{"password"}, Key: "user:{{_id}}", Format: mapping.FormatNone,
 	}}, cache)
 	want.Index, want.Key, want.Routing, want.Format = "products", "{{sku}}", "{{tenant}}", mapping.FormatSearch
-	want.Options = []byte(`{"settings":{"number_of_shards":"2"},"mappings":{"dynamic":false},"ingest_pipeline":"embed"}`)
+	want.Options = []byte(`{"settings":{"number_of_shards":"2"},` +
+		`"mappings":{"dynamic":false},"ingest_pipeline":"embed"}`)
 	want.Tuning = []byte(`{"max_indexes":10,"verify_ignore":["vector"]}`)
 	equal(t, []mapping.Definition{want}, search)
 }

@@ -38,7 +38,8 @@ func (d *decoder) literal(n *node) any {
 	case doubtfulBool.MatchString(text):
 		d.fail(n, "yes, no, on and off could be a boolean or text here: write true or false, or quote the text")
 	case doubtfulNumber.MatchString(text):
-		d.fail(n, "digits with a leading 0 or an _ could be a number or text here: write the plain number, or quote the text")
+		d.fail(n,
+			"digits with a leading 0 or an _ could be a number or text here: write the plain number, or quote the text")
 	case yamlInteger.MatchString(text):
 		value, err := strconv.ParseInt(text, 0, 64)
 		if err != nil {

@@ -207,7 +207,8 @@ func (d *decoder) keepOffState(n *node, collections []string, cfg *Config) {
 	}
 	for _, collection := range collections {
 		if database, _, _ := strings.Cut(collection, "."); database == cfg.State.Database {
-			d.failf(n, "the database %q holds Driftless's own state, which is never synced: set state.database to another",
+			d.failf(n,
+				"the database %q holds Driftless's own state, which is never synced: change state.database",
 				database)
 		}
 	}

@@ -72,7 +72,8 @@ func (d *decoder) mongoOptions(n *node, probe, query string) string {
 				d.secrets.addEncoded(token)
 			}
 		}
-		if path, err := url.QueryUnescape(value); err == nil && fileOption.MatchString(name) && d.resolve(path) != path {
+		if path, err := url.QueryUnescape(value); err == nil && fileOption.MatchString(name) &&
+			d.resolve(path) != path {
 			options[i] = name + "=" + url.QueryEscape(d.resolve(path))
 		}
 		if strings.HasPrefix(strings.ToLower(name), "srv") {

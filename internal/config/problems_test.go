@@ -26,8 +26,8 @@ func TestEachFaultGetsOneProblemAtItsLine(t *testing.T) {
 		{"mongo-url = \"x\"\n[[mapping]]\nindex = 'a: b'\n", -1, "import monstache"},
 		{valid + "\tfilter: {}\n", 7, "tab"},
 		{valid + "name: again\n", 7, `duplicate key "name": line 3`},
-		{"{\"name\": \"a\",\n\"name\": \"b\", \"source\": {\"uri\": \"a\"}, \"sinks\": {\"redis\": {\"url\": \"a\"}},\n" +
-			`"mappings": {"collection": "a.b", "redis": {"key": "k{{_id}}"}}}`, 2, "duplicate key"},
+		{"{\"name\": \"a\",\n\"name\": \"b\", \"source\": {\"uri\": \"a\"}, \"sinks\": {\"redis\": " +
+			`{"url": "a"}}, "mappings": {"collection": "a.b", "redis": {"key": "k{{_id}}"}}}`, 2, "duplicate key"},
 		{valid + "---\nname: b\n", 7, "second YAML document"},
 		{valid + cache + "{{_id}}\n", 8, "must be quoted"},
 		{valid + cache + "{{a}}-{{b}}\n      ttl: 1h\n", 8, "must be quoted"},
@@ -48,7 +48,8 @@ func TestEachFaultGetsOneProblemAtItsLine(t *testing.T) {
 		{head + "  - collection: a.b\n", 5, "no sink"},
 		{head + "  - collection: a.b\n    elasticsearch:\n", 6, "index is missing"},
 		{head, 4, "at least one collection"},
-		{strings.Replace(withSinks("redis: {url: a}"), "redis: {key", "elasticsearch: {index: a, id", 1), 3, "not configured"},
+		{strings.Replace(withSinks("redis: {url: a}"), "redis: {key", "elasticsearch: {index: a, id", 1), 3,
+			"not configured"},
 		{valid + second("shop.products", "b"), 7, "also named"},
 		{valid + second("shop.b", "products"), 8, "same index on line 6"},
 		{head + second("a.a", "x-{{t|lower}}") + second("a.b", "x-{{ t | lower }}"), 8, "same index"},
@@ -60,7 +61,8 @@ func TestEachFaultGetsOneProblemAtItsLine(t *testing.T) {
 		{valid + "    pipeline:\n      - $lookup:\n        from: a\n", 8, "exactly one key"},
 		{valid + cache + "\"{{a | upper}}\"\n", 8, "upper"},
 		{head + "  - collection: a.b\n    elasticsearch:\n      index: a\n      id: \"{{a\"\n", 8, "elasticsearch.id"},
-		{head + "  - collection: a.b\n    elasticsearch:\n      index: a\n      settings: {hidden: true}\n", 8, "hidden"},
+		{head + "  - collection: a.b\n    elasticsearch:\n      index: a\n      settings: {hidden: true}\n", 8,
+			"hidden"},
 		{valid + "    include: []\n", 7, "is empty"},
 		{valid + "    exclude: a, b\n", 7, "[a, b]"},
 		{valid + "    filter: '{\"a\": 1}'\n", 7, "must be a map"},
@@ -169,5 +171,6 @@ sinks:
   redis: {url: "redis://:fifth-pw@a", sentinel: m, sentinel_password: sixth-pw}
 mappings:
 `+one, nil)
-	equal(t, "*** *** *** *** *** *** ***", cfg.Redact("first@pw first%40pw second-pw third-pw fourth-pw fifth-pw sixth-pw"))
+	equal(t, "*** *** *** *** *** *** ***",
+		cfg.Redact("first@pw first%40pw second-pw third-pw fourth-pw fifth-pw sixth-pw"))
 }

@@ -54,7 +54,8 @@ func (d *decoder) document(data []byte) *yaml.Node {
 	case len(documents) == 0:
 		d.report(0, "", "the file is empty: it needs source, sinks and mappings; `driftless init` writes them")
 	case len(documents) > 1:
-		d.report(documents[1].Line, "", "a second YAML document starts here, but a config is one document: remove the ---")
+		d.report(documents[1].Line, "",
+			"a second YAML document starts here, but a config is one document: remove the ---")
 	default:
 		return documents[0].Content[0]
 	}

@@ -116,7 +116,8 @@ func (b *treeBuilder) fillMap(n *node, source *yaml.Node, depth int) {
 			return
 		}
 		if first, repeated := own[key.Value]; repeated && key.Tag != "!!merge" {
-			b.report(key.Line, n.path, fmt.Sprintf("duplicate key %s: line %d has it already", quoteKey(key.Value), first))
+			b.report(key.Line, n.path,
+				fmt.Sprintf("duplicate key %s: line %d has it already", quoteKey(key.Value), first))
 		} else {
 			own[key.Value] = key.Line
 		}

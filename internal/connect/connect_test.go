@@ -52,7 +52,8 @@ func (s servers) open(t *testing.T) *Clients {
 }
 
 func mutualTLS(ca *testenv.CA) string {
-	return fmt.Sprintf(", tls: {ca_file: %q, cert_file: %q, key_file: %q}", ca.File, ca.Client.CertFile, ca.Client.KeyFile)
+	return fmt.Sprintf(", tls: {ca_file: %q, cert_file: %q, key_file: %q}", ca.File, ca.Client.CertFile,
+		ca.Client.KeyFile)
 }
 
 // wrongTLS returns settings without the client certificate, and settings that do not trust the server.
@@ -101,9 +102,11 @@ func TestBadTLSFilesAreConfigProblems(t *testing.T) {
 	_, err := Open(servers{
 		source: "uri: 127.0.0.1, tls: {ca_file: none.pem}",
 		search: fmt.Sprintf("url: 127.0.0.1, tls: {ca_file: %q}", ca.Client.KeyFile),
-		redis:  fmt.Sprintf("url: 127.0.0.1, tls: {cert_file: %q, key_file: %q}", ca.Client.CertFile, ca.Server.KeyFile),
+		redis: fmt.Sprintf("url: 127.0.0.1, tls: {cert_file: %q, key_file: %q}", ca.Client.CertFile,
+			ca.Server.KeyFile),
 	}.config(t))
-	for _, want := range []string{"test.yaml:1: source.tls: cannot read ca_file", "no PEM certificate", "does not match"} {
+	wants := []string{"test.yaml:1: source.tls: cannot read ca_file", "no PEM certificate", "does not match"}
+	for _, want := range wants {
 		if _, ok := errors.AsType[*config.Error](err); !ok || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -121,7 +124,8 @@ func TestMongoURICannotBreakTheTail(t *testing.T) {
 		*opts.AppName != "driftless" || *opts.ServerSelectionTimeout != 5*time.Second {
 		t.Errorf("got %+v", opts)
 	}
-	if opts = mongoOptions("mongodb://h/?serverSelectionTimeoutMS=7", nil); *opts.ServerSelectionTimeout != 7*time.Millisecond {
+	opts = mongoOptions("mongodb://h/?serverSelectionTimeoutMS=7", nil)
+	if *opts.ServerSelectionTimeout != 7*time.Millisecond {
 		t.Errorf("got %v", opts.ServerSelectionTimeout)
 	}
 
@@ -164,7 +168,8 @@ func TestRedisTopologiesWithTLSAndPassword(t *testing.T) {
 			t.Parallel()
 			ca := testenv.NewCA(t)
 			server := testenv.PrivateRedis(t, testenv.RedisOptions{
-				Cluster: name == "cluster", Sentinel: name == "sentinel", Password: "s3cret", TLS: ca, RequireClientCert: true,
+				Cluster: name == "cluster", Sentinel: name == "sentinel", Password: "s3cret", TLS: ca,
+				RequireClientCert: true,
 			})
 			settings := `url: ["` + strings.Join(server.URLs, `", "`) + `"]` + extra
 			client := servers{redis: settings + mutualTLS(ca)}.open(t).Redis

@@ -37,7 +37,8 @@ func (c *converter) connections() {
 	}
 	if len(sink.URL) == 0 {
 		sink.URL = []string{"http://localhost:9200"}
-		c.note("elasticsearch-urls", "not in the file, so the default is written: correct it if a flag or a variable set it")
+		c.note("elasticsearch-urls",
+			"not in the file, so the default is written: correct it if a flag or a variable set it")
 	}
 	switch {
 	case c.in.AWS.Region != "":

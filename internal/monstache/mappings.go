@@ -221,7 +221,8 @@ func (c *converter) add(namespace, index, pipeline string) {
 				`collections, use id: "{{$db}}.{{$collection}}.{{_id}}" instead`, namespace, index)
 		}
 		if pipeline != e.Elasticsearch.IngestPipeline {
-			c.note("[[mapping]]", "%q has another pipeline than the rest of its index, which can only have one", namespace)
+			c.note("[[mapping]]", "%q has another pipeline than the rest of its index, which can only have one",
+				namespace)
 		}
 		return
 	}

@@ -18,8 +18,9 @@ func convert(t *testing.T, source string) (*config.Config, string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if all := fmt.Sprint(string(converted), notes); strings.Contains(all, "secret\"") || strings.Contains(all, "-secret") ||
-		strings.Contains(all, "0secret") {
+	// Every secret in these tests ends in one of these.
+	all := fmt.Sprint(string(converted), notes)
+	if strings.Contains(all, "-secret") || strings.Contains(all, "%40secret") {
 		t.Errorf("a secret was copied:\n%s", all)
 	}
 	cfg, err := config.Parse("driftless.yaml", converted)
@@ -89,7 +90,8 @@ func TestSelectsTheCollectionsThatMonstacheDid(t *testing.T) {
 		{`change-stream-namespaces = ["a"]` + mapping("a.b", "x"), "a.b>x a.*" + wild, "second index"},
 		{`change-stream-namespaces = ["a.b"]` + mapping("c.d", "x"), "a.b>a.b", `"c.d" is left out`},
 		{`change-stream-namespaces = ["a.b"]` + mapping("a.b", "x") + mapping("a.b", "y"), "a.b>y", "the last"},
-		{`change-stream-namespaces = ["a.b", "a.c"]` + mapping("a.b", "x") + mapping("a.c", "x"), "a.b,a.c>x", "unique_ids"},
+		{`change-stream-namespaces = ["a.b", "a.c"]` + mapping("a.b", "x") + mapping("a.c", "x"), "a.b,a.c>x",
+			"unique_ids"},
 		{`namespace-regex = '^a\.(b|c)s?$'`, "a.bs>a.bs a.b>a.b a.cs>a.cs a.c>a.c", ""},
 		{`namespace-regex = '^a\.b$|^a\.c$'`, "a.b>a.b a.c>a.c", ""},
 		{`namespace-regex = '^a\..+$'`, "a.*" + wild, ""},
@@ -101,7 +103,8 @@ func TestSelectsTheCollectionsThatMonstacheDid(t *testing.T) {
 		{`namespace-regex = '^a\.b.+$'`, nothing, "no wildcard says the same"},
 		{`namespace-regex = '(?i)^a\.b$'`, nothing, "no wildcard says the same"},
 		{`namespace-regex = '^a\.b\d+$'` + mapping("a.b1", "x"), "a.b1>x", "no wildcard says the same"},
-		{"namespace-exclude-regex = '^a\\.private$'\nchange-stream-namespaces = ['a', 'b']", "b.*" + wild, "a.* is left out"},
+		{"namespace-exclude-regex = '^a\\.private$'\nchange-stream-namespaces = ['a', 'b']", "b.*" + wild,
+			"a.* is left out"},
 		{"namespace-exclude-regex = 'c$'\nchange-stream-namespaces = ['a.b', 'a.c']", "a.b>a.b", ""},
 		{"direct-read-namespaces = ['']\ndirect-read-dynamic-include-regex = '^a\\.'", "a.*" + wild, ""},
 		{"resumme = true\nverbose = true", "*.*" + wild, "resumme: not converted"},

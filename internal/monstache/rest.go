@@ -25,7 +25,8 @@ var advice = []struct{ settings, way string }{
 		"GridFS content is not indexed: store the text in a field, or extract it with ingest_pipeline"},
 	{"enable-patches patch-namespaces merge-patch-attribute time-machine-",
 		"only the current document is kept: write the history to a collection and map that"},
-	{"index-oplog-time oplog-", "no time is added to documents: add one with ingest_pipeline and list it in verify_ignore"},
+	{"index-oplog-time oplog-",
+		"no time is added to documents: add one with ingest_pipeline and list it in verify_ignore"},
 	{"stats stats- index-stats pprof", "set http.listen for Prometheus metrics and the status page"},
 	{"logs log-rotate graylog-addr debug", "logs go to standard error: set log.level and log.format"},
 	{"config-database-name", "the state is in state.database, which must not be Monstache's"},
@@ -68,7 +69,8 @@ func (c *converter) listRest(meta toml.MetaData) {
 			c.note(key[0], "not converted: %s", way)
 		case len(key) == 2 && slices.Contains(codeKeys, strings.ToLower(key[1])) && table != "mapping":
 		case len(key) > 1:
-			c.note(key.String(), "not converted: it is not a setting of that table; other settings go above the first table")
+			c.note(key.String(),
+				"not converted: it is not a setting of that table; other settings go above the first table")
 		default:
 			c.note(key.String(), "not converted: it is not a Monstache setting, so check its spelling")
 		}

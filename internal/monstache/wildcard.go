@@ -146,7 +146,8 @@ func matches(pattern, name string) bool {
 	if !isWild(pattern) {
 		return pattern == name
 	}
-	return regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + `$`).MatchString(name)
+	expression := strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*")
+	return regexp.MustCompile(`(?s)^` + expression + `$`).MatchString(name)
 }
 
 // covers reports whether a database.collection pattern takes in all of another.
