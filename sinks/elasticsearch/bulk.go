@@ -26,6 +26,15 @@ type bulkSize struct {
 	mu sync.Mutex
 	// current is never above ceiling, which only falls.
 	current, ceiling int
+	// accepted is the largest bulk that the server took.
+	accepted int
+}
+
+// isUntried reports whether a bulk may be over a limit that we have not met yet.
+func (s *bulkSize) isUntried(size int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return size > max(s.accepted, minBulkBytes)
 }
 
 func (s *bulkSize) get() int {
@@ -46,7 +55,7 @@ func (s *bulkSize) capBelow(failed int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ceiling = min(s.ceiling, max(failed/2, 1))
-	s.current = min(s.current, s.ceiling)
+	s.current, s.accepted = min(s.current, s.ceiling), min(s.accepted, s.ceiling)
 }
 
 // grow follows a bulk that went well.
@@ -54,6 +63,7 @@ func (s *bulkSize) grow(sent int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.current = min(s.ceiling, s.current+sent/8)
+	s.accepted = max(s.accepted, sent)
 }
 
 // bulkBuffer holds one bulk request and its reply.

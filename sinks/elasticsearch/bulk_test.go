@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,6 +85,30 @@ func TestItemErrorsAreClassifiedByType(t *testing.T) {
 		_, err := cannedWrite(server, 1)(t)
 		fails(t, err, want)
 		equal(t, strings.Contains(err.Error(), "hunter2"), false)
+	}
+}
+
+func TestADocumentOverTheLimitOfAServerThatHangsUpIsRefused(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		// As the real servers do: no "Connection: close", and no reading of the body.
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		_, _ = io.WriteString(conn, "HTTP/1.1 413 Request Entity Too Large\r\nContent-Length: 0\r\n\r\n")
+		_ = conn.Close()
+	}))
+	defer server.Close()
+	w := &writer{sink: New(connect(t, server.URL), "shop"), routes: map[int64]route{
+		1: {aliases: map[string]string{"a": "a.driftless.shop.1.P0.T1"}},
+	}}
+	huge := sinks.Write{Location: mapping.Location{Index: "a", Key: "1"}, Version: 1, Body: make([]byte, 8<<20)}
+	for range 5 {
+		results, err := w.Write(t.Context(), sinks.Generation{Number: 1}, []sinks.Write{huge})
+		testenv.Must(t, err)
+		contains(t, results[0].Reason, "too large")
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/elastic/elastic-transport-go/v8/elastictransport"
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -49,7 +50,10 @@ func connect(t *testing.T, address string) esapi.Transport {
 	t.Helper()
 	parsed, err := url.Parse(address)
 	testenv.Must(t, err)
-	client, err := elastictransport.NewClient(elastictransport.WithURLs(parsed), elastictransport.WithDisableRetry())
+	connections := &http.Transport{ExpectContinueTimeout: time.Minute}
+	t.Cleanup(connections.CloseIdleConnections)
+	client, err := elastictransport.NewClient(
+		elastictransport.WithURLs(parsed), elastictransport.WithDisableRetry(), elastictransport.WithTransport(connections))
 	testenv.Must(t, err)
 	return client
 }

@@ -36,7 +36,7 @@ func jsonBody(v any) io.Reader {
 // call sends a request and decodes its reply into reply, unless that is nil. What completes "cannot ..." in an error.
 func (s *Sink) call(ctx context.Context, what string, request esapi.Request, reply any) error {
 	var body bytes.Buffer
-	err := s.exchange(ctx, request, &body, maxReplyBytes)
+	err := exchange(ctx, s.transport, request, &body, maxReplyBytes)
 	if err == nil && reply != nil {
 		err = json.Unmarshal(body.Bytes(), reply)
 	}
@@ -59,10 +59,10 @@ func (s *Sink) change(ctx context.Context, what string, request esapi.Request) e
 }
 
 // exchange sends a request and reads at most limit bytes of reply. A status other than 2xx is a *failure.
-func (s *Sink) exchange(ctx context.Context, request esapi.Request, body *bytes.Buffer, limit int64) error {
+func exchange(ctx context.Context, via esapi.Transport, request esapi.Request, body *bytes.Buffer, limit int64) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	response, err := request.Do(ctx, s.transport)
+	response, err := request.Do(ctx, via)
 	if err != nil {
 		return err
 	}
@@ -75,6 +75,17 @@ func (s *Sink) exchange(ctx context.Context, request esapi.Request, body *bytes.
 		return fmt.Errorf("the search server's reply is longer than %d bytes", limit)
 	}
 	return err
+}
+
+// askFirst sends a body only once the server has agreed to its size. A server that finds a body too large hangs up
+// while it is still being sent, and the 413 would look like a network error.
+type askFirst struct{ esapi.Transport }
+
+func (a askFirst) Perform(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Expect", "100-continue")
+	// To keep a connection open, net/http would send the body even after a refusal.
+	request.Close = true
+	return a.Transport.Perform(request)
 }
 
 // errOvertaken means that a step changed nothing because what it had read is out of date.

@@ -35,7 +35,8 @@ var (
 )
 
 // New returns the sink of a deployment, whose name must match [a-z0-9][a-z0-9_-]{0,39}. It sends no request.
-// The transport must not retry: a request that seemed to fail may still land.
+// The transport must not retry: a request that seemed to fail may still land. Its [net/http.Transport] should have an
+// ExpectContinueTimeout of some seconds, or a document over the server's size limit may look like a network error.
 func New(transport esapi.Transport, deployment string) *Sink {
 	return &Sink{
 		transport: transport,

@@ -14,12 +14,7 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-const (
-	concurrentBulks = 3
-	// askFirstBytes is the size from which a lone document waits for the server's consent. A server that refuses a body
-	// often closes the connection while it is still being sent, and the refusal would look like a network error.
-	askFirstBytes = 1 << 20
-)
+const concurrentBulks = 3
 
 // The status keeps an entry for every item in the reply, so that positions do not shift.
 var bulkReplyFields = []string{
@@ -151,12 +146,13 @@ func (d *delivery) send(ctx context.Context, positions []int) error {
 	if d.route.pipeline != "" {
 		request.FilterPath = append([]string{"items.*._index"}, bulkReplyFields...)
 	}
-	if len(positions) == 1 && size > askFirstBytes {
-		request.Header.Set("Expect", "100-continue")
+	transport := d.sink.transport
+	if d.sink.bulkSize.isUntried(size) {
+		transport = askFirst{transport}
 	}
 	// An item's error may quote its document, in the reason and again in the cause.
 	limit := int64(1<<20 + 4*size + len(positions)<<12)
-	if err := d.sink.exchange(ctx, request, &b.reply, limit); err != nil {
+	if err := exchange(ctx, transport, request, &b.reply, limit); err != nil {
 		// The buffer is not reused: the HTTP client may still be reading it.
 		return d.salvage(ctx, positions, size, err)
 	}
