@@ -53,7 +53,8 @@ func connect(t *testing.T, address string) esapi.Transport {
 	connections := &http.Transport{ExpectContinueTimeout: time.Minute}
 	t.Cleanup(connections.CloseIdleConnections)
 	client, err := elastictransport.NewClient(
-		elastictransport.WithURLs(parsed), elastictransport.WithDisableRetry(), elastictransport.WithTransport(connections))
+		elastictransport.WithURLs(parsed), elastictransport.WithDisableRetry(),
+		elastictransport.WithTransport(connections))
 	testenv.Must(t, err)
 	return client
 }
