@@ -16,7 +16,8 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 )
 
-// DeleteMemory is the least time for which a sink remembers the version of a delete.
+// DeleteMemory is the least time for which a sink remembers the version of a delete, in a generation that is not yet
+// published. Until then a copy writes beside the tail, and its pages can arrive after the deletes that follow them.
 const DeleteMemory = time.Minute
 
 // Errors that the syncer tells apart, with errors.Is. Every other error means "try again later".

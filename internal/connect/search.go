@@ -43,6 +43,8 @@ func openSearch(sink *config.SearchSink, certs *tls.Config) (*searchClient, erro
 		TLSHandshakeTimeout: 2 * dialTimeout,
 		MaxIdleConnsPerHost: idleConnections,
 		IdleConnTimeout:     idleTimeout,
+		// The sink asks before it sends a body of an untried size, since servers hang up on one that is too large.
+		ExpectContinueTimeout: time.Second,
 	}
 	var next http.RoundTripper = connections
 	if sink.AWS != nil {

@@ -125,6 +125,9 @@ func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p plan, publ
 			all["index."+name] = value
 		}
 	}
+	if forgetsDeletesEarly(all["index.gc_deletes"]) {
+		delete(all, "index.gc_deletes") // Publish applies it
+	}
 	mappings, meta := object{}, object{}
 	maps.Copy(mappings, p.fixed.Mappings)
 	own, _ := mappings["_meta"].(object)

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
@@ -98,7 +97,7 @@ func (o Options) Encode() (options, tuning json.RawMessage, err error) {
 		return nil, nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		if err := checkSetting(name, all[name]); err != nil {
+		if err := checkSetting(name); err != nil {
 			return nil, nil, err
 		}
 		if isDynamic(name) {
@@ -148,18 +147,12 @@ func asText(value any) any {
 }
 
 // checkSetting refuses the settings that would break a guarantee of the sink.
-func checkSetting(name string, value any) error {
+func checkSetting(name string) error {
 	switch {
 	case name == "hidden":
 		return errors.New(`remove the setting "hidden": the indexes are always hidden, and their alias is visible`)
 	case strings.HasPrefix(name, "blocks."):
 		return fmt.Errorf("remove the setting %q: a blocked index cannot be kept current", name)
-	case name == "gc_deletes":
-		text, _ := value.(string)
-		if d, err := time.ParseDuration(text); text == "-1" || err == nil && d < sinks.DeleteMemory {
-			return fmt.Errorf(`setting "gc_deletes" must be at least %v, or a late write could undo a delete`,
-				sinks.DeleteMemory)
-		}
 	}
 	return nil
 }

@@ -31,7 +31,6 @@ func TestHarmfulOptionsAreRefused(t *testing.T) {
 		"given twice":                {Settings: []byte(`{"codec": "a", "index": {"codec": "b"}}`)},
 		"hidden":                     {Settings: []byte(`{"index.hidden": false}`)},
 		"blocks.write":               {Settings: []byte(`{"blocks": {"write": true}}`)},
-		"gc_deletes":                 {Settings: []byte(`{"gc_deletes": "5s"}`)},
 		"_meta":                      {Mappings: []byte(`{"_meta": {"driftless": 1}}`)},
 		"max_indexes":                {MaxIndexes: -1},
 	} {

@@ -99,6 +99,15 @@ func TestPublishRestoresSettingsAndTunesInPlace(t *testing.T) {
 	equal(t, changes.Load(), 0)
 }
 
+func TestAShortGCDeletesWaitsForPublishing(t *testing.T) {
+	f := newFixture(t)
+	f.install("_index_template/@", `{"index_patterns": ["@*"], "template": {"settings": {"gc_deletes": "2s"}}}`)
+	g := f.create(1, "@", Options{Settings: []byte(`{"gc_deletes": "1s"}`)})
+	equal(t, f.describe(f.physical("@", g)).setting("gc_deletes"), any("60s"))
+	f.publish(g)
+	equal(t, f.describe(f.physical("@", g)).setting("gc_deletes"), any("1s"))
+}
+
 func TestForeignNamesAreTakenOnlyOnRequest(t *testing.T) {
 	f := newFixture(t)
 	f.do("PUT", "@-index", `{"aliases": {"@mine": {}}}`)

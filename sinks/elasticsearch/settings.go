@@ -3,11 +3,15 @@ package elasticsearch
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/sinks"
 )
 
 // maxPathBytes keeps a list of indexes well below the server's limit of 4 kB for a request line.
@@ -28,6 +32,9 @@ func (w *writer) park(ctx context.Context, v *view, e *entry, members map[string
 				changes[x][name] = off
 			}
 		}
+		if forgetsDeletesEarly(x.setting("gc_deletes")) {
+			changes[x]["gc_deletes"] = fmt.Sprintf("%.0fs", sinks.DeleteMemory.Seconds())
+		}
 		r.Parked = settings{}
 		for name := range changes[x] {
 			r.Parked[name] = x.setting(name)
@@ -44,6 +51,14 @@ func (w *writer) park(ctx context.Context, v *view, e *entry, members map[string
 		return err
 	}
 	return nil
+}
+
+// forgetsDeletesEarly reports whether a value of gc_deletes is too short while a copy races the tail. Once a generation
+// is published only the tail writes to it, in order, and any value will do.
+func forgetsDeletesEarly(value any) bool {
+	text, _ := value.(string)
+	memory, err := time.ParseDuration(text)
+	return text == "-1" || err == nil && memory < sinks.DeleteMemory
 }
 
 // tune seals the generation, undoes park and applies the mapping's dynamic settings. Each step is in the catalog before
