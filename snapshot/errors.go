@@ -23,6 +23,7 @@ const (
 	codeSnapshotUnavailable    = 246
 	codeCollectionUUIDMismatch = 361
 	codeEmptyBounds            = 51175
+	codeEmptyClusteredBounds   = 6137401
 )
 
 func readError(ns mapping.Namespace, err error) error {
@@ -36,6 +37,9 @@ func hasCode(err error, codes ...int32) bool {
 	var failure mongo.CommandError
 	return errors.As(err, &failure) && slices.Contains(codes, failure.Code)
 }
+
+// emptyBounds recognises a range whose end is not after its start, which only the server can tell.
+func emptyBounds(err error) bool { return hasCode(err, codeEmptyBounds, codeEmptyClusteredBounds) }
 
 // refusesSnapshots recognises a capped collection on MongoDB 6.0.
 func refusesSnapshots(err error) bool {

@@ -49,7 +49,7 @@ func (r *Reader) oneID(ctx context.Context, q Query, span Span, direction, skip 
 		bson.E{Key: "limit", Value: 1},
 		bson.E{Key: "singleBatch", Value: true})
 	docs, _, err := r.fetch(ctx, q, append(command, span.bounds()...), q.concern("majority"))
-	if hasCode(err, codeEmptyBounds) {
+	if emptyBounds(err) {
 		return bson.RawValue{}, nil
 	}
 	if err != nil || len(docs) == 0 {
@@ -62,13 +62,14 @@ func (r *Reader) oneID(ctx context.Context, q Query, span Span, direction, skip 
 // Range reads the documents of a span, and calls visit with one page, or several if they are large or faulty.
 func (r *Reader) Range(ctx context.Context, q Query, span Span, visit func(Page) error) error {
 	page, err := r.read(ctx, q, nil, span.bounds()...)
-	if _, splittable := problemOf(err); splittable {
+	switch _, splittable := problemOf(err); {
+	case err == nil:
+		err = visit(page)
+	case emptyBounds(err):
+		err = nil
+	case splittable:
 		err = r.scan(ctx, q, append(append(q.find(q.Partition.condition()), hintID, onlyID), span.bounds()...),
 			func(docs []bson.Raw) error { return r.Keys(ctx, q, idsOf(docs), visit) })
-	} else if hasCode(err, codeEmptyBounds) {
-		err = nil
-	} else if err == nil {
-		err = visit(page)
 	}
 	if err != nil || !span.Last || span.To.IsZero() {
 		return err

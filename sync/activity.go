@@ -37,6 +37,9 @@ func (s *Service) Activity() Activity {
 	var views []laneView
 	for _, c := range candidates {
 		leading, problem := c.leading.Load(), c.monitor.currentProblem().Text
+		if c.role.transient && !leading {
+			continue
+		}
 		activity.Leading = activity.Leading || leading
 		activity.Standby = activity.Standby || !leading && problem == "" && c.reached.Load()
 		if problem != "" {

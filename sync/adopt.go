@@ -58,6 +58,9 @@ func (l Lane) targetFor(catalog *state.Catalog, definition mapping.Definition) *
 }
 
 func define(target *state.Target, definition mapping.Definition) {
+	if !equivalent(target.Definition, definition) {
+		target.Hold, target.Kept = "", false
+	}
 	target.Definition, target.Left = definition, false
 	for i := range target.Generations {
 		// What needs no rebuild, such as a dynamic index setting, takes effect in place.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
 )
 
 // changes is what a run of events means for one generation: one change for each document, and the joined values whose
@@ -43,6 +44,58 @@ type change struct {
 
 func newChanges(m *mapping.Mapping) *changes {
 	return &changes{mapping: m, index: map[documentKey]*change{}, joined: map[joinKey]map[string]bson.RawValue{}}
+}
+
+// collect picks out the events that concern the replica. It also returns why they leave it a gap, if they do.
+func (r *replica) collect(events []event, isState func(mapping.Namespace) bool) (*changes, *state.Reason) {
+	c := newChanges(r.mapping)
+	var gap *state.Reason
+	note := func(reason *state.Reason) {
+		if gap == nil {
+			gap = reason
+		}
+	}
+	var route route
+	for i := range events {
+		e := &events[i]
+		if !e.changesDocument() || !e.time.After(r.since) {
+			continue
+		}
+		if e.ns != route.ns {
+			route = r.routeOf(e.ns, isState)
+		}
+		switch {
+		case !route.source && len(route.joins) == 0, route.known != nil && route.known.Dropped:
+		case route.known == nil && r.estranged:
+			note(&state.Reason{Cause: causeCollection, Text: fmt.Sprintf("%s appeared when all known collections were gone", e.ns)})
+		case route.known != nil && e.uuid != (snapshot.UUID{}) && e.uuid != route.known.UUID:
+			r.puzzled.Store(true)
+		default:
+			if route.source && (!e.elsewhere || r.partition.Count <= 1) {
+				note(c.addSource(e))
+			}
+			for _, join := range route.joins {
+				note(c.addJoined(e, join))
+			}
+		}
+	}
+	return c, gap
+}
+
+// route is what a collection is to a replica.
+type route struct {
+	ns     mapping.Namespace
+	source bool
+	joins  []*mapping.Join
+	known  *state.Collection
+}
+
+func (r *replica) routeOf(ns mapping.Namespace, isState func(mapping.Namespace) bool) route {
+	if isState(ns) {
+		return route{ns: ns}
+	}
+	record := r.record.Load()
+	return route{ns: ns, source: r.mapping.Matches(ns), joins: joinsOf(r.mapping, record, ns), known: record.Collection(ns)}
 }
 
 func (c *changes) empty() bool { return len(c.documents) == 0 && len(c.joined) == 0 }

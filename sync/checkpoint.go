@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -50,12 +51,15 @@ func (t *term) commit() error {
 // keepCheckpoints commits and watches over the sink, beside the tail, so that neither waits for the other.
 func (t *term) keepCheckpoints(ctx context.Context) error {
 	committedAt, checkedAt := time.Now(), time.Now()
+	var cost time.Duration
 	for sleep(ctx, busyCheckpointInterval) == nil {
-		if t.progress.worthSaving() || time.Since(committedAt) >= idleCheckpointInterval {
+		// Where an echo is dear, as in the 16,384 slots of a Redis Cluster, checkpoints get a tenth of the time.
+		if waited := time.Since(committedAt); t.progress.worthSaving() && waited >= 10*cost || waited >= idleCheckpointInterval {
+			began := time.Now()
 			if err := t.commit(); err != nil {
 				return err
 			}
-			committedAt = time.Now()
+			committedAt, cost = time.Now(), time.Since(began)
 		}
 		if time.Since(checkedAt) >= sinkCheckInterval {
 			if err := t.checkSink(ctx); err != nil {
@@ -82,9 +86,11 @@ func (t *term) checkSink(ctx context.Context) error {
 	checkCtx, cancel := context.WithTimeout(ctx, sinkCallTimeout)
 	defer cancel()
 	wiped, err := t.writer.Check(checkCtx, generations)
-	if err != nil {
+	if err != nil && (errors.Is(err, sinks.ErrFenced) || classify(err) != transient || ctx.Err() != nil) {
 		return fmt.Errorf("checking the sink: %w", err)
 	}
+	// A sink that is full or blocked can still take the deletes, or the new generation, that would cure it.
+	t.monitor.checked(err)
 	if len(wiped) == 0 {
 		return nil
 	}

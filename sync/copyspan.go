@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -64,7 +65,7 @@ func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snaps
 		return err
 	}
 	if time.Now().After(perishes) {
-		if err := r.confirmPlaces(ctx, ns, parcels); err != nil {
+		if err := r.confirmPlaces(ctx, ns, parcels, page.At); err != nil {
 			return err
 		}
 	}
@@ -74,13 +75,15 @@ func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snaps
 	return r.confirmLetters(ctx, ns, unplaced)
 }
 
-// confirmPlaces fails with errOvertaken unless every document that was written late still belongs where it was put.
-func (r *replica) confirmPlaces(ctx context.Context, ns mapping.Namespace, parcels []parcel) error {
+// confirmPlaces fails with errOvertaken if the tail may have deleted one of the documents that were written late, which
+// it does when one goes, moves or is refused.
+func (r *replica) confirmPlaces(ctx context.Context, ns mapping.Namespace, parcels []parcel, at bson.Timestamp) error {
 	var ids []bson.RawValue
+	var documents []state.Document
 	unconfirmed := map[mapping.Location]bool{}
 	for _, p := range parcels {
 		if !p.Version.IsDelete() {
-			ids, unconfirmed[p.Location] = append(ids, p.document.ID), true
+			ids, documents, unconfirmed[p.Location] = append(ids, p.document.ID), append(documents, p.document), true
 		}
 	}
 	err := r.readAgain(ctx, ns, ids, func(page snapshot.Page) {
@@ -93,7 +96,11 @@ func (r *replica) confirmPlaces(ctx context.Context, ns mapping.Namespace, parce
 			}
 		}
 	})
-	if err == nil && len(unconfirmed) > 0 {
+	if err != nil {
+		return err
+	}
+	letters, err := r.letters.Versions(ctx, documents)
+	if len(unconfirmed) > 0 || slices.ContainsFunc(letters, func(v sinks.Version) bool { return v > sinks.UpsertAt(at) }) {
 		return errOvertaken
 	}
 	return err

@@ -26,7 +26,7 @@ var errPerished = errors.New("the sink did not take a page in time")
 // delete: a later good write then either finds the letter and clears it, or is already there, which the delete shows.
 func (o *outbox) deliver(ctx context.Context) error {
 	r := o.replica
-	results, err := o.send(ctx, o.parcels)
+	results, err := o.send(ctx, o.parcels, o.perishes)
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,8 @@ func (o *outbox) deliver(ctx context.Context) error {
 		}
 		r.monitor.lettered(r.generation.Definition.Name, letters)
 	}
-	removals, err := o.send(ctx, refused)
+	// A late delete does no harm, and a letter that is stored must be followed through.
+	removals, err := o.send(ctx, refused, time.Time{})
 	if err != nil || !r.lettered.Load() {
 		return err
 	}
@@ -65,7 +66,7 @@ func (o *outbox) deliver(ctx context.Context) error {
 }
 
 // send writes the parcels until none is deferred, and returns a result for each.
-func (o *outbox) send(ctx context.Context, parcels []parcel) ([]sinks.Result, error) {
+func (o *outbox) send(ctx context.Context, parcels []parcel, perishes time.Time) ([]sinks.Result, error) {
 	r := o.replica
 	results := make([]sinks.Result, len(parcels))
 	writes, places := make([]sinks.Write, len(parcels)), make([]int, len(parcels))
@@ -75,7 +76,7 @@ func (o *outbox) send(ctx context.Context, parcels []parcel) ([]sinks.Result, er
 	movedAt, pace := time.Now(), newBackoff(maxDeferralBackoff)
 	defer r.monitor.unstuck(o)
 	for len(writes) > 0 {
-		if !o.perishes.IsZero() && time.Now().After(o.perishes) {
+		if !perishes.IsZero() && time.Now().After(perishes) {
 			return nil, errPerished
 		}
 		answers, err := r.writer.Write(ctx, r.generation, writes)

@@ -9,8 +9,8 @@
 // passes through these files, in order:
 //
 //	stream.go      reads events and queues them in batches
-//	tail.go        hands each event to the generations that it concerns
-//	changes.go     reduces a batch to one change for each document
+//	tail.go        applies each batch to every generation, and then moves on
+//	changes.go     picks out a generation's events, and reduces them to one change for each document
 //	replica.go     turns changes into versioned writes, reading MongoDB where images are not the whole truth
 //	deliver.go     sends the writes until each is acknowledged or a dead letter
 //	progress.go    decides how far the checkpoint may go

@@ -47,6 +47,8 @@ type monitor struct {
 	loggedAt  time.Time
 	// blocked holds the outboxes of which the sink takes nothing. The problem stays while there is one.
 	blocked map[*outbox]bool
+	// unwell is whether the sink failed its last check, which keeps the problem too.
+	unwell bool
 }
 
 func newMonitor(log *slog.Logger) *monitor {
@@ -112,13 +114,22 @@ func (m *monitor) failing(err error) {
 func (m *monitor) recovered() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.blocked) > 0 {
+	if len(m.blocked) > 0 || m.unwell {
 		return
 	}
 	if m.announced {
 		m.log.Info("recovered", "after", time.Since(m.problem.Since).Round(time.Millisecond))
 	}
 	m.problem, m.announced = state.Problem{}, false
+}
+
+func (m *monitor) checked(err error) {
+	m.mu.Lock()
+	m.unwell = err != nil
+	m.mu.Unlock()
+	if err != nil {
+		m.failing(err)
+	}
 }
 
 func (m *monitor) stuck(o *outbox, err error) {

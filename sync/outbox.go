@@ -29,7 +29,7 @@ type parcel struct {
 // That is not always the last one, since a read can be ahead of the events that follow it.
 type outbox struct {
 	replica *replica
-	// perishes, if set, is the time after which nothing may be sent any more.
+	// perishes, if set, is the time after which no upsert may be sent any more.
 	perishes time.Time
 
 	parcels []parcel

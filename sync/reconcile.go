@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
@@ -105,6 +106,52 @@ func (t *term) attach(ctx context.Context) error {
 	t.attached, t.attachedBehind = catalog, t.behind
 	return nil
 }
+
+// follow opens the stream, or opens it again if the generations or the lag call for another.
+func (t *term) follow(ctx context.Context, catalog *state.Catalog) error {
+	var mappings []*mapping.Mapping
+	for _, target := range catalog.Targets {
+		if target.Left {
+			continue
+		}
+		definitions := []mapping.Definition{target.Definition}
+		for _, generation := range target.Generations {
+			definitions = append(definitions, generation.Definition)
+		}
+		for _, definition := range definitions {
+			m, err := t.compile(definition)
+			if err != nil {
+				return err
+			}
+			if t.hasShare(m) {
+				mappings = append(mappings, m)
+			}
+		}
+	}
+	wanted := newScope(mappings, snapshot.Partition{Index: t.partition, Count: t.opts.Partitions}, t.behind)
+	if t.feed != nil {
+		if t.feed.scope.equal(wanted) {
+			return nil
+		}
+		t.feed.stop()
+		t.feed = nil
+	}
+	if wanted.empty() {
+		t.progress.advance(state.Position{}, false)
+		return nil
+	}
+	s, err := openStream(ctx, t.opts.Source, t.sharded, wanted, t.progress.position())
+	if err != nil {
+		return err
+	}
+	t.progress.advance(s.position, false)
+	t.feed = startFeed(ctx, s)
+	return nil
+}
+
+// hasShare reports whether this partition syncs any of a mapping. One whose documents can take each other's locations
+// runs wholly in partition 0, so that no two partitions write one location.
+func (t *term) hasShare(m *mapping.Mapping) bool { return t.partition == 0 || m.Exclusive() }
 
 // join gives the lane its part in a generation. If it should have had one already, its checkpoint is gone.
 func (t *term) join(ctx context.Context, generation *state.Generation) error {

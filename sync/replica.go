@@ -26,6 +26,7 @@ type source interface {
 type letterbox interface {
 	Record(ctx context.Context, letters []state.Letter) error
 	Clear(ctx context.Context, outcomes []state.Outcome) error
+	Versions(ctx context.Context, documents []state.Document) ([]sinks.Version, error)
 }
 
 // replica is one partition's share of one generation, for one term. The tail and the copy write through it at once.

@@ -2,15 +2,12 @@ package sync
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/mapping"
-	"github.com/driftless-sync/driftless/snapshot"
 )
 
 const (
@@ -136,104 +133,6 @@ func (t *term) applyEvents(ctx context.Context, events []event) (worked bool, er
 	// Drops come last, so that the events before them still reach a copy that is to be kept.
 	return worked, t.noteCollectionEvents(ctx, events)
 }
-
-// collect picks out the events that concern the replica. It also returns why they leave it a gap, if they do.
-func (r *replica) collect(events []event, isState func(mapping.Namespace) bool) (*changes, *state.Reason) {
-	c := newChanges(r.mapping)
-	var gap *state.Reason
-	note := func(reason *state.Reason) {
-		if gap == nil {
-			gap = reason
-		}
-	}
-	var route route
-	for i := range events {
-		e := &events[i]
-		if !e.changesDocument() || !e.time.After(r.since) {
-			continue
-		}
-		if e.ns != route.ns {
-			route = r.routeOf(e.ns, isState)
-		}
-		switch {
-		case !route.source && len(route.joins) == 0, route.known != nil && route.known.Dropped:
-		case route.known == nil && r.estranged:
-			note(&state.Reason{Cause: causeCollection, Text: fmt.Sprintf("%s appeared when all known collections were gone", e.ns)})
-		case route.known != nil && e.uuid != (snapshot.UUID{}) && e.uuid != route.known.UUID:
-			r.puzzled.Store(true)
-		default:
-			if route.source && (!e.elsewhere || r.partition.Count <= 1) {
-				note(c.addSource(e))
-			}
-			for _, join := range route.joins {
-				note(c.addJoined(e, join))
-			}
-		}
-	}
-	return c, gap
-}
-
-// route is what a collection is to a replica.
-type route struct {
-	ns     mapping.Namespace
-	source bool
-	joins  []*mapping.Join
-	known  *state.Collection
-}
-
-func (r *replica) routeOf(ns mapping.Namespace, isState func(mapping.Namespace) bool) route {
-	if isState(ns) {
-		return route{ns: ns}
-	}
-	record := r.record.Load()
-	return route{ns: ns, source: r.mapping.Matches(ns), joins: joinsOf(r.mapping, record, ns), known: record.Collection(ns)}
-}
-
-// follow opens the stream, or opens it again if the generations or the lag call for another.
-func (t *term) follow(ctx context.Context, catalog *state.Catalog) error {
-	var mappings []*mapping.Mapping
-	for _, target := range catalog.Targets {
-		if target.Left {
-			continue
-		}
-		definitions := []mapping.Definition{target.Definition}
-		for _, generation := range target.Generations {
-			definitions = append(definitions, generation.Definition)
-		}
-		for _, definition := range definitions {
-			m, err := t.compile(definition)
-			if err != nil {
-				return err
-			}
-			if t.hasShare(m) {
-				mappings = append(mappings, m)
-			}
-		}
-	}
-	wanted := newScope(mappings, snapshot.Partition{Index: t.partition, Count: t.opts.Partitions}, t.behind)
-	if t.feed != nil {
-		if t.feed.scope.equal(wanted) {
-			return nil
-		}
-		t.feed.stop()
-		t.feed = nil
-	}
-	if wanted.empty() {
-		t.progress.advance(state.Position{}, false)
-		return nil
-	}
-	s, err := openStream(ctx, t.opts.Source, t.sharded, wanted, t.progress.position())
-	if err != nil {
-		return err
-	}
-	t.progress.advance(s.position, false)
-	t.feed = startFeed(ctx, s)
-	return nil
-}
-
-// hasShare reports whether this partition syncs any of a mapping. One whose documents can take each other's locations
-// runs wholly in partition 0, so that no two partitions write one location.
-func (t *term) hasShare(m *mapping.Mapping) bool { return t.partition == 0 || m.Exclusive() }
 
 // caughtUpTo reports whether every event up to a time is applied.
 func (t *term) caughtUpTo(at bson.Timestamp) bool { return t.feed == nil || t.progress.reached(at) }

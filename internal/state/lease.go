@@ -144,7 +144,10 @@ func (l *Lease) Renew(ctx context.Context) error {
 }
 
 // Release lets a standby take over at once.
-func (l *Lease) Release(ctx context.Context) error { return l.expireIn(ctx, 0) }
+func (l *Lease) Release(ctx context.Context) error {
+	l.deadline.Store(new(time.Time))
+	return l.expireIn(ctx, 0)
+}
 
 // Deadline is the time until which no other process can have taken the lease.
 func (l *Lease) Deadline() time.Time { return *l.deadline.Load() }

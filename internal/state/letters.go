@@ -85,6 +85,7 @@ func (l Letters) Record(ctx context.Context, lease *Lease, owner string, letters
 			SetFilter(bson.M{"_id": letter.ID, "version": bson.M{"$lte": letter.Version}})
 	}
 	for pending := range slices.Chunk(models, lettersPerQuery) {
+		// A letter is a document of its own, so it cannot be conditional on the lease. This is the next best thing.
 		if time.Now().After(lease.Deadline()) {
 			return ErrDeposed
 		}
@@ -123,13 +124,13 @@ func (l Letters) Clear(ctx context.Context, outcomes []Outcome) error {
 	for i, outcome := range outcomes {
 		documents[i] = outcome.Document
 	}
-	lettered, err := l.Has(ctx, documents)
+	versions, err := l.Versions(ctx, documents)
 	if err != nil {
 		return err
 	}
 	var models []mongo.WriteModel
 	for i, outcome := range outcomes {
-		if lettered[i] {
+		if versions[i] != 0 && versions[i] <= outcome.Version {
 			models = append(models, mongo.NewDeleteOneModel().
 				SetFilter(bson.M{"_id": l.id(outcome.Document), "version": bson.M{"$lte": outcome.Version}}))
 		}
@@ -137,27 +138,27 @@ func (l Letters) Clear(ctx context.Context, outcomes []Outcome) error {
 	return l.write(ctx, models)
 }
 
-// Has reports, for each document, whether it has a letter.
-func (l Letters) Has(ctx context.Context, documents []Document) ([]bool, error) {
-	has := make([]bool, 0, len(documents))
+// Versions returns the version of each document's letter, or 0 where it has none.
+func (l Letters) Versions(ctx context.Context, documents []Document) ([]sinks.Version, error) {
+	versions := make([]sinks.Version, 0, len(documents))
 	for chunk := range slices.Chunk(documents, lettersPerQuery) {
 		ids := make([]LetterID, len(chunk))
 		for i, document := range chunk {
 			ids[i] = l.id(document)
 		}
-		letters, err := l.find(ctx, bson.M{"_id": bson.M{"$in": ids}}, options.Find().SetProjection(bson.M{"_id": 1}))
+		letters, err := l.find(ctx, bson.M{"_id": bson.M{"$in": ids}}, options.Find().SetProjection(bson.M{"version": 1}))
 		if err != nil {
 			return nil, err
 		}
-		found := make(map[LetterID]bool, len(letters))
+		found := make(map[LetterID]sinks.Version, len(letters))
 		for _, letter := range letters {
-			found[letter.ID] = true
+			found[letter.ID] = letter.Version
 		}
 		for _, id := range ids {
-			has = append(has, found[id])
+			versions = append(versions, found[id])
 		}
 	}
-	return has, nil
+	return versions, nil
 }
 
 // Page returns up to limit letters that come after the given one, in a fixed order.

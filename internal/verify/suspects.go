@@ -133,13 +133,13 @@ func (r *run) confirm(ctx context.Context, documents []state.Document) (differin
 		}
 	}
 
-	has, err := r.Letters.Has(ctx, documentsOf(differing))
+	letters, err := r.Letters.Versions(ctx, documentsOf(differing))
 	if err != nil {
 		return nil, 0, err
 	}
 	var unexcused []expectation
 	for i, e := range differing {
-		if !has[i] || !e.found.Missing {
+		if letters[i] == 0 || !e.found.Missing {
 			unexcused = append(unexcused, e)
 		}
 	}

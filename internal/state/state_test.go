@@ -1,0 +1,178 @@
+package state_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+func newStore(t *testing.T) (*state.Store, *mongo.Database) {
+	t.Helper()
+	t.Parallel()
+	client, err := mongo.Connect(options.Client().ApplyURI(testenv.Mongo(t)))
+	must(t, err)
+	db := client.Database(testenv.Name(t))
+	t.Cleanup(func() {
+		must(t, db.Drop(context.Background()))
+		must(t, client.Disconnect(context.Background()))
+	})
+	return state.NewStore(db, "shop"), db
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func acquire(t *testing.T, store *state.Store, partition, partitions int) *state.Lease {
+	t.Helper()
+	lease, err := store.Acquire(t.Context(), "$process", partition, partitions, time.Hour)
+	if err != nil || lease == nil {
+		t.Fatalf("no lease: %v", err)
+	}
+	return lease
+}
+
+func TestOneOfManyBiddersGetsTheLease(t *testing.T) {
+	store, _ := newStore(t)
+	leases := make([]*state.Lease, 8)
+	var bidders sync.WaitGroup
+	for i := range leases {
+		bidders.Go(func() {
+			var err error
+			if leases[i], err = store.Acquire(t.Context(), "bidder", 0, 1, time.Hour); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	bidders.Wait()
+	granted := 0
+	for _, lease := range leases {
+		if lease != nil {
+			granted++
+		}
+	}
+	if granted != 1 {
+		t.Errorf("%d leases were granted", granted)
+	}
+}
+
+func TestDeposedLeaderChangesNoState(t *testing.T) {
+	store, _ := newStore(t)
+	ctx, old := t.Context(), acquire(t, store, 0, 1)
+	oldLane, err := old.BeginTerm(ctx, "redis", 41)
+	must(t, err)
+	must(t, old.Release(ctx))
+
+	successor := acquire(t, store, 0, 1)
+	lane, err := successor.BeginTerm(ctx, "redis", 0)
+	must(t, err)
+	_, err = successor.UpdateCatalog(ctx, "redis", func(*state.Catalog) {})
+	must(t, err)
+	if oldLane.Term != 42 || lane.Term != 43 {
+		t.Errorf("the terms are %d and %d", oldLane.Term, lane.Term)
+	}
+
+	_, beginning := old.BeginTerm(ctx, "redis", 0)
+	_, updating := old.UpdateCatalog(ctx, "redis", func(c *state.Catalog) { c.LastGeneration++ })
+	for name, err := range map[string]error{
+		"renew": old.Renew(ctx), "release": old.Release(ctx), "begin a term": beginning, "update the catalog": updating,
+		"save a checkpoint": old.SaveCheckpoint(ctx, "redis", oldLane.Term, state.Checkpoint{}, state.Checkpoint{}),
+		"save a problem":    old.SaveProblem(ctx, "redis", state.Problem{Text: "late"}),
+		"record a letter":   store.Letters("redis", 1).Record(ctx, old, "items", []state.Letter{letter(1, 10)}),
+	} {
+		if !errors.Is(err, state.ErrDeposed) {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+}
+
+func TestNumberOfPartitionsChangesOnlyWhileNoLeaseIsHeld(t *testing.T) {
+	store, _ := newStore(t)
+	ctx, ofThree := t.Context(), acquire(t, store, 2, 3)
+	if lease, err := store.Acquire(ctx, "other", 0, 2, time.Hour); lease != nil || !errors.Is(err, state.ErrOtherLayout) {
+		t.Fatalf("got %v, %v", lease, err)
+	}
+	must(t, ofThree.Release(ctx))
+	ofTwo := acquire(t, store, 0, 2)
+	_, err := ofTwo.UpdateCatalog(ctx, "redis", func(*state.Catalog) {})
+	must(t, err)
+	if _, err := ofThree.UpdateCatalog(ctx, "redis", func(*state.Catalog) {}); !errors.Is(err, state.ErrDeposed) {
+		t.Errorf("a leader of the old layout got %v", err)
+	}
+}
+
+func TestConcurrentCatalogChangesAllHold(t *testing.T) {
+	store, _ := newStore(t)
+	var partitions sync.WaitGroup
+	for partition := range 4 {
+		lease := acquire(t, store, partition, 4)
+		partitions.Go(func() {
+			for range 3 {
+				if _, err := lease.UpdateCatalog(t.Context(), "redis", func(c *state.Catalog) { c.LastGeneration++ }); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	partitions.Wait()
+	if catalog, err := store.Catalog(t.Context(), "redis", 0); err != nil || catalog.LastGeneration != 12 {
+		t.Errorf("12 changes gave %d (%v)", catalog.LastGeneration, err)
+	}
+}
+
+func TestNewerFormatIsRefused(t *testing.T) {
+	store, db := newStore(t)
+	ctx := t.Context()
+	for collection, id := range map[string]string{"leases": "shop", "catalogs": "shop/redis", "lanes": "shop/redis/0"} {
+		_, err := db.Collection("driftless_"+collection).InsertOne(ctx, bson.M{
+			"_id": id, "deployment": "shop", "format": state.Format + 1, "holders": 1, "targets": 1, "next": 1,
+		})
+		must(t, err)
+	}
+	_, leasing := store.Acquire(ctx, "process", 0, 1, time.Hour)
+	_, catalogs := store.Catalogs(ctx)
+	_, lanes := store.Lanes(ctx)
+	for _, err := range []error{leasing, catalogs, lanes} {
+		if !errors.Is(err, state.ErrNewerFormat) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func letter(id any, version sinks.Version) state.Letter {
+	kind, data, _ := bson.MarshalValue(id)
+	return state.Letter{Document: state.Document{ID: bson.RawValue{Type: kind, Value: data}}, Version: version, Reason: "bad \xff"}
+}
+
+func TestOnlyALaterOutcomeReplacesOrClearsALetter(t *testing.T) {
+	store, _ := newStore(t)
+	ctx, lease, letters := t.Context(), acquire(t, store, 0, 1), store.Letters("redis", 1)
+	document := letter(1, 0).Document
+	expect := func(want sinks.Version) {
+		t.Helper()
+		if versions, err := letters.Versions(ctx, []state.Document{document}); err != nil || versions[0] != want {
+			t.Fatalf("the letter has version %v, not %d (%v)", versions, want, err)
+		}
+	}
+	must(t, letters.Record(ctx, lease, "items", []state.Letter{letter(1, 20)}))
+	must(t, letters.Record(ctx, lease, "items", []state.Letter{letter(1, 10)}))
+	must(t, letters.Clear(ctx, []state.Outcome{{Document: document, Version: 19}}))
+	expect(20)
+	must(t, letters.Record(ctx, lease, "items", []state.Letter{letter(1.0, 30)}))
+	expect(30)
+	must(t, letters.Clear(ctx, []state.Outcome{{Document: document, Version: 31}}))
+	expect(0)
+}
