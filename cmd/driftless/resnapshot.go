@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sync"
 )
@@ -21,10 +22,13 @@ see the old copy until then. If a service is running it does the work, and this 
   driftless resnapshot products --take-over`,
 		RunE: func(command *cobra.Command, mappings []string) error {
 			opts.Mappings = mappings
-			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
-				summary, err := d.Service.Resnapshot(ctx, opts)
-				return a.printSummary("Published", summary, err)
-			})
+			var summary sync.Summary
+			err := a.withProgress(command, opts.Selection,
+				func(ctx context.Context, d *wiring.Deployment, _ *telemetry.Tracker) (err error) {
+					summary, err = d.Service.Resnapshot(ctx, opts)
+					return err
+				})
+			return a.printSummary("Published", summary, err)
 		},
 	}
 	addSinkFlag(command, &opts.Sink)

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	gosync "sync"
 
 	"github.com/spf13/cobra"
 
+	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sync"
 )
@@ -16,7 +18,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Snapshot what needs it, and follow the change stream",
 		Long: `Run the service. A second instance waits as a standby. Servers that are down are retried for as long as it runs.
-SIGINT and SIGTERM drain, checkpoint and release the lease.
+SIGINT and SIGTERM drain, checkpoint and release the lease. With http.listen set, it serves health checks, metrics
+and a status page.
 
 With --once it exits when everything is published and applied up to the moment the snapshots ended or it started,
 whichever is later. Beside a running service it only waits for that. It fails if a mapping is held.`,
@@ -25,20 +28,21 @@ whichever is later. Beside a running service it only waits for that. It fails if
   driftless run --partition 2`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if !once {
-				a.patience = wiring.Forever
+			cfg, err := a.loadConfig()
+			if err != nil {
+				return err
 			}
-			err := a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
-				if n := d.Config.Partitions; n > 1 && !command.Flags().Changed("partition") {
-					return usagef("the config has partitions: %d, so say which to run with --partition 0 to %d", n, n-1)
-				}
-				if !once {
-					return d.Service.Run(ctx, partition)
-				}
-				summary, err := d.Service.RunOnce(ctx, partition)
-				return a.printSummary("In sync", summary, err)
+			if n := cfg.Partitions; n > 1 && !command.Flags().Changed("partition") {
+				return usagef("the config has partitions: %d, so say which to run with --partition 0 to %d", n, n-1)
+			}
+			if once {
+				return a.runOnce(command, partition)
+			}
+			a.patience = wiring.Forever
+			err = a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
+				return serve(ctx, d, partition)
 			})
-			if !once && command.Context().Err() != nil {
+			if command.Context().Err() != nil {
 				return nil
 			}
 			return err
@@ -49,6 +53,40 @@ whichever is later. Beside a running service it only waits for that. It fails if
 	a.addPatienceFlag(command)
 	a.addJSONFlag(command)
 	return command
+}
+
+// serve runs the service, with its endpoints up until it has drained.
+func serve(ctx context.Context, d *wiring.Deployment, partition int) error {
+	cfg := d.Config
+	observer := telemetry.New(telemetry.Options{
+		Service: d.Service, Deployment: cfg.Name, Partition: partition, Version: buildVersion(),
+		MaxLag: cfg.HTTP.MaxLag, Redact: cfg.Redact, Log: d.Log,
+		Schedule: telemetry.Schedule{Every: cfg.Verify.Every, Rate: cfg.Verify.Rate, Repair: cfg.Verify.Repair},
+	})
+	if cfg.HTTP.Listen != "" {
+		stop, err := observer.Listen(cfg.HTTP.Listen)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	var background gosync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	background.Go(func() { observer.Run(ctx) })
+	return d.Service.Run(ctx, partition)
+}
+
+// runOnce does not listen, since the port belongs to the service that it may run beside.
+func (a *app) runOnce(command *cobra.Command, partition int) error {
+	var summary sync.Summary
+	err := a.withProgress(command, sync.Selection{},
+		func(ctx context.Context, d *wiring.Deployment, _ *telemetry.Tracker) (err error) {
+			summary, err = d.Service.RunOnce(ctx, partition)
+			return err
+		})
+	return a.printSummary("In sync", summary, err)
 }
 
 func (a *app) printSummary(outcome string, summary sync.Summary, failure error) error {

@@ -1,11 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
+	"github.com/driftless-sync/driftless/sync"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -21,17 +27,110 @@ func (a *app) statusCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if a.json {
+				if status = telemetry.Redacted(status, a.redact); a.json {
 					return a.printJSON(status)
 				}
-				t := a.newTable("MAPPING", "SINK", "PHASE", "DEAD LETTERS", "REASON")
-				for _, target := range status.Targets {
-					t.row(target.Mapping, target.Sink, string(target.Phase), number(target.DeadLetters), target.Reason)
-				}
-				return t.Flush()
+				return a.printStatus(status)
 			})
 		},
 	}
 	a.addJSONFlag(command)
 	return command
+}
+
+func (a *app) printStatus(status sync.Status) error {
+	t := a.newTable("MAPPING", "SINK", "PHASE", "PROGRESS", "LAG", "DEAD LETTERS")
+	for _, target := range status.Targets {
+		progress := "-"
+		if p := target.Progress; p != nil {
+			progress = fmt.Sprintf("%d%% of %d", telemetry.Percent(p.Done, p.Total), p.Total)
+		}
+		t.row(target.Mapping, target.Sink, string(target.Phase), progress, span(target.LagSeconds), number(target.DeadLetters))
+	}
+	if err := t.Flush(); err != nil {
+		return err
+	}
+
+	a.printf("\n")
+	leaders := map[int]string{}
+	for _, p := range status.Partitions {
+		leaders[p.Partition] = p.Leader
+	}
+	t = a.newTable("SINK", "PARTITION", "LEADER", "LAG", "OPLOG HEADROOM")
+	for _, lane := range status.Lanes {
+		t.row(lane.Sink, strconv.Itoa(lane.Partition), cmp.Or(leaders[lane.Partition], "nobody"),
+			span(lane.LagSeconds), span(lane.OplogHeadroomSeconds))
+	}
+	if err := t.Flush(); err != nil {
+		return err
+	}
+
+	for i, remark := range append(laneRemarks(status), targetRemarks(status.Targets)...) {
+		if i == 0 {
+			a.printf("\n")
+		}
+		a.printf("%s\n", remark)
+	}
+	return nil
+}
+
+func span(seconds *float64) string {
+	if seconds == nil {
+		return "-"
+	}
+	return telemetry.Seconds(*seconds)
+}
+
+func laneRemarks(status sync.Status) (remarks []string) {
+	partitioned := len(status.Partitions) > 1
+	for _, p := range status.Partitions {
+		switch {
+		case p.Leader != "":
+		case partitioned:
+			remarks = append(remarks,
+				fmt.Sprintf("Nobody runs partition %d: start `driftless run --partition %[1]d`.", p.Partition))
+		default:
+			remarks = append(remarks, "No service is running: start `driftless run`.")
+		}
+	}
+	for _, lane := range status.Lanes {
+		if lane.Problem == "" {
+			continue
+		}
+		name := lane.Sink
+		if partitioned {
+			name += " in partition " + strconv.Itoa(lane.Partition)
+		}
+		remarks = append(remarks, fmt.Sprintf("%s has been failing for %s: %s",
+			name, telemetry.Seconds(max(0, time.Since(lane.ProblemSince).Seconds())), plain(lane.Problem)))
+	}
+	return remarks
+}
+
+func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
+	var letters int64
+	for _, target := range targets {
+		remark := func(text string) { remarks = append(remarks, plain(target.Mapping)+" in "+target.Sink+" "+text) }
+		switch {
+		case target.Phase == sync.PhaseLeft:
+			remark("has left the config: `driftless retire " + plain(target.Mapping) + "` deletes its data.")
+			continue
+		case target.Phase == sync.PhaseHeld:
+			remark("is held: " + plain(target.Reason))
+		case target.Phase == sync.PhaseKept:
+			remark("serves the last copy of a collection that is gone.")
+		case target.Phase == sync.PhasePending && target.Reason != "":
+			remark("needs a snapshot: " + plain(target.Reason))
+		case target.Reason != "":
+			remark("is being copied: " + plain(target.Reason))
+		}
+		if target.Gapped {
+			remark("may have missed changes, until a new snapshot is published.")
+		}
+		letters += target.DeadLetters
+	}
+	if letters > 0 {
+		remarks = append(remarks, counted(letters, "dead letter")+": see `driftless dead-letters list`.")
+	}
+	return remarks
 }

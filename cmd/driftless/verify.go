@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sync"
 )
@@ -27,16 +28,26 @@ The exit status is 3 if differences remain.`,
   driftless verify --json`,
 		RunE: func(command *cobra.Command, mappings []string) error {
 			opts.Mappings = mappings
-			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
-				results, err := d.Service.Verify(ctx, opts)
-				if len(results) == 0 && err != nil {
+			var results []sync.Verification
+			err := a.withProgress(command, opts.Selection,
+				func(ctx context.Context, d *wiring.Deployment, tracker *telemetry.Tracker) (err error) {
+					opts.Progress = tracker.Verifying
+					results, err = d.Service.Verify(ctx, opts)
 					return err
+				})
+			if len(results) == 0 && err != nil {
+				return err
+			}
+			for i := range results {
+				results[i].Error = a.redact(results[i].Error)
+				for j, note := range results[i].Notes {
+					results[i].Notes[j] = a.redact(note)
 				}
-				if err = errors.Join(err, a.printVerifications(results)); err != nil {
-					return err
-				}
-				return remaining(results, opts.Repair)
-			})
+			}
+			if err = errors.Join(err, a.printVerifications(results)); err != nil {
+				return err
+			}
+			return remaining(results, opts.Repair)
 		},
 	}
 	addSinkFlag(command, &opts.Sink)

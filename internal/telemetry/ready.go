@@ -1,0 +1,50 @@
+package telemetry
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/driftless-sync/driftless/sync"
+)
+
+// unready returns why the process is not ready, or nothing if it is.
+func unready(activity sync.Activity, maxLag time.Duration) (reasons []string) {
+	switch {
+	case activity.Leading:
+	case activity.Problem != "":
+		return []string{"can neither lead nor stand by: " + activity.Problem}
+	case activity.Standby:
+		return nil
+	default:
+		return []string{"not in touch with MongoDB yet"}
+	}
+	failing := map[string]bool{}
+	for _, lane := range activity.Lanes {
+		if failing[lane.Sink] = lane.Problem != ""; failing[lane.Sink] {
+			reasons = append(reasons, lane.Sink+" is failing: "+lane.Problem)
+		}
+		if lag := lane.LagSeconds; lag != nil && *lag > maxLag.Seconds() {
+			reasons = append(reasons, fmt.Sprintf("%s is %s behind, and http.max_lag is %s",
+				lane.Sink, Seconds(*lag), Seconds(maxLag.Seconds())))
+		}
+	}
+	for _, target := range activity.Targets {
+		name, held := fmt.Sprintf("mapping %s in %s", target.Mapping, target.Sink), target.Phase == sync.PhaseHeld
+		switch {
+		case target.Phase == sync.PhaseLeft:
+		case held && target.Generation == 0:
+			reasons = append(reasons, name+" is held and not published: "+target.Reason)
+		case held && target.Gapped:
+			reasons = append(reasons, name+" is held and may have missed changes: "+target.Reason)
+		case target.Generation != 0:
+		case target.Phase == sync.PhasePending && failing[target.Sink]:
+			// A lane that has never reached its sink does not know what is published.
+		case target.Progress != nil:
+			reasons = append(reasons, fmt.Sprintf("%s is not published yet: its snapshot is at %d%%",
+				name, Percent(target.Progress.Done, target.Progress.Total)))
+		default:
+			reasons = append(reasons, name+" is not published yet")
+		}
+	}
+	return reasons
+}
