@@ -176,7 +176,8 @@ func (c *candidate) keep(ctx, stop context.Context, lease *state.Lease) error {
 		cancel()
 	})()
 	for pause := c.opts.Lease / 4; sleep(ctx, pause) == nil; {
-		renewCtx, cancel := context.WithDeadline(ctx, lease.Deadline())
+		// A renewal that is late still holds if no standby came between. If one did, the sinks shut this process out.
+		renewCtx, cancel := context.WithTimeout(ctx, max(c.opts.Lease, maxBackoff))
 		err := lease.Renew(renewCtx)
 		cancel()
 		switch {

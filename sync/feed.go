@@ -65,6 +65,6 @@ func (f *feed) gather(b batch) batch {
 // stop discards what is queued, and returns once the stream is closed.
 func (f *feed) stop() {
 	f.cancel()
-	for range f.batches { //nolint:revive // draining is the point
+	for range f.batches {
 	}
 }

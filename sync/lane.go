@@ -30,6 +30,9 @@ type lane struct {
 	admitted bool
 	// rebuilds paces the generations that the lane starts by itself, by owner.
 	rebuilds map[string]*rebuildPace
+	// reported is the catalog whose changes have been logged, and reportedHolds is by owner.
+	reported      *state.Catalog
+	reportedHolds map[string]reportedHold
 	// savedProblem is the problem that the state has, once savedProblemKnown.
 	savedProblem      state.Problem
 	savedProblemKnown bool
@@ -40,7 +43,7 @@ func (c *candidate) newLane(options Lane) *lane {
 		candidate: c, Lane: options, log: c.log.With("sink", options.Name),
 		copySlots: semaphore.NewWeighted(int64(c.opts.Snapshot.Parallelism)),
 		copyRate:  rate.NewLimiter(rate.Inf, 0),
-		rebuilds:  map[string]*rebuildPace{},
+		rebuilds:  map[string]*rebuildPace{}, reportedHolds: map[string]reportedHold{},
 	}
 	if limit := c.opts.Snapshot.Rate; limit > 0 {
 		l.copyRate = rate.NewLimiter(rate.Limit(limit), max(1, limit/spansPerSecond))

@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
@@ -25,15 +26,25 @@ func (t *term) reportConfig() {
 	}
 }
 
-// reportChanges logs the steps between two revisions of the catalog, whichever partition took them.
-func (t *term) reportChanges(before, after *state.Catalog) {
+type reportedHold struct {
+	reason string
+	at     time.Time
+}
+
+// reportChanges logs the steps since the catalog was last reported on, whichever partition took them.
+func (l *lane) reportChanges(after *state.Catalog) {
+	before := cmp.Or(l.reported, after)
+	l.reported = after
 	for _, target := range after.Targets {
-		log := t.log.With("mapping", target.Definition.Name)
+		log := l.log.With("mapping", target.Definition.Name)
 		var was state.Target
 		if found := before.Target(target.Definition.Name); found != nil {
 			was = *found
 		}
-		if held := target.Held(); held != "" && held != was.Held() {
+		// Holds are lifted to be tried afresh, and one that comes straight back is no news.
+		held, last := target.Held(), l.reportedHolds[target.Owner]
+		if held != "" && held != was.Held() && (held != last.reason || time.Since(last.at) > logInterval) {
+			l.reportedHolds[target.Owner] = reportedHold{reason: held, at: time.Now()}
 			log.Error("mapping is held", "reason", held)
 		}
 		if target.Kept && !was.Kept {
@@ -43,7 +54,7 @@ func (t *term) reportChanges(before, after *state.Catalog) {
 			log := log.With("generation", generation.Number)
 			_, earlier := before.Generation(generation.Number)
 			if earlier == nil {
-				t.monitor.startedSnapshot(generation.Reason.Cause)
+				l.monitor.startedSnapshot(generation.Reason.Cause)
 				log.Info("snapshot started", "cause", generation.Reason.Cause, "reason", generation.Reason.Text)
 			} else if generation.Stage == state.Serving && earlier.Stage != state.Serving {
 				log.Info("snapshot published", "documents", generation.Documents(),

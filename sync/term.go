@@ -182,8 +182,8 @@ func (t *term) takeCatalog(catalog *state.Catalog) {
 	}
 	t.catalog.Store(catalog)
 	t.shareRecords()
-	if known != nil && t.partition == 0 {
-		t.reportChanges(known, catalog)
+	if t.partition == 0 {
+		t.reportChanges(catalog)
 	}
 	t.wake()
 }

@@ -116,8 +116,8 @@ func (l *Lease) SaveProblem(ctx context.Context, sink string, problem Problem) e
 
 // claimLane sets fields of the lane's document, unless a later lease has claimed it.
 func (l *Lease) claimLane(ctx context.Context, sink string, fields bson.M) (bson.Raw, error) {
-	if time.Now().After(l.Deadline()) {
-		return nil, ErrDeposed
+	if err := l.confirm(ctx); err != nil {
+		return nil, err
 	}
 	fields["lease"] = l.number
 	raw, err := l.store.lanes.FindOneAndUpdate(ctx,

@@ -152,6 +152,14 @@ func (l *Lease) Release(ctx context.Context) error {
 // Deadline is the time until which no other process can have taken the lease.
 func (l *Lease) Deadline() time.Time { return *l.deadline.Load() }
 
+// confirm fails with ErrDeposed unless the lease is still this process's, which past its deadline only the server knows.
+func (l *Lease) confirm(ctx context.Context) error {
+	if time.Now().Before(l.Deadline()) {
+		return nil
+	}
+	return l.Renew(ctx)
+}
+
 func (l *Lease) expireIn(ctx context.Context, duration time.Duration) error {
 	return do(ctx, "updating the lease", func(ctx context.Context) error {
 		return matched(l.store.leases.UpdateOne(ctx,

@@ -86,8 +86,8 @@ func (l Letters) Record(ctx context.Context, lease *Lease, owner string, letters
 	}
 	for pending := range slices.Chunk(models, lettersPerQuery) {
 		// A letter is a document of its own, so it cannot be conditional on the lease. This is the next best thing.
-		if time.Now().After(lease.Deadline()) {
-			return ErrDeposed
+		if err := lease.confirm(ctx); err != nil {
+			return err
 		}
 		if err := l.write(ctx, pending); err != nil {
 			return err

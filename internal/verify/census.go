@@ -27,6 +27,8 @@ type entry struct {
 	Source   int
 	ID       bson.RawValue
 	Version  sinks.Version
+	// Suspect marks a source document from which the sink differed when it was read.
+	Suspect bool
 }
 
 // census groups any number of entries by index and key. They are spread over buckets by hash and spilled to a temporary
@@ -59,7 +61,11 @@ func (c *census) add(e entry) error {
 	for _, text := range []string{e.Location.Index, e.Location.Key, e.Location.Routing} {
 		b.tail = append(binary.AppendVarint(b.tail, int64(len(text))), text...)
 	}
-	for _, number := range []int64{int64(e.Source), int64(e.Version), int64(e.ID.Type), int64(len(e.ID.Value))} {
+	var suspect int64
+	if e.Suspect {
+		suspect = 1
+	}
+	for _, number := range []int64{suspect, int64(e.Source), int64(e.Version), int64(e.ID.Type), int64(len(e.ID.Value))} {
 		b.tail = binary.AppendVarint(b.tail, number)
 	}
 	if b.tail = append(b.tail, e.ID.Value...); len(b.tail) < chunkBytes {
@@ -123,7 +129,7 @@ func decodeInto(groups map[mapping.Location][]entry, data []byte) {
 	for len(data) > 0 {
 		e := entry{
 			Location: mapping.Location{Index: string(text()), Key: string(text()), Routing: string(text())},
-			Source:   int(number()), Version: sinks.Version(number()),
+			Suspect:  number() == 1, Source: int(number()), Version: sinks.Version(number()),
 			ID: bson.RawValue{Type: bson.Type(number()), Value: text()},
 		}
 		groups[e.Location.Unrouted()] = append(groups[e.Location.Unrouted()], e)

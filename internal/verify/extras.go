@@ -31,41 +31,58 @@ func (r *run) compareCensus(ctx context.Context) error {
 		return err
 	}
 
-	var extras []sinks.Entry
-	var sharers []state.Document
-	flush := func(atLeast int) error {
-		if len(extras)+len(sharers) < atLeast {
-			return nil
-		}
-		if err := r.settleExtras(ctx, extras, passed, now); err != nil {
-			return err
-		}
-		err := r.settleDuplicates(ctx, sharers)
-		extras, sharers = nil, nil
-		return err
+	var found findings
+	flush := func() error {
+		pending := found
+		found = findings{}
+		return r.settle(ctx, pending, passed, now)
 	}
 	err = r.census.each(func(group []entry) error {
 		var sources []state.Document
 		for i, e := range group {
-			at := func(other entry) bool { return other.Location == e.Location }
 			switch {
 			case e.Source != inSink:
-				sources = append(sources, detach(state.Document{Namespace: r.Sources[e.Source].Namespace, ID: e.ID}))
-			case slices.ContainsFunc(group[:i], at):
+				document := detach(state.Document{Namespace: r.Sources[e.Source].Namespace, ID: e.ID})
+				if sources = append(sources, document); e.Suspect {
+					found.suspects = append(found.suspects, document)
+				}
+			case slices.ContainsFunc(group[:i], func(other entry) bool { return other.Location == e.Location }):
 				// Sources come first, so this is one that has a source or was listed twice.
 			case e.Version <= sinks.UpsertAt(r.start) || isAhead(e.Version, now):
-				extras = append(extras, sinks.Entry{Location: e.Location, Version: e.Version})
+				found.extras = append(found.extras, sinks.Entry{Location: e.Location, Version: e.Version})
 			}
 		}
 		if len(sources) > 1 {
-			sharers = append(sharers, sources...)
+			found.sharers = append(found.sharers, sources...)
 		}
-		return flush(suspectsAtOnce)
+		if len(found.suspects)+len(found.extras)+len(found.sharers) < suspectsAtOnce {
+			return nil
+		}
+		return flush()
 	})
 	if err != nil {
 		return err
 	}
-	return flush(1)
+	return flush()
+}
+
+// findings are the differences that wait to be confirmed together.
+type findings struct {
+	suspects, sharers []state.Document
+	extras            []sinks.Entry
+}
+
+func (r *run) settle(ctx context.Context, found findings, passed, now bson.Timestamp) error {
+	// Of the documents that share a location all but one differ, and a repair would only swap them.
+	duplicates, err := r.settleDuplicates(ctx, found.sharers)
+	if err != nil {
+		return err
+	}
+	suspects := slices.DeleteFunc(found.suspects, func(d state.Document) bool { return duplicates[keyOf(d)] })
+	if err := r.settleSuspects(ctx, suspects); err != nil {
+		return err
+	}
+	return r.settleExtras(ctx, found.extras, passed, now)
 }
 
 func (r *run) enter(entries []sinks.Entry) error {
@@ -110,14 +127,15 @@ func (r *run) settleExtras(ctx context.Context, extras []sinks.Entry, passed, no
 	return nil
 }
 
-// settleDuplicates reads again the documents that were met at one location, since they may have held it in turn.
-func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) error {
+// settleDuplicates reads again the documents that were met at one location, since they may have held it in turn. It
+// returns those that do share one.
+func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) (map[documentKey]bool, error) {
 	if len(documents) == 0 {
-		return nil
+		return nil, nil
 	}
 	since, err := r.Source.Now(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var all []expectation
 	err = r.reread(ctx, documents, since, func(expected []expectation) error {
@@ -131,17 +149,25 @@ func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) 
 		all, _, err = r.unchanged(ctx, all, since)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	sharers := map[mapping.Location][]string{}
+	sharers := map[mapping.Location][]state.Document{}
 	for _, e := range all {
-		sharers[e.Location.Unrouted()] = append(sharers[e.Location.Unrouted()], mapping.Spell(e.document.ID))
+		sharers[e.Location.Unrouted()] = append(sharers[e.Location.Unrouted()], e.document)
 	}
-	for location, ids := range sharers {
-		if len(ids) > 1 {
-			r.count(Sample{Kind: Duplicate, Location: location, IDs: ids[:min(len(ids), samplesPerKind)]})
-			r.result.Remaining++
+	duplicates := map[documentKey]bool{}
+	for location, documents := range sharers {
+		if len(documents) == 1 {
+			continue
 		}
+		sample := Sample{Kind: Duplicate, Location: location}
+		for _, document := range documents {
+			if duplicates[keyOf(document)] = true; len(sample.IDs) < samplesPerKind {
+				sample.IDs = append(sample.IDs, mapping.Spell(document.ID))
+			}
+		}
+		r.count(sample)
+		r.result.Remaining++
 	}
-	return nil
+	return duplicates, nil
 }

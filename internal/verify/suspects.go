@@ -172,10 +172,10 @@ func documentsOf(expected []expectation) []state.Document {
 	return documents
 }
 
-// settleSuspects confirms, counts and, if asked, repairs the differences that have piled up.
-func (r *run) settleSuspects(ctx context.Context) error {
-	differing, _, err := r.confirm(ctx, r.suspects)
-	if r.suspects = nil; err != nil || len(differing) == 0 {
+// settleSuspects confirms, counts and, if asked, repairs the differences of source documents.
+func (r *run) settleSuspects(ctx context.Context, suspects []state.Document) error {
+	differing, _, err := r.confirm(ctx, suspects)
+	if err != nil || len(differing) == 0 {
 		return err
 	}
 	now, err := r.Source.Now(ctx)

@@ -91,12 +91,11 @@ const (
 type run struct {
 	Job
 	start bson.Timestamp
-	// mu guards what follows, and the calls of Lane and Progress.
-	mu       sync.Mutex
-	result   Result
-	census   *census
-	suspects []state.Document
-	scanned  int64
+	// mu guards what follows, and the calls of Progress.
+	mu      sync.Mutex
+	result  Result
+	census  *census
+	scanned int64
 }
 
 // Run does the job. Memory is flat: the locations that it must remember go to a temporary file when they are many.
@@ -118,9 +117,6 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	if err := r.compareSource(ctx, total); err != nil {
-		return Result{}, err
-	}
-	if err := r.settleSuspects(ctx); err != nil {
 		return Result{}, err
 	}
 	err = r.compareCensus(ctx)
@@ -180,17 +176,11 @@ func (r *run) comparePage(ctx context.Context, source int, page snapshot.Page) e
 	defer r.mu.Unlock()
 	r.result.Checked += int64(len(expected))
 	for _, e := range expected {
-		if err := r.census.add(entry{Location: e.Location, Source: source, ID: e.document.ID}); err != nil {
+		if err := r.census.add(entry{Location: e.Location, Source: source, ID: e.document.ID, Suspect: e.differs()}); err != nil {
 			return err
 		}
-		if e.differs() {
-			r.suspects = append(r.suspects, detach(e.document))
-		}
 	}
-	if len(r.suspects) < suspectsAtOnce {
-		return nil
-	}
-	return r.settleSuspects(ctx)
+	return nil
 }
 
 func (r *run) count(sample Sample) {
