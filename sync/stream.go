@@ -2,6 +2,7 @@ package sync
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,8 @@ type stream struct {
 
 	session *mongo.Session
 	cursor  *mongo.ChangeStream
+	// cursorID is kept because the driver forgets it, without killing the cursor, when a poll is cancelled.
+	cursorID int64
 	// opening is the cursor's first token, until it has read an oplog entry.
 	opening  bson.Raw
 	polledAt time.Time
@@ -123,7 +126,7 @@ func (s *stream) poll(ctx context.Context) (batch, error) {
 	if s.cursor.ID() == 0 || s.opening != nil && time.Since(s.polledAt) > maxUnreadPause {
 		return batch{}, errReopen
 	}
-	s.polledAt = time.Now()
+	s.polledAt, s.cursorID = time.Now(), s.cursor.ID()
 	var b batch
 	var parts fragments
 	var previous mapping.Namespace
@@ -185,6 +188,11 @@ func (s *stream) moveTo(token bson.Raw, caughtUp bool) {
 func (s *stream) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
+	if s.cursor != nil && s.cursor.ID() == 0 && s.cursorID != 0 {
+		_ = s.client.Database(cmp.Or(s.scope.database(), "admin")).RunCommand(ctx, bson.D{
+			{Key: "killCursors", Value: "$cmd.aggregate"}, {Key: "cursors", Value: bson.A{s.cursorID}},
+		}).Err()
+	}
 	if s.cursor != nil {
 		_ = s.cursor.Close(ctx)
 	}
