@@ -49,9 +49,28 @@ Results go to standard output, logs and progress to standard error. The exit sta
 		"config `FILE` (default $DRIFTLESS_CONFIG, then driftless.yaml)")
 	root.AddCommand(
 		a.runCommand(), a.resnapshotCommand(), a.verifyCommand(), a.deadLettersCommand(), a.statusCommand(),
-		a.previewCommand(), a.retireCommand(), a.versionCommand(),
+		a.checkCommand(), a.previewCommand(), a.initCommand(), a.importCommand(), a.retireCommand(), a.versionCommand(),
 	)
+	describeCompletion(root)
 	return root
+}
+
+// describeCompletion gives cobra's own command our kind of help, and makes an unknown shell an error.
+func describeCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
+		if command.Name() != "completion" {
+			continue
+		}
+		command.Use, command.Short = "completion SHELL", "Print the completion script for a shell"
+		command.Long = "Print the script that completes commands and flags in bash, zsh, fish or powershell."
+		command.Example = `  source <(driftless completion bash)
+  driftless completion zsh > "${fpath[1]}/_driftless"
+  driftless completion fish > ~/.config/fish/completions/driftless.fish`
+		command.RunE = func(*cobra.Command, []string) error {
+			return usagef("name the shell: bash, zsh, fish or powershell")
+		}
+	}
 }
 
 func (a *app) addJSONFlag(command *cobra.Command) {

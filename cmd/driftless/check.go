@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/driftless-sync/driftless/internal/check"
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/wiring"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var offline bool
+	command := &cobra.Command{
+		Use:   "check",
+		Short: "Test the config and the servers, and change nothing",
+		Long: `Validate the config, then test topology, versions, rights, images, the oplog window, the indexes that joins and
+templates need, index names, index templates, number types and the Redis eviction policy. It names the snapshots
+that this config would start. Each warning and error comes with its fix.
+
+The exit status is 0 if there are only warnings, 1 if there are errors, and 2 if the config is not valid.`,
+		Example: `  driftless check
+  driftless check --offline -c next.yaml
+  driftless check --json`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			report, err := a.check(command, offline)
+			if bad, ok := errors.AsType[*config.Error](err); ok && a.json {
+				return errors.Join(err, a.printReport(check.Rejected(bad)))
+			}
+			if err != nil {
+				return err
+			}
+			if err := a.printReport(report); err != nil || report.Errors == 0 {
+				return err
+			}
+			return fmt.Errorf("the check found %s", counted(int64(report.Errors), "error"))
+		},
+	}
+	command.Flags().BoolVar(&offline, "offline", false, "test only the config, and contact no server")
+	a.addJSONFlag(command)
+	return command
+}
+
+func (a *app) check(command *cobra.Command, offline bool) (*check.Report, error) {
+	cfg, err := a.loadConfig()
+	if err != nil {
+		return nil, err
+	}
+	report, err := check.Offline(cfg)
+	if err != nil || offline {
+		return report, err
+	}
+	// A check says what is wrong now, so it does not wait for DNS to come back.
+	a.patience = time.Second
+	return report, a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
+		return report.Servers(ctx, d)
+	})
+}
+
+func (a *app) printReport(report *check.Report) error {
+	report.Redact(a.redact)
+	if a.json {
+		return a.printJSON(report)
+	}
+	for _, finding := range report.Findings {
+		a.printf("%-8s %-14s %s\n", finding.Level, finding.Topic, plain(finding.Message))
+		if finding.Fix != "" {
+			a.printf("%-8s %-14s %s\n", "", "  fix:", plain(finding.Fix))
+		}
+	}
+	a.printf("\n%s, %s.\n", counted(int64(report.Errors), "error"), counted(int64(report.Warnings), "warning"))
+	return nil
+}

@@ -1,0 +1,149 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// index is one MongoDB index.
+type index struct {
+	Key            bson.D
+	Unique, Hidden bool
+	Partial        bson.Raw `bson:"partialFilterExpression,omitempty"`
+	Collation      struct{ Strength int }
+}
+
+type indexCache map[mapping.Namespace][]index
+
+func (c *checker) indexes(ctx context.Context, t *target, cache indexCache) error {
+	for _, listed := range t.collections {
+		ns := listed.Namespace
+		if _, known := cache[ns]; known || !listed.Watchable() {
+			continue
+		}
+		cursor, err := c.Clients.Source.Database(ns.DB).Collection(ns.Collection).Indexes().List(ctx)
+		if err != nil {
+			return err
+		}
+		var all []index
+		if err := cursor.All(ctx, &all); err != nil {
+			return err
+		}
+		cache[ns] = all
+	}
+	for _, source := range t.sources() {
+		c.uniqueness(t, source, cache[source])
+		for _, join := range t.Joins() {
+			parent := source
+			if join.Parent != nil {
+				parent.Collection = join.Parent.From
+			}
+			joined := mapping.Namespace{DB: source.DB, Collection: join.From}
+			c.joinSide(t, cache, joined, join.Foreign, "each lookup")
+			c.joinSide(t, cache, parent, join.Local, "each change in "+join.From)
+		}
+	}
+	return nil
+}
+
+func (c *checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, path, occasion string) {
+	exists := slices.ContainsFunc(t.collections, func(c snapshot.Collection) bool { return c.Namespace == ns && c.Watchable() })
+	if !exists || path == "_id" || slices.ContainsFunc(cache[ns], func(x index) bool { return x.finds(path) }) {
+		return
+	}
+	c.add(Warning, topicIndexes,
+		fmt.Sprintf("mapping %s joins on %s of %s, which has no index: %s scans the collection", t.name, path, ns, occasion),
+		fmt.Sprintf("%s.createIndex({%s: 1})", inShell(ns), literal(path)))
+}
+
+// finds reports whether the index serves any query for a value at the path.
+func (x index) finds(path string) bool {
+	if x.Hidden || x.Partial != nil || len(x.Key) == 0 {
+		return false
+	}
+	if kind, special := x.Key[0].Value.(string); special && kind != "hashed" {
+		return false
+	}
+	if below, wild := strings.CutSuffix(x.Key[0].Key, "$**"); wild {
+		return strings.HasPrefix(path+".", below)
+	}
+	return x.Key[0].Key == path
+}
+
+// exactness is how much of a field a location shows.
+type exactness int
+
+const (
+	coarse exactness = iota
+	caseless
+	exact
+)
+
+var quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+func shownFields(definition mapping.Definition) map[string]exactness {
+	shown := map[string]exactness{}
+	for _, match := range placeholder.FindAllStringSubmatch(definition.Index+" "+definition.Key, -1) {
+		level := exact
+		if functions := quoted.ReplaceAllString(match[2], ""); strings.Contains(functions, "date") {
+			level = coarse
+		} else if strings.Contains(functions, "lower") {
+			level = caseless
+		}
+		shown[match[1]] = max(shown[match[1]], level)
+	}
+	return shown
+}
+
+// backs reports whether the index keeps two documents that pass the filter from showing the same fields.
+func (x index) backs(shown map[string]exactness, filter bson.Raw) bool {
+	need := exact
+	if strength := x.Collation.Strength; strength == 1 || strength == 2 {
+		need = caseless
+	}
+	if !x.Unique || slices.ContainsFunc(x.Key, func(key bson.E) bool { return shown[key.Key] < need }) {
+		return false
+	}
+	conditions, _ := x.Partial.Elements() // None without a partial filter.
+	return !slices.ContainsFunc(conditions, func(condition bson.RawElement) bool {
+		// A condition on a field of the location is taken to ask that the field is there.
+		_, located := shown[condition.Key()]
+		return !located && (len(filter) == 0 || !filter.Lookup(condition.Key()).Equal(condition.Value()))
+	})
+}
+
+func (c *checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
+	definition := t.Definition()
+	shown := shownFields(definition)
+	// Documents may share a key that is only ever deleted.
+	if t.Exclusive() || shown["_id"] == exact || definition.Format == mapping.FormatNone ||
+		slices.ContainsFunc(indexes, func(x index) bool { return x.backs(shown, definition.Filter) }) {
+		return
+	}
+	var keys []string
+	options := "unique: true"
+	for _, field := range t.UniqueFields() {
+		if shown[field] == coarse || field == "_id" {
+			continue
+		}
+		keys = append(keys, literal(field)+": 1")
+		if shown[field] == caseless {
+			options = `unique: true, collation: {locale: "en", strength: 2}`
+		}
+	}
+	fix := "put {{_id}} in the id or key"
+	if len(keys) > 0 {
+		fix = fmt.Sprintf("%s.createIndex({%s}, {%s})", inShell(ns), strings.Join(keys, ", "), options)
+	}
+	location := mapping.Location{Index: definition.Index, Key: definition.Key}
+	c.add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the location %s of mapping %s: "+
+		"documents that share one hide each other", ns, location, t.name), fix)
+}

@@ -1,0 +1,67 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync"
+)
+
+// outlooks names the holds and snapshots that a start would bring.
+func (c *checker) outlooks(ctx context.Context) error {
+	outlooks, err := c.Service.Outlooks(ctx)
+	if err != nil {
+		return err
+	}
+	status, err := c.Service.Status(ctx)
+	if err != nil {
+		return err
+	}
+	quiet := true
+	for _, o := range outlooks {
+		var now sync.TargetStatus
+		for _, t := range status.Targets {
+			if t.Mapping == o.Mapping && t.Sink == o.Sink {
+				now = t
+			}
+		}
+		subject := fmt.Sprintf("mapping %s in %s", o.Mapping, o.Sink)
+		switch {
+		case o.Left:
+			c.add(Note, topicSnapshots, subject+" has left the config, and its target stays as it was",
+				"driftless retire "+word(o.Mapping))
+			continue
+		case o.Hold != "":
+			cause, fix, _ := strings.Cut(o.Hold, ": ")
+			if cause == snapshot.ErrRejected.Error() || fix == "" {
+				cause, fix = o.Hold, "correct the mapping, and try it with `driftless preview "+word(o.Mapping)+"`"
+			}
+			c.add(Error, topicHolds, fmt.Sprintf("mapping %s would be held: %s", o.Mapping, cause), fix)
+			quiet = false
+			continue
+		case now.Phase == sync.PhaseHeld:
+			c.add(Warning, topicHolds, subject+" was held when it last ran: "+now.Reason,
+				"if that has been seen to, `driftless run` takes it up again")
+		}
+		if o.Snapshot != "" {
+			quiet = false
+			c.add(Note, topicSnapshots, subject+" would start a snapshot: "+o.Snapshot, "")
+		}
+		for _, t := range c.targets {
+			t.runs = t.runs || t.name == o.Mapping && t.sink == o.Sink
+		}
+	}
+	for _, lane := range status.Lanes {
+		if headroom := lane.OplogHeadroomSeconds; c.oplogRolled && headroom != nil && *headroom <= 0 {
+			quiet = false
+			c.add(Note, topicSnapshots, "every mapping in "+lane.Sink+" would start a snapshot: its checkpoint is "+
+				"at or before the start of the oplog", "")
+		}
+	}
+	if quiet {
+		c.add(OK, topicSnapshots, "this config starts no snapshot", "")
+	}
+	return nil
+}

@@ -1,0 +1,197 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/mapping"
+	redissink "github.com/driftless-sync/driftless/sinks/redis"
+)
+
+// mayRun asks the ACL about a command without running it. Redis 7 brought the function.
+const mayRun = `if not redis.acl_check_cmd then return -1 end
+return redis.acl_check_cmd(unpack(ARGV)) and 1 or 0`
+
+// The calls that the sink makes, with K for the key.
+var (
+	ledgerCalls = []string{
+		"evalsha 0 0", "time", "hget K f", "hmget K f", "hscan K 0", "hset K f v", "hdel K f", "hincrby K f 1",
+	}
+	keyCalls = []string{
+		"type K", "exists K", "get K", "set K v", "mset K v", "unlink K", "pttl K", "pexpire K 1", "hgetall K", "hset K f v",
+	}
+)
+
+func (c *checker) redis(ctx context.Context) {
+	nodes, err := c.redisNodes(ctx)
+	switch {
+	case redis.IsAuthError(err):
+		c.add(Error, topicRights, "Redis refuses the login", "set username and password under sinks.redis")
+	case redis.IsPermissionError(err):
+		c.add(Error, topicRights, fmt.Sprintf("the Redis user cannot connect: %v", err),
+			c.setUser("+ping", "+select", "+client|setname", "+command", "+asking", "+cluster|slots"))
+	case err != nil:
+		c.add(Error, topicRedis, fmt.Sprintf("cannot reach Redis: %v", err),
+			"start it, or correct url, cluster, sentinel and tls under sinks.redis")
+	}
+	before := c.Errors
+	for _, node := range nodes {
+		c.step(ctx, topicRedis, "inspect Redis", func(ctx context.Context) error {
+			if err := c.redisInfo(ctx, node); err != nil {
+				return err
+			}
+			return c.redisRights(ctx, node)
+		})
+	}
+	if err == nil && c.Errors == before {
+		c.step(ctx, topicRedis, "read the ledger", func(ctx context.Context) error {
+			_, err := redissink.New(c.Clients.Redis, c.Config.Name).Survey(ctx, 0)
+			return err
+		})
+	}
+}
+
+// redisNodes returns a client for each master, if all of them answer.
+func (c *checker) redisNodes(ctx context.Context) ([]redis.Cmdable, error) {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	cluster, ok := c.Clients.Redis.(*redis.ClusterClient)
+	if !ok {
+		if err := c.Clients.Redis.Ping(ctx).Err(); err != nil {
+			return nil, err
+		}
+		return []redis.Cmdable{c.Clients.Redis}, nil
+	}
+	var mu sync.Mutex
+	var nodes []redis.Cmdable
+	err := cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		nodes = append(nodes, node)
+		return node.Ping(ctx).Err()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return nodes, nil
+}
+
+func (c *checker) setUser(rules ...string) string {
+	words := []string{"redis-cli ACL SETUSER", word(cmp.Or(c.Config.Sinks.Redis.Username, "default"))}
+	for _, rule := range rules {
+		words = append(words, word(rule))
+	}
+	return strings.Join(words, " ")
+}
+
+func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) error {
+	text, err := node.Info(ctx).Result()
+	if redis.IsPermissionError(err) {
+		c.add(Note, topicEviction, "the Redis user may not see the version and the eviction policy", c.setUser("+info"))
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	info := map[string]string{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		info[name] = value
+	}
+	server := "Redis " + info["redis_version"]
+	if version := info["valkey_version"]; version != "" {
+		server = "Valkey " + version
+	}
+	switch {
+	case info["redis_mode"] == "sentinel" || info["server_mode"] == "sentinel":
+		c.add(Error, topicRedis, "sinks.redis.url is a sentinel", "set sentinel: MASTER_NAME under sinks.redis")
+	case info["cluster_enabled"] == "1" && !c.Config.Sinks.Redis.Cluster:
+		c.add(Error, topicRedis, "sinks.redis.url is a node of a cluster", "set cluster: true under sinks.redis")
+	case info["role"] == "slave":
+		c.add(Error, topicRedis, "sinks.redis.url is a replica", "give the address of its master, "+info["master_host"])
+	default:
+		c.add(OK, topicRedis, "the cache is "+server, "")
+	}
+	switch policy := info["maxmemory_policy"]; {
+	case strings.HasPrefix(policy, "allkeys-"):
+		c.add(Warning, topicEviction, "at its memory limit, the policy "+policy+" evicts keys that nothing writes again, "+
+			"and can evict the ledger, which costs a rebuild", "redis-cli CONFIG SET maxmemory-policy noeviction "+
+			"(or volatile-lru, if the mappings have a ttl)")
+	case policy != "":
+		c.add(OK, topicEviction, "the policy "+policy+" never evicts the ledger", "")
+	}
+	return nil
+}
+
+func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
+	verdict, err := node.Eval(ctx, mayRun, nil, "ping").Int()
+	switch {
+	case redis.IsPermissionError(err):
+		c.add(Error, topicRights, "the Redis user may not run scripts", c.setUser("+eval", "+evalsha"))
+		return nil
+	case err != nil:
+		return err
+	case verdict < 0:
+		c.add(Error, topicRedis, "Redis is older than 7.0", "upgrade it to Redis 7 or Valkey")
+		return nil
+	}
+	before := c.Errors
+	if err := c.redisCalls(ctx, node, "driftless:*", "driftless:"+c.Config.Name+":ledger", ledgerCalls); err != nil {
+		return err
+	}
+	for _, t := range c.targetsIn(config.Redis) {
+		for _, pattern := range t.patterns(t.Definition().Key) {
+			key, calls := strings.ReplaceAll(pattern, "*", "x"), keyCalls
+			for _, sample := range t.samples {
+				if matches(pattern, sample.Key) {
+					key = sample.Key
+				}
+			}
+			if t.Definition().Format == mapping.FormatNone {
+				calls = []string{"unlink K"}
+			}
+			if err := c.redisCalls(ctx, node, pattern, key, calls); err != nil {
+				return err
+			}
+		}
+	}
+	if c.Errors == before {
+		c.add(OK, topicRights, "the Redis user may write the ledger and the mappings' keys", "")
+	}
+	return nil
+}
+
+var globEscapes = strings.NewReplacer(`\`, `\\`, "?", `\?`, "[", `\[`, "]", `\]`, " ", "?")
+
+func (c *checker) redisCalls(ctx context.Context, node redis.Cmdable, pattern, key string, calls []string) error {
+	denied := map[string]bool{}
+	for _, call := range calls {
+		var args []any
+		for arg := range strings.FieldsSeq(call) {
+			if arg == "K" {
+				arg = key
+			}
+			args = append(args, arg)
+		}
+		verdict, err := node.Eval(ctx, mayRun, nil, args...).Int()
+		if err != nil {
+			return err
+		}
+		if verdict == 0 {
+			denied[fmt.Sprint("+", args[0])] = true
+		}
+	}
+	if rules := slices.Sorted(maps.Keys(denied)); len(rules) > 0 {
+		c.add(Error, topicRights, fmt.Sprintf("the Redis user lacks %s on the keys %s", strings.Join(rules, " "), pattern),
+			c.setUser(append([]string{"~" + globEscapes.Replace(pattern)}, rules...)...))
+	}
+	return nil
+}
