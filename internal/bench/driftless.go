@@ -1,0 +1,152 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const driftless = "Driftless"
+
+// plan is a config of Driftless with one mapping. All that it does not name has its default.
+type plan struct {
+	collections   []string
+	search, redis bool
+	// location is the template of the id, and of the key after its prefix. The default is the _id.
+	location   string
+	shape      object // more keys of the mapping
+	partitions int
+}
+
+func toSearch(s *source) plan { return plan{collections: []string{s.namespace()}, search: true} }
+func toRedis(s *source) plan  { return plan{collections: []string{s.namespace()}, redis: true} }
+
+// deployment is Driftless with a config, state and targets of its own.
+type deployment struct {
+	plan
+	t            *trial
+	name, config string
+	index        *index
+	keys         *keyspace
+}
+
+func (t *trial) deploy(p plan) (*deployment, error) {
+	d := &deployment{plan: p, t: t, name: t.newName()}
+	d.partitions, d.config = max(1, p.partitions), filepath.Join(t.dir, d.name+".yaml")
+	if d.location == "" {
+		d.location = "{{_id}}"
+	}
+	sinks, mapping := object{}, object{"name": "products", "collection": p.collections}
+	maps.Copy(mapping, p.shape)
+	if p.search {
+		d.index = t.nameIndex(d.name)
+		sinks["elasticsearch"] = object{"url": t.servers.SearchURL}
+		mapping["elasticsearch"] = object{
+			"index": d.name, "id": d.location, "settings": indexSettings, "mappings": indexMappings,
+		}
+	}
+	if p.redis {
+		d.keys = t.nameKeyspace(d.name)
+		sinks["redis"] = object{"url": t.servers.RedisURL}
+		mapping["redis"] = object{"key": d.keys.prefix + d.location}
+	}
+	text, err := json.MarshalIndent(object{
+		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": []object{mapping},
+		"source": object{"uri": t.servers.MongoURI, "enable_images": p.shape["pipeline"] != nil},
+		"state":  object{"database": t.stateDatabase().Name()},
+	}, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	return d, os.WriteFile(d.config, text, 0o600)
+}
+
+func (d *deployment) replica() replica {
+	if d.search {
+		return d.index
+	}
+	return d.keys
+}
+
+func (d *deployment) command(args ...string) (*process, error) {
+	p, err := d.t.launch(d.t.options.Driftless, append(args, "--config", d.config)...)
+	if err == nil && d.t.options.Profile != "" && d.t.label != "" {
+		err = d.t.profile(p)
+	}
+	return p, err
+}
+
+// start runs the service, in one process for each partition.
+func (d *deployment) start() (running processes, err error) {
+	for partition := range d.partitions {
+		p, err := d.command("run", "--partition", strconv.Itoa(partition))
+		if err != nil {
+			return nil, err
+		}
+		running = append(running, p)
+	}
+	return running, nil
+}
+
+// publish starts the service and waits for its first snapshot in each sink.
+func (d *deployment) publish() (processes, error) {
+	running, err := d.start()
+	if err != nil {
+		return nil, err
+	}
+	sinks := 1
+	if d.search && d.redis {
+		sinks = 2
+	}
+	return running, d.t.await(running, 10*time.Millisecond, func() error {
+		for _, p := range running {
+			if strings.Count(p.log(), "snapshot published") >= sinks {
+				return nil
+			}
+		}
+		return fmt.Errorf("%w: no snapshot is published", errNotYet)
+	})
+}
+
+// snapshot measures the first copy from the start of the process, and then stops the service.
+func (d *deployment) snapshot(of *source) (sample, error) {
+	watch := d.t.startWatch()
+	running, err := d.publish()
+	if err != nil {
+		return nil, err
+	}
+	// What is published must be complete with no help from us.
+	measured := watch.read(running, of.documents)
+	if err := d.t.complete(d.replica(), of.tally); err != nil {
+		return nil, running.explain(err)
+	}
+	if d.search {
+		if err := d.index.checkSettings(d.t.ctx); err != nil {
+			return nil, err
+		}
+	}
+	return measured, running.stop(d.t.ctx)
+}
+
+// verify measures the command of that name, which must check every document and find no difference.
+func (d *deployment) verify(of *source) (sample, error) {
+	watch := d.t.startWatch()
+	p, err := d.command("verify", "--json")
+	if err != nil {
+		return nil, err
+	}
+	running := processes{p}
+	if err := running.succeed(d.t.ctx); err != nil {
+		return nil, err
+	}
+	measured := watch.read(running, of.documents)
+	if !strings.Contains(strings.Join(strings.Fields(p.log()), ""), fmt.Sprintf(`"checked":%d,`, of.documents)) {
+		return nil, running.explain(fmt.Errorf("verify did not check %d documents", of.documents))
+	}
+	return measured, nil
+}
