@@ -123,6 +123,8 @@ func (b *bars) Write(line []byte) (int, error) {
 
 // render does not wait for ever, since a container stops listening once the terminal has failed it.
 func (b *bars) render() {
+	// The echo of a key such as ^C moves the cursor, and the bars would then wrap.
+	_, _ = io.WriteString(b.terminal, "\r")
 	select {
 	case b.refresh <- nil:
 	case <-time.After(time.Second):

@@ -108,7 +108,7 @@ function figures() {
     ["Lag", span(lag), lagTone(lag), `limit ${span(activity.value?.max_lag_seconds)}`],
     ["Writes per second", now ? whole(sum(Object.values(now.writes_per_second))) : "unknown", "", "by this process"],
     ["Oplog headroom", span(headrooms.length ? Math.min(...headrooms) : null), lanes.some(isClosing) ? "bad" : "",
-      headrooms.length ? "before history is lost" : "needs to read local.oplog.rs"],
+      headrooms.length || !status.value ? "before history is lost" : "the oplog cannot be read here"],
     ["Dead letters", letters == null ? "unknown" : whole(letters), letters ? "warn" : "", "refused documents"],
   ].map(([name, value, tone, note]) =>
     element("div", "card", element("dt", "", name), element("dd", `toned ${tone}`, value), element("dd", "note", note)));
@@ -133,11 +133,12 @@ function detail(target) {
   fill.style.width = `${percent}%`;
   const facts = [`${percent}% of ${whole(total)}`];
   if (rate > 0) facts.push(`${whole(rate)}/s`, `${span(Math.max(0, total - done) / rate)} left`);
-  return [element("div", "bar", fill), element("div", "note", [...facts, target.reason].filter(Boolean).join(" · ")), gap];
+  return [element("div", "note", [...facts, target.reason].filter(Boolean).join(" · ")), element("div", "bar", fill), gap];
 }
 
 function renderTables({ targets, lanes, partitions, recent_dead_letters: letters }) {
-  show("targets", table(targets, "The config has no mappings.", [
+  const byMapping = [...targets].sort((a, b) => a.mapping.localeCompare(b.mapping));
+  show("targets", table(byMapping, "The config has no mappings.", [
     ["Mapping", "name", (t) => t.mapping],
     ["Sink", "short", (t) => t.sink],
     ["Phase", "short", (t) => element("span", `badge ${PHASE_TONES[t.phase] ?? ""}`, t.phase)],

@@ -1,0 +1,118 @@
+//go:build tools
+
+package telemetry
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/sync"
+)
+
+// browse returns the page as Chromium has it after several polls. It is served under a prefix, as a proxy might.
+// before is called ahead of each request, and drops it by returning false.
+func browse(t *testing.T, o *Observer, before func(path string) bool) string {
+	t.Helper()
+	chromium, err := exec.LookPath("chromium")
+	if err != nil {
+		t.Fatalf("%v: install Chromium, or leave out the build tag tools", err)
+	}
+	handler := o.handler()
+	server := httptest.NewServer(http.StripPrefix("/sync", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !before(r.URL.Path) {
+			panic(http.ErrAbortHandler)
+		}
+		handler.ServeHTTP(w, r)
+	})))
+	defer server.Close()
+
+	cmd := exec.Command(chromium, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
+		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--user-data-dir="+t.TempDir(),
+		"--enable-logging=stderr", "--virtual-time-budget=9000", "--dump-dom", server.URL+"/sync/")
+	if os.Geteuid() == 0 {
+		cmd.Args = append(cmd.Args, "--no-sandbox")
+	}
+	var dom, log bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &dom, &log
+	process, err := testenv.StartProcess(cmd)
+	testenv.Must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	defer context.AfterFunc(ctx, process.Kill)()
+	if code := process.ExitCode(); code != 0 {
+		t.Fatalf("chromium exited with %d:\n%s", code, &log)
+	}
+	// The console has script errors, and whatever the content policy blocked: any request to another host.
+	for line := range strings.Lines(log.String()) {
+		if strings.Contains(line, ":CONSOLE") {
+			t.Errorf("the page complains: %s", line)
+		}
+	}
+	return dom.String()
+}
+
+func wantTexts(t *testing.T, dom string, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if !strings.Contains(dom, text) {
+			t.Errorf("the page lacks %q:\n%s", text, dom)
+		}
+	}
+}
+
+func TestPageShowsTroubleAndKeepsTextAsText(t *testing.T) {
+	const markup = `<b id=made>a & b</b>`
+	s := troubled(markup)
+	o := informed(t, s)
+	o.history.add(time.Now(), s.activity.Lanes)
+	dom := browse(t, o, func(string) bool { return true })
+	text := html.EscapeString(markup)
+	wantTexts(t, dom, ">Not ready<", "redis is failing: "+text, `"Mapping">`+text, "<code>"+text, `"Reason">`+text,
+		"25% of 4", "width: 25%", "Nobody runs partition 1.", "only 1m 40s of oplog headroom", "found 2 differences",
+		"<polyline", "redis 1m 30s")
+	if strings.Contains(dom, "<b ") {
+		t.Errorf("text became markup:\n%s", dom)
+	}
+}
+
+func TestPageFollowsTheServiceWithoutReloading(t *testing.T) {
+	s := troubled("x")
+	var polls atomic.Int64
+	dom := browse(t, observe(s), func(path string) bool {
+		if path == "/activity.json" && polls.Add(1) == 2 {
+			s.change(func() {
+				s.activity = sync.Activity{Leading: true}
+				s.status = sync.Status{
+					Partitions: []sync.PartitionStatus{{Leader: "host:1"}}, Lanes: []sync.LaneStatus{{Sink: "redis"}},
+					Targets:           []sync.TargetStatus{{Mapping: "items", Phase: sync.PhaseTailing, Generation: 7}},
+					RecentDeadLetters: []sync.DeadLetter{},
+				}
+			})
+		}
+		return true
+	})
+	wantTexts(t, dom, ">In sync<", "generation 7", "No document has been refused")
+}
+
+func TestPageSaysWhenItsFactsAreOld(t *testing.T) {
+	s := troubled("x")
+	var polls atomic.Int64
+	dom := browse(t, observe(s), func(path string) bool {
+		if path == "/activity.json" && polls.Add(1) == 2 {
+			s.change(func() { s.statusErr = errors.New("down") })
+		}
+		return polls.Load() < 3 || path != "/activity.json"
+	})
+	wantTexts(t, dom, ">Driftless does not answer<", "unreachable", "outdated", "25% of 4")
+}
