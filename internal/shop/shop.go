@@ -55,7 +55,7 @@ var (
 
 // NewProduct returns the product with an id, at revision 0.
 func NewProduct(id int) Product {
-	const descriptionBytes = 600
+	const descriptionBytes = 630
 	random := rand.New(rand.NewPCG(uint64(id), 1))
 	pick := func(list []string) string { return list[random.IntN(len(list))] }
 	description := make([]byte, 0, descriptionBytes+16)
