@@ -1,0 +1,125 @@
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+var (
+	faultCount = flag.Int("chaos.faults", 0, "how many faults to inject; each kind comes at least once")
+	seed       = flag.Uint64("chaos.seed", 1, "chooses the faults and the writes")
+	lease      = flag.Duration("chaos.lease", 3*time.Second, "state.lease; a very busy machine needs more")
+)
+
+// longRun is the number of faults from which more worlds, and a search server to restart, are worth their start.
+const longRun = 50
+
+func TestChaosLeavesNothingMissingStaleOrLeftOver(t *testing.T) {
+	layouts := []layout{{partitions: 1}, {partitions: 3}}
+	if *faultCount >= longRun {
+		layouts = append(layouts, layout{partitions: 1, searchRestarts: 2}, layout{partitions: 3})
+	}
+	random := rand.New(rand.NewPCG(*seed, 0))
+	counts := &tally{faults: map[string]map[string]int{}}
+	t.Cleanup(func() { counts.report(t) })
+	for i, rounds := range plan(random, len(layouts)) {
+		worldSeed := random.Uint64()
+		t.Run(fmt.Sprintf("world=%d,partitions=%d", i, layouts[i].partitions), func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, layouts[i], worldSeed, counts)
+			for _, round := range rounds {
+				w.play(round)
+			}
+			w.finish()
+		})
+	}
+}
+
+// quota is how often a kind comes in this run.
+func (k *kind) quota() int { return max(1, (*faultCount*k.percent+99)/100) }
+
+// plan deals every kind's quota out to the worlds, and returns the rounds of each.
+func plan(random *rand.Rand, worlds int) [][][]*kind {
+	calm, rebuilding := make([][]*kind, worlds), make([][]*kind, worlds)
+	next := random.IntN(worlds)
+	for _, k := range kinds {
+		hands := calm
+		if k.rebuilds {
+			hands = rebuilding
+		}
+		for range k.quota() {
+			hands[next] = append(hands[next], k)
+			next = (next + 1) % worlds
+		}
+	}
+	plans := make([][][]*kind, worlds)
+	for i := range plans {
+		shuffle(random, calm[i])
+		shuffle(random, rebuilding[i])
+		// A few calm faults go among the rebuilding ones, to meet a generation that is half built.
+		for some := range slices.Chunk(rebuilding[i], 3) {
+			plans[i], calm[i] = append(plans[i], append(some, calm[i][0])), calm[i][1:]
+		}
+		plans[i] = slices.AppendSeq(plans[i], slices.Chunk(calm[i], 6))
+		shuffle(random, plans[i])
+	}
+	return plans
+}
+
+func shuffle[T any](random *rand.Rand, list []T) {
+	random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+}
+
+// tally counts, over all worlds, the faults that took effect.
+type tally struct {
+	mu     sync.Mutex
+	faults map[string]map[string]int // by kind and target
+
+	partitioned, rounds, calmRounds, writes int
+}
+
+func (c *tally) addFault(kind, target string, partitions int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.faults[kind] == nil {
+		c.faults[kind] = map[string]int{}
+	}
+	c.faults[kind][target]++
+	if partitions > 1 {
+		c.partitioned++
+	}
+}
+
+func (c *tally) addRound(calm bool, writes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.rounds++
+	c.writes += writes
+	if calm {
+		c.calmRounds++
+	}
+}
+
+func (c *tally) report(t *testing.T) {
+	var table strings.Builder
+	total := 0
+	for _, k := range kinds {
+		count, targets := 0, []string{}
+		for _, target := range slices.Sorted(maps.Keys(c.faults[k.name])) {
+			count += c.faults[k.name][target]
+			targets = append(targets, fmt.Sprint(target, " ", c.faults[k.name][target]))
+		}
+		total += count
+		fmt.Fprintf(&table, "\n%-18s %4d  %s", k.name, count, strings.Join(targets, ", "))
+	}
+	t.Logf("seed %d: %d faults, %d of them with three partitions, during %d writes; "+
+		"%d rounds ended exact, %d of them without a rebuild%s",
+		*seed, total, c.partitioned, c.writes, c.rounds, c.calmRounds, &table)
+}
