@@ -38,8 +38,21 @@ demo: ## Sync a small shop between real servers
 bench: ## Measure a snapshot beside the search server's own rate
 	go run ./internal/cmd/bench
 
-chaos: ## Run seeded rounds of random writes and faults
-	$(WITH_SERVERS) $(GO_TEST) -timeout 2h -run Chaos -v ./internal/e2e/... $(TESTFLAGS)
+FAULTS ?= 500
+SEED ?= 1
+# Every takeover waits this long. A busy machine needs more.
+LEASE ?= 2s
 
-matrix: ## Run the tests, with those of other server versions and topologies
-	$(WITH_SERVERS) $(GO_TEST) -timeout 2h -tags matrix $(PKG) $(TESTFLAGS)
+chaos: ## Run seeded rounds of random writes and faults; takes FAULTS and SEED
+	$(WITH_SERVERS) go test -count=1 -parallel 4 -timeout 2h -v ./internal/e2e/chaos $(TESTFLAGS) \
+		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE)
+
+# The tests that the build tag adds, without those that make test runs.
+MATRIX_FILES = $(shell grep -rlx '//go:build matrix' --include='*_test.go' .)
+MATRIX_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*testing\.T.*/\1/p' $(MATRIX_FILES) | paste -sd '|' -)
+
+matrix: ## Test other server versions and topologies, and the Kubernetes manifest
+	$(WITH_SERVERS) go test -count=1 -p 1 -parallel 3 -timeout 1h -tags matrix -v -run '^($(MATRIX_TESTS))$$' \
+		$(filter-out ./internal/e2e/matrix/,$(sort $(dir $(MATRIX_FILES)))) ./internal/e2e/matrix/ $(TESTFLAGS)
+
+include dist.mk
