@@ -104,7 +104,8 @@ func awaitCheckpointInRedis(t *testing.T, w drill.World) {
 	now := clusterTime(t, w)
 	w.Until("a checkpoint is made", func() bool {
 		echo, at := checkpoint(t, w)
-		return !at.Before(now) && w.Redis.HGet(t.Context(), w.Expand("driftless:%name%:ledger"), "driftless:echo:0").Val() == echo
+		inRedis := w.Redis.HGet(t.Context(), w.Expand("driftless:%name%:ledger"), "driftless:echo:0").Val()
+		return !at.Before(now) && inRedis == echo
 	})
 }
 

@@ -26,7 +26,8 @@ func TestChangesMadeWhileStoppedArriveWithoutASecondSnapshot(t *testing.T) {
 	w.Insert("items", drill.Numbered(201, 300)...)
 	_, err := w.Collection("items").BulkWrite(t.Context(), []mongo.WriteModel{
 		mongo.NewDeleteManyModel().SetFilter(bson.M{"_id": bson.M{"$lte": 100}}),
-		mongo.NewUpdateManyModel().SetFilter(bson.M{"_id": bson.M{"$lte": 200}}).SetUpdate(bson.M{"$inc": bson.M{"n": 1}}),
+		mongo.NewUpdateManyModel().SetFilter(bson.M{"_id": bson.M{"$lte": 200}}).
+			SetUpdate(bson.M{"$inc": bson.M{"n": 1}}),
 	})
 	testenv.Must(t, err)
 	drill.Snapshots(t, w.Once().Stderr)
