@@ -114,7 +114,8 @@ const (
 	Applied Outcome = iota
 	// Superseded means that the location holds a higher version, and was left alone.
 	Superseded
-	// Refused means that the sink will never take this document. The location was left alone.
+	// Refused means that the sink will never take this document. The location was left alone. A delete at a location
+	// that can hold nothing is Applied: one that is Refused stops the lane.
 	Refused
 	// Deferred means that the sink is busy, full or blocked, and that the same write may succeed later.
 	Deferred

@@ -112,7 +112,7 @@ func storedView(stored []state.Lane, sink string, partition int, leases state.Le
 	if i < 0 {
 		return view
 	}
-	checkpoint, running := stored[i].Next, leases.Leader(partition) != ""
+	checkpoint, running := stored[i].Next, leases.Led(partition)
 	view.position, view.copies = checkpoint.Position, checkpoint.Copies
 	if running {
 		view.problem = stored[i].Problem

@@ -63,9 +63,14 @@ func define(target *state.Target, definition mapping.Definition) {
 	}
 	target.Definition, target.Left = definition, false
 	for i := range target.Generations {
+		generation := &target.Generations[i]
 		// What needs no rebuild, such as a dynamic index setting, takes effect in place.
-		if generation := &target.Generations[i]; equivalent(generation.Definition, definition) {
-			generation.Definition = target.Definition
+		if equivalent(generation.Definition, definition) {
+			generation.Definition = definition
+		}
+		if !definition.KeepOnDrop && generation.HasDropped() {
+			target.Kept = false
+			generation.MarkGap(state.Reason{Cause: causeCollection, Text: "a dropped collection is no longer to be kept"})
 		}
 	}
 }

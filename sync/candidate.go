@@ -119,10 +119,14 @@ func (c *candidate) acquire(ctx context.Context) (*state.Lease, error) {
 		if err != nil {
 			return nil, err
 		}
-		c.sharded, c.startedAt = sharded, now.Add(-time.Since(c.created))
+		c.sharded, c.startedAt = sharded, now.Add(-time.Since(c.created)).Truncate(time.Millisecond)
+	}
+	bid := state.Bid{Name: c.process, Partial: len(c.lanes) < len(c.opts.Lanes)}
+	for _, l := range c.lanes {
+		bid.Sinks = append(bid.Sinks, l.Name)
 	}
 	// Part of the lease is left for the standby to notice and take over.
-	lease, err := c.store.Acquire(ctx, c.process, c.partition, c.opts.Partitions, c.opts.Lease*4/5)
+	lease, err := c.store.Acquire(ctx, bid, c.partition, c.opts.Partitions, c.opts.Lease*4/5)
 	if err == nil {
 		c.reached.Store(true)
 	}

@@ -65,7 +65,9 @@ func (r *replica) collect(events []event, isState func(mapping.Namespace) bool) 
 			route = r.routeOf(e.ns, isState)
 		}
 		switch {
-		case !route.source && len(route.joins) == 0, route.known != nil && route.known.Dropped:
+		case !route.source && len(route.joins) == 0:
+		case route.known != nil && route.known.Dropped && (e.uuid != route.known.UUID || e.uuid == snapshot.UUID{}):
+			// Another partition may have recorded the drop first, so the old collection's own events still count.
 		case route.known == nil && r.estranged:
 			note(&state.Reason{Cause: causeCollection, Text: fmt.Sprintf("%s appeared when all known collections were gone", e.ns)})
 		case route.known != nil && e.uuid != (snapshot.UUID{}) && e.uuid != route.known.UUID:

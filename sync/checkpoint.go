@@ -52,6 +52,7 @@ func (t *term) commit() error {
 func (t *term) keepCheckpoints(ctx context.Context) error {
 	committedAt, checkedAt := time.Now(), time.Now()
 	var cost time.Duration
+	var gained int
 	for sleep(ctx, busyCheckpointInterval) == nil {
 		// Where an echo is dear, as in the 16,384 slots of a Redis Cluster, checkpoints get a tenth of the time.
 		if waited := time.Since(committedAt); t.progress.worthSaving() && waited >= 10*cost || waited >= idleCheckpointInterval {
@@ -66,6 +67,10 @@ func (t *term) keepCheckpoints(ctx context.Context) error {
 				return err
 			}
 			checkedAt = time.Now()
+		}
+		// A term that fails again at once does not get here, so its problem keeps its date.
+		if gains := t.progress.gains(); gains > gained || t.progress.atRest() {
+			gained = gains
 			t.monitor.recovered()
 		}
 		t.saveProblem(ctx, t.lease)

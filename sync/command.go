@@ -84,45 +84,49 @@ const (
 	headStart    = 2 * time.Second
 )
 
-// watch ends the command once the same lane or server has been failing for longer than the patience.
+// watch ends the command once a problem has lasted longer than the patience. It times each on its own clock, since one
+// in the state may be left over from a process that has ended.
 func (c *command) watch(ctx context.Context) {
-	since := map[string]time.Time{}
+	type sighting struct{ since, seenAt time.Time }
+	sightings := map[string]sighting{}
 	for sleep(ctx, min(pollInterval, c.opts.Patience/4)) == nil {
-		problems := c.problems(ctx)
-		for source := range since {
-			if problems[source] == "" {
-				delete(since, source)
+		current := map[string]sighting{}
+		for source, problem := range c.problems(ctx) {
+			seen, known := sightings[source]
+			if !known || !seen.since.Equal(problem.Since) {
+				seen = sighting{since: problem.Since, seenAt: time.Now()}
+			}
+			if current[source] = seen; problem.Text != "" && time.Since(seen.seenAt) >= c.opts.Patience {
+				c.fail(fmt.Errorf("gave up after %s: %s", c.opts.Patience, problem.Text))
 			}
 		}
-		for source, text := range problems {
-			if text == "" {
-				continue
-			}
-			if since[source].IsZero() {
-				since[source] = time.Now()
-			} else if time.Since(since[source]) >= c.opts.Patience {
-				c.fail(fmt.Errorf("gave up after %s: %s", c.opts.Patience, text))
-			}
-		}
+		sightings = current
 	}
 }
 
-// problems returns what is failing now, by where.
-func (c *command) problems(ctx context.Context) map[string]string {
-	problems := map[string]string{"command": c.monitor.currentProblem().Text}
+// problems returns what is failing now, by where. It ends the command at once if its requests have no reader.
+func (c *command) problems(ctx context.Context) map[string]state.Problem {
+	problems := map[string]state.Problem{"command": c.monitor.currentProblem()}
 	note := func(sink string, partition int, problem state.Problem) {
 		if sink != "" && problem.Text != "" {
 			problem.Text = sink + ": " + problem.Text
 		}
-		problems[fmt.Sprint(sink, "/", partition)] = problem.Text
+		problems[fmt.Sprint(sink, "/", partition)] = problem
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollInterval)
 	defer cancel()
 	// If the state cannot be read, the command's own calls say so.
 	leases, _ := c.store.Leases(ctx)
 	stored, _ := c.store.Lanes(ctx)
+	for partition := range leases.Partitions {
+		for _, l := range c.lanes {
+			if leader := leases.Leader(partition); leader.Name != "" && !leader.Partial && !slices.Contains(leader.Sinks, l.Name) {
+				c.fail(fmt.Errorf("the running service was started with a config that lacks the sink %s: restart it with this one", l.Name))
+			}
+		}
+	}
 	for _, l := range stored {
-		if leases.Leader(l.Partition) != "" && slices.ContainsFunc(c.lanes, func(ours Lane) bool { return ours.Name == l.Sink }) {
+		if leases.Led(l.Partition) && slices.ContainsFunc(c.lanes, func(ours Lane) bool { return ours.Name == l.Sink }) {
 			note(l.Sink, l.Partition, l.Problem)
 		}
 	}
@@ -235,7 +239,7 @@ func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []L
 	}
 	complete = true
 	unattended := func(partition int) bool {
-		missing := len(c.bids) == 0 && leases.Leader(partition) == ""
+		missing := len(c.bids) == 0 && !leases.Led(partition)
 		complete = complete && !missing
 		return missing
 	}

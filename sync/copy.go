@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,9 +16,10 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
-// A span aims at spanBytes of source documents, going by the sizes seen so far.
+// A span aims at spanBytes of source documents, and at being written well within its shelf life.
 const (
 	spanBytes     = 2 << 20
+	spanDuration  = shelfLife / 4
 	firstSpanSize = 500
 	maxSpanSize   = 5000
 	// spansPerSecond keeps a copy with a rate limit smooth.
@@ -148,8 +150,8 @@ type watermark struct {
 	part state.Copy
 	// pending holds the spans from the first unfinished one on, in order.
 	pending []*pendingSpan
-	// size is that of the span being cut, and documentBytes the mean size of a document in the last one finished.
-	size, documentBytes int
+	// size is that of the span being cut, and fitting the one that the last span to finish suggests.
+	size, fitting int
 }
 
 type pendingSpan struct {
@@ -164,10 +166,7 @@ type pendingSpan struct {
 func (w *watermark) spanSize() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.size = firstSpanSize
-	if w.documentBytes > 0 {
-		w.size = min(spanBytes/w.documentBytes, maxSpanSize)
-	}
+	w.size = cmp.Or(w.fitting, firstSpanSize)
 	if w.rate > 0 {
 		w.size = min(w.size, w.rate/spansPerSecond)
 	}
@@ -188,7 +187,8 @@ func (w *watermark) finish(s *pendingSpan, yield copied) {
 	defer w.mu.Unlock()
 	s.done, s.yield = true, yield
 	if yield.documents > 0 {
-		w.documentBytes = yield.bytes / yield.documents
+		inTime := int64(s.size) * int64(spanDuration) / int64(max(yield.took, time.Millisecond))
+		w.fitting = max(1, min(spanBytes*yield.documents/max(yield.bytes, 1), int(min(inTime, maxSpanSize))))
 	}
 	finished := 0
 	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {

@@ -17,12 +17,10 @@ import (
 // shelfLife is how long after a read its writes may land unchecked. The sink still remembers every delete made since.
 const shelfLife = sinks.DeleteMemory / 3
 
-// errOvertaken ends the term with the read still pinned, so that the next term replays the deletes.
-var errOvertaken = errors.New("a page of the copy reached the sink late, after some of its documents had gone")
-
 // copied is the yield of a span.
 type copied struct {
 	documents, bytes int
+	took             time.Duration
 }
 
 // copySpan writes the documents of a span, beside the tail. The checkpoint is pinned until they are known to have done
@@ -32,7 +30,8 @@ func (r *replica) copySpan(
 ) (copied, error) {
 	for {
 		var yield copied
-		pinned, perishes := p.pin(r.generation.Number), time.Now().Add(shelfLife)
+		began := time.Now()
+		pinned := p.pin(r.generation.Number)
 		err := from.Range(ctx, r.query(ns, pinned.notBefore), span, func(page snapshot.Page) error {
 			for _, row := range page.Rows {
 				yield.bytes += len(row.Source)
@@ -40,22 +39,22 @@ func (r *replica) copySpan(
 					yield.documents++
 				}
 			}
-			return r.copyPage(ctx, ns, page, perishes)
+			return r.copyPage(ctx, ns, page, began)
 		})
 		if err != nil && !errors.Is(err, errPerished) {
 			return copied{}, err
 		}
 		p.unpin(pinned)
 		if err == nil {
+			yield.took = time.Since(began)
 			return yield, nil
 		}
 	}
 }
 
-func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page, perishes time.Time) error {
+func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page, readAt time.Time) error {
 	out := r.newOutbox()
-	// A read that is slow in itself would never be sent if the time for sending counted from its start.
-	out.perishes = time.Now().Add(shelfLife)
+	out.perishable = true
 	for _, row := range page.Rows {
 		out.addRow(ns, row, page.At)
 	}
@@ -64,8 +63,8 @@ func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snaps
 	if err != nil && !errors.Is(err, errPerished) {
 		return err
 	}
-	if time.Now().After(perishes) {
-		if err := r.confirmPlaces(ctx, ns, parcels, page.At); err != nil {
+	if time.Since(readAt) > shelfLife {
+		if err := r.takeBack(ctx, ns, parcels, page.At); err != nil {
 			return err
 		}
 	}
@@ -75,24 +74,19 @@ func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snaps
 	return r.confirmLetters(ctx, ns, unplaced)
 }
 
-// confirmPlaces fails with errOvertaken if the tail may have deleted one of the documents that were written late, which
-// it does when one goes, moves or is refused.
-func (r *replica) confirmPlaces(ctx context.Context, ns mapping.Namespace, parcels []parcel, at bson.Timestamp) error {
-	var ids []bson.RawValue
-	var documents []state.Document
-	unconfirmed := map[mapping.Location]bool{}
-	for _, p := range parcels {
-		if !p.Version.IsDelete() {
-			ids, documents, unconfirmed[p.Location] = append(ids, p.document.ID), append(documents, p.document), true
-		}
+// takeBack deletes those late writes that may have outlived a delete by the tail, because their document has since gone,
+// moved or been refused. It uses the very next version, which undoes nothing newer. Their dead letters go too.
+func (r *replica) takeBack(ctx context.Context, ns mapping.Namespace, parcels []parcel, at bson.Timestamp) error {
+	parcels = slices.DeleteFunc(parcels, func(p parcel) bool { return p.Version.IsDelete() })
+	ids, documents := make([]bson.RawValue, len(parcels)), make([]state.Document, len(parcels))
+	for i, p := range parcels {
+		ids[i], documents[i] = p.document.ID, p.document
 	}
+	places := map[string]mapping.Location{}
 	err := r.readAgain(ctx, ns, ids, func(page snapshot.Page) {
 		for _, row := range page.Rows {
-			if row.Shaped == nil {
-				continue
-			}
-			if location, err := r.mapping.Locate(ns, row.Source); err == nil {
-				delete(unconfirmed, location)
+			if row.Shaped != nil {
+				places[mapping.Identity(row.ID)], _ = r.mapping.Locate(ns, row.Source)
 			}
 		}
 	})
@@ -100,10 +94,17 @@ func (r *replica) confirmPlaces(ctx context.Context, ns mapping.Namespace, parce
 		return err
 	}
 	letters, err := r.letters.Versions(ctx, documents)
-	if len(unconfirmed) > 0 || slices.ContainsFunc(letters, func(v sinks.Version) bool { return v > sinks.UpsertAt(at) }) {
-		return errOvertaken
+	if err != nil {
+		return err
 	}
-	return err
+	out := r.newOutbox()
+	for i, p := range parcels {
+		if places[mapping.Identity(ids[i])] != p.Location || letters[i] > sinks.UpsertAt(at) {
+			out.add(parcel{Write: sinks.Write{Location: p.Location, Version: p.Version + 1}})
+			out.settle(p.document, at)
+		}
+	}
+	return out.close(ctx)
 }
 
 // confirmLetters clears the letters of documents that the tail has dealt with between the read and the letter. No

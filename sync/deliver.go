@@ -26,14 +26,14 @@ var errPerished = errors.New("the sink did not take a page in time")
 // delete: a later good write then either finds the letter and clears it, or is already there, which the delete shows.
 func (o *outbox) deliver(ctx context.Context) error {
 	r := o.replica
-	results, err := o.send(ctx, o.parcels, o.perishes)
+	results, err := o.send(ctx, o.parcels, o.perishable)
 	if err != nil {
 		return err
 	}
 	letters := o.unplaced
 	var refused []parcel
 	for i, p := range o.parcels {
-		if results[i].Outcome == sinks.Refused && !p.Version.IsDelete() {
+		if results[i].Outcome == sinks.Refused {
 			p.Version, p.Body = p.Version.AsDelete(), nil
 			refused, letters = append(refused, p), append(letters, letterFor(p, results[i].Reason))
 		}
@@ -46,7 +46,7 @@ func (o *outbox) deliver(ctx context.Context) error {
 		r.monitor.lettered(r.generation.Definition.Name, letters)
 	}
 	// A late delete does no harm, and a letter that is stored must be followed through.
-	removals, err := o.send(ctx, refused, time.Time{})
+	removals, err := o.send(ctx, refused, false)
 	if err != nil || !r.lettered.Load() {
 		return err
 	}
@@ -66,7 +66,7 @@ func (o *outbox) deliver(ctx context.Context) error {
 }
 
 // send writes the parcels until none is deferred, and returns a result for each.
-func (o *outbox) send(ctx context.Context, parcels []parcel, perishes time.Time) ([]sinks.Result, error) {
+func (o *outbox) send(ctx context.Context, parcels []parcel, perishable bool) ([]sinks.Result, error) {
 	r := o.replica
 	results := make([]sinks.Result, len(parcels))
 	writes, places := make([]sinks.Write, len(parcels)), make([]int, len(parcels))
@@ -76,7 +76,7 @@ func (o *outbox) send(ctx context.Context, parcels []parcel, perishes time.Time)
 	movedAt, pace := time.Now(), newBackoff(maxDeferralBackoff)
 	defer r.monitor.unstuck(o)
 	for len(writes) > 0 {
-		if !perishes.IsZero() && time.Now().After(perishes) {
+		if perishable && time.Since(movedAt) > shelfLife {
 			return nil, errPerished
 		}
 		answers, err := r.writer.Write(ctx, r.generation, writes)
@@ -90,6 +90,9 @@ func (o *outbox) send(ctx context.Context, parcels []parcel, perishes time.Time)
 		deferred, reason := 0, ""
 		for i, answer := range answers {
 			results[places[i]] = answer
+			if answer.Outcome == sinks.Refused && writes[i].Version.IsDelete() {
+				return nil, fmt.Errorf("the sink refuses to delete %s: %s", writes[i].Location, answer.Reason)
+			}
 			if answer.Outcome == sinks.Deferred {
 				writes[deferred], places[deferred], reason = writes[i], places[i], answer.Reason
 				deferred++
@@ -99,7 +102,6 @@ func (o *outbox) send(ctx context.Context, parcels []parcel, perishes time.Time)
 			movedAt = time.Now()
 			pace.Reset()
 			r.monitor.unstuck(o)
-			r.monitor.recovered()
 		} else if time.Since(movedAt) > deferralGrace {
 			r.monitor.stuck(o, fmt.Errorf("the sink takes no writes for mapping %s: %s", r.generation.Definition.Name, reason))
 		}

@@ -68,6 +68,9 @@ func (l *lane) run(ctx, stop context.Context, lease *state.Lease) error {
 		if t.productive() {
 			pace.Reset()
 		}
+		if t.progress != nil && t.progress.gains() > 0 {
+			l.monitor.moved()
+		}
 		if classify(err) == historyLost {
 			l.log.Warn("history lost: the resume token has left the oplog, so every mapping gets a new snapshot", "error", err)
 		} else {

@@ -123,6 +123,15 @@ func (m *monitor) recovered() {
 	m.problem, m.announced = state.Problem{}, false
 }
 
+// moved dates a problem from now, as the lane has got somewhere in spite of it.
+func (m *monitor) moved() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.problem.Since.IsZero() {
+		m.problem.Since = state.Now()
+	}
+}
+
 func (m *monitor) checked(err error) {
 	m.mu.Lock()
 	m.unwell = err != nil

@@ -199,7 +199,7 @@ func (c *command) unattended(ctx context.Context) (bool, error) {
 	}
 	leases, err := c.store.Leases(ctx)
 	for partition := range c.opts.Partitions {
-		if err == nil && leases.Leader(partition) == "" {
+		if err == nil && !leases.Led(partition) {
 			return true, nil
 		}
 	}

@@ -3,7 +3,6 @@ package sync
 import (
 	"context"
 	"sync"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -29,8 +28,8 @@ type parcel struct {
 // That is not always the last one, since a read can be ahead of the events that follow it.
 type outbox struct {
 	replica *replica
-	// perishes, if set, is the time after which no upsert may be sent any more.
-	perishes time.Time
+	// perishable marks what was read beside the tail. If the sink takes none of it for long, it is not sent again.
+	perishable bool
 
 	parcels []parcel
 	index   map[mapping.Location]int

@@ -97,8 +97,7 @@ func (t *term) plan(
 // keeps reports whether a rebuild would throw away a last copy that on_drop says to keep, for nothing in return.
 func keeps(target *state.Target, listed []snapshot.Collection) bool {
 	published := target.Published()
-	return target.Definition.KeepOnDrop && published != nil && !published.Wiped &&
-		slices.ContainsFunc(published.Collections, func(c state.Collection) bool { return c.Dropped }) &&
+	return target.Definition.KeepOnDrop && published != nil && !published.Wiped && published.HasDropped() &&
 		!slices.ContainsFunc(listed, func(c snapshot.Collection) bool { return c.Source })
 }
 

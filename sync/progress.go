@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -25,6 +26,8 @@ type progress struct {
 	copies map[int64]state.Copy
 	// unsaved is set when a checkpoint would spare a restart some work.
 	unsaved bool
+	// gained counts the steps that a replay from the checkpoint would not have to repeat.
+	gained int
 	// moved is closed and replaced whenever applied changes.
 	moved chan struct{}
 }
@@ -82,6 +85,9 @@ func (p *progress) advance(to state.Position, worked bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.applied, p.unsaved = to, p.unsaved || worked
+	if worked && len(p.pins) == 0 {
+		p.gained++
+	}
 	close(p.moved)
 	p.moved = make(chan struct{})
 }
@@ -151,7 +157,23 @@ func (p *progress) copyOf(generation int64) (state.Copy, bool) {
 func (p *progress) setCopy(part state.Copy) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if old := p.copies[part.Generation]; old.Namespace != part.Namespace || !old.From.Equal(part.From) {
+		p.gained++
+	}
 	p.copies[part.Generation], p.unsaved = part, true
+}
+
+func (p *progress) gains() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.gained
+}
+
+// atRest reports whether the lane is current and has no read in flight.
+func (p *progress) atRest() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.pins) == 0 && (p.applied.Time.IsZero() || time.Since(p.applied.CurrentAt) < farBehind)
 }
 
 func (p *progress) allCopies() []state.Copy {

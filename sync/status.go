@@ -113,7 +113,7 @@ func (s *Service) status(ctx context.Context) (Status, error) {
 	live, oldest := s.liveLanes(), s.oldestOplogEntry(ctx)
 	var views []laneView
 	for partition := range cmp.Or(leases.Partitions, s.opts.Partitions) {
-		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leases.Leader(partition)})
+		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leases.Leader(partition).Name})
 		for _, l := range s.opts.Lanes {
 			view := storedView(stored, l.Name, partition, leases)
 			if i := slices.IndexFunc(live, view.sameLane); i >= 0 && live[i].catalog != nil {
@@ -218,7 +218,7 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 		status.Phase, status.Reason, status.Progress = PhaseSnapshot, newest.Reason.Text, progressOf(newest, views)
 	case newest.Stage < state.Serving:
 		status.Phase, status.Reason = PhasePublishing, newest.Reason.Text
-	case slices.ContainsFunc(newest.Collections, func(c state.Collection) bool { return c.Dropped }):
+	case newest.HasDropped():
 		status.Phase = PhaseKept
 	default:
 		status.Phase = PhaseTailing

@@ -39,8 +39,6 @@ type term struct {
 	replicas atomic.Pointer[[]*replica]
 
 	beganAt time.Time
-	// writesBefore is how many writes the lane had done when the term began.
-	writesBefore int64
 
 	// The rest belongs to the tail's goroutine.
 	feed   *feed
@@ -89,11 +87,10 @@ func (t *term) run(stop context.Context) error {
 }
 
 // productive reports whether the term got anywhere, so that its failure is a new one and needs no longer backoff.
+// Writes do not show that: a replay repeats them.
 func (t *term) productive() bool {
-	return !t.beganAt.IsZero() && (time.Since(t.beganAt) > maxBackoff || t.writes() > t.writesBefore)
+	return !t.beganAt.IsZero() && (time.Since(t.beganAt) > maxBackoff || t.progress.gains() > 0)
 }
-
-func (t *term) writes() int64 { return t.monitor.upserts.Load() + t.monitor.deletes.Load() }
 
 // begin fences the sink, finds out what it and the source still have of the last term, and opens the stream.
 func (t *term) begin(ctx context.Context) error {
@@ -118,7 +115,8 @@ func (t *term) begin(ctx context.Context) error {
 	start := resume(record, echoes, t.lease.Layout(), now)
 	err = t.updateCatalog(ctx, func(catalog *state.Catalog) {
 		catalog.LastGeneration = max(catalog.LastGeneration, survey.Generation)
-		if !t.adopted {
+		// A catalog from before this process started has been dropped or restored since it was adopted.
+		if !t.adopted || t.role.adoptAll && catalog.ConfigFrom.Before(t.startedAt) {
 			t.adoptConfig(catalog)
 		}
 		start.markGaps(catalog, t.partition)
@@ -151,7 +149,7 @@ func (t *term) begin(ctx context.Context) error {
 	if err := t.follow(ctx, t.catalog.Load()); err != nil {
 		return err
 	}
-	t.admitted, t.beganAt, t.writesBefore = true, time.Now(), t.writes()
+	t.admitted, t.beganAt = true, time.Now()
 	return nil
 }
 

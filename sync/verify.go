@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/driftless-sync/driftless/internal/state"
@@ -111,7 +112,8 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 		if err != nil {
 			return result, cmp.Or(failure, err)
 		}
-		if now := after.target(want); now == nil || slices.Equal(now.Numbers(), target.Numbers()) {
+		if now := after.target(want); now == nil || failure == nil && slices.Equal(now.Numbers(), target.Numbers()) ||
+			reflect.DeepEqual(now.Generations, target.Generations) {
 			return result, failure
 		}
 	}
@@ -156,17 +158,23 @@ func (c *command) verifyGeneration(
 	if opts.Progress != nil {
 		job.Progress = func(done, total int64) { opts.Progress(result.Mapping, result.Sink, done, total) }
 	}
+	if job.Start, err = c.primary.Now(ctx); err != nil {
+		return err
+	}
 	listed, err := c.collections(ctx, m)
 	if err != nil {
 		return err
 	}
-	job.Sources = slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return !c.Source || !c.Watchable() })
-	for _, known := range generation.Collections {
-		if known.Dropped && target.Definition.KeepOnDrop && m.Matches(known.Namespace) {
-			job.Partial = true
-			note("extra documents were not looked for, since the last copy of %s is being kept", known.Namespace)
+	if target.Definition.KeepOnDrop {
+		kept, err := lane.keptCollections(ctx, listed)
+		if err != nil {
+			return err
+		}
+		if job.Partial = len(kept) > 0; job.Partial {
+			note("extra documents were not looked for, since the last copy of %s is being kept", kept[0])
 		}
 	}
+	job.Sources = slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return !c.Source || !c.Watchable() })
 
 	found, err := job.Run(ctx)
 	if err != nil {

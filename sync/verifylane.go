@@ -2,6 +2,7 @@ package sync
 
 import (
 	"context"
+	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -32,7 +33,7 @@ func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit 
 		return err
 	}
 	keysOnly := newScope([]*mapping.Mapping{v.mapping}, snapshot.Partition{}, true)
-	keysOnly.preImages, keysOnly.postImages, keysOnly.updateDescriptions = false, false, false
+	keysOnly.preImages, keysOnly.postImages, keysOnly.updateDescriptions = false, false, v.mapping.Narrows()
 	from := state.Position{Time: bson.Timestamp{T: after.T, I: after.I + 1}}
 	s, err := openStream(ctx, v.opts.Source, v.sharded, keysOnly, from)
 	if err != nil {
@@ -45,12 +46,36 @@ func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit 
 			return err
 		}
 		for _, e := range b.events {
-			if id := e.key.Lookup("_id"); e.changesDocument() && !id.IsZero() {
+			// An update that the tail passes over would not have mended a difference, so it excuses none.
+			if id := e.key.Lookup("_id"); e.changesDocument() && !id.IsZero() && (e.kind != updated || v.mapping.MayChange(e.update)) {
 				visit(state.Document{Namespace: e.ns, ID: id})
 			}
 		}
 	}
 	return nil
+}
+
+// keptCollections returns the generation's collections that a listing lacks. It first lets the lane catch up with the
+// listing, or it might not know of one yet, and a repair would take that one's documents for extras.
+func (v *verifiedLane) keptCollections(ctx context.Context, listed []snapshot.Collection) ([]mapping.Namespace, error) {
+	if _, err := v.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	catalog, err := v.store.Catalog(ctx, v.lane.Name, 0)
+	if err != nil {
+		return nil, err
+	}
+	_, generation := catalog.Generation(v.generation)
+	if generation == nil {
+		return nil, errors.New("the generation was replaced")
+	}
+	kept := compare(generation, v.mapping, listed).unexplained
+	for _, known := range generation.Collections {
+		if known.Dropped {
+			kept = append(kept, known.Namespace)
+		}
+	}
+	return kept, nil
 }
 
 // Rewrite hands each document to the partition that owns it, whose tail alone can order the write. Any may delete.

@@ -30,18 +30,30 @@ type Leases struct {
 
 // Holder is the process that was last granted a partition's lease.
 type Holder struct {
-	Name    string    `bson:"name"`
+	Bid     `bson:",inline"`
 	Number  int64     `bson:"number"`
 	Expires time.Time `bson:"expires"`
 }
 
-// Leader returns the name of the process that holds the partition's lease, or "".
-func (l Leases) Leader(partition int) string {
-	if holder := l.Holders[strconv.Itoa(partition)]; holder.Expires.After(l.Now) {
-		return holder.Name
-	}
-	return ""
+// Bid is what a process offers to do with a lease.
+type Bid struct {
+	Name  string   `bson:"name"`
+	Sinks []string `bson:"sinks"`
+	// Partial marks a command that runs only some of its config's sinks. A bid that is not takes the lease from it, so
+	// that the other sinks do not wait for the command to end.
+	Partial bool `bson:"partial"`
 }
+
+// Leader returns the process that holds the partition's lease, whose Name is empty if there is none.
+func (l Leases) Leader(partition int) Bid {
+	if holder := l.Holders[strconv.Itoa(partition)]; holder.Expires.After(l.Now) {
+		return holder.Bid
+	}
+	return Bid{}
+}
+
+// Led reports whether a process holds the partition's lease.
+func (l Leases) Led(partition int) bool { return l.Leader(partition).Name != "" }
 
 // Leases reads who leads.
 func (s *Store) Leases(ctx context.Context) (Leases, error) {
@@ -75,10 +87,16 @@ type Lease struct {
 	deadline atomic.Pointer[time.Time]
 }
 
-// Acquire takes the partition's lease for the named process. It returns nil while another process holds it.
-func (s *Store) Acquire(
-	ctx context.Context, name string, partition, partitions int, duration time.Duration,
-) (*Lease, error) {
+// Acquire takes the partition's lease. It returns nil while another process holds it.
+func (s *Store) Acquire(ctx context.Context, bid Bid, partition, partitions int, duration time.Duration) (*Lease, error) {
+	for {
+		if lease, err := s.tryAcquire(ctx, bid, partition, partitions, duration); !errors.Is(err, errOvertaken) {
+			return lease, err
+		}
+	}
+}
+
+func (s *Store) tryAcquire(ctx context.Context, bid Bid, partition, partitions int, duration time.Duration) (*Lease, error) {
 	found, err := s.Leases(ctx)
 	if err != nil {
 		return nil, err
@@ -101,13 +119,12 @@ func (s *Store) Acquire(
 		lease.layout++
 		reset = bson.A{bson.M{"$unset": "holders"}}
 	} else if holder, known := found.Holders[strconv.Itoa(partition)]; known {
-		if holder.Expires.After(found.Now) {
+		if holder.Expires.After(found.Now) && (bid.Partial || !holder.Partial) {
 			return nil, nil
 		}
 		unchanged[lease.path("expires")] = holder.Expires
 	}
 
-	granted := false
 	err = do(ctx, "taking the lease", func(ctx context.Context) error {
 		if found.ID == "" {
 			if err := s.createIndexes(ctx); err != nil {
@@ -121,13 +138,16 @@ func (s *Store) Acquire(
 		lease.extend(time.Now())
 		result, err := s.leases.UpdateOne(ctx, unchanged, append(reset, bson.M{"$set": bson.M{
 			"partitions": partitions, "layout": lease.layout, "granted": lease.number,
-			lease.path("name"): bson.M{"$literal": name}, lease.path("number"): lease.number,
+			lease.path("name"): bson.M{"$literal": bid.Name}, lease.path("sinks"): bson.M{"$literal": bid.Sinks},
+			lease.path("partial"): bid.Partial, lease.path("number"): lease.number,
 			lease.path("expires"): fromNow(duration),
 		}}))
-		granted = err == nil && result.MatchedCount == 1
+		if err == nil && result.MatchedCount == 0 {
+			return errOvertaken
+		}
 		return err
 	})
-	if !granted {
+	if err != nil {
 		return nil, err
 	}
 	return lease, nil

@@ -38,7 +38,7 @@ func must(t *testing.T, err error) {
 
 func acquire(t *testing.T, store *state.Store, partition, partitions int) *state.Lease {
 	t.Helper()
-	lease, err := store.Acquire(t.Context(), "$process", partition, partitions, time.Hour)
+	lease, err := store.Acquire(t.Context(), state.Bid{Name: "$process"}, partition, partitions, time.Hour)
 	if err != nil || lease == nil {
 		t.Fatalf("no lease: %v", err)
 	}
@@ -52,7 +52,7 @@ func TestOneOfManyBiddersGetsTheLease(t *testing.T) {
 	for i := range leases {
 		bidders.Go(func() {
 			var err error
-			if leases[i], err = store.Acquire(t.Context(), "bidder", 0, 1, time.Hour); err != nil {
+			if leases[i], err = store.Acquire(t.Context(), state.Bid{Name: "bidder"}, 0, 1, time.Hour); err != nil {
 				t.Error(err)
 			}
 		})
@@ -66,6 +66,16 @@ func TestOneOfManyBiddersGetsTheLease(t *testing.T) {
 	}
 	if granted != 1 {
 		t.Errorf("%d leases were granted", granted)
+	}
+}
+
+func TestCommandThatRunsSomeSinksGivesWayToAService(t *testing.T) {
+	store, _ := newStore(t)
+	for _, c := range []struct{ partial, granted bool }{{true, true}, {true, false}, {false, true}, {false, false}, {true, false}} {
+		lease, err := store.Acquire(t.Context(), state.Bid{Name: "process", Partial: c.partial}, 0, 1, time.Hour)
+		if err != nil || (lease != nil) != c.granted {
+			t.Fatalf("%+v: got %v, %v", c, lease, err)
+		}
 	}
 }
 
@@ -102,7 +112,7 @@ func TestDeposedLeaderChangesNoState(t *testing.T) {
 func TestNumberOfPartitionsChangesOnlyWhileNoLeaseIsHeld(t *testing.T) {
 	store, _ := newStore(t)
 	ctx, ofThree := t.Context(), acquire(t, store, 2, 3)
-	if lease, err := store.Acquire(ctx, "other", 0, 2, time.Hour); lease != nil || !errors.Is(err, state.ErrOtherLayout) {
+	if lease, err := store.Acquire(ctx, state.Bid{Name: "other"}, 0, 2, time.Hour); lease != nil || !errors.Is(err, state.ErrOtherLayout) {
 		t.Fatalf("got %v, %v", lease, err)
 	}
 	must(t, ofThree.Release(ctx))
@@ -142,7 +152,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 		})
 		must(t, err)
 	}
-	_, leasing := store.Acquire(ctx, "process", 0, 1, time.Hour)
+	_, leasing := store.Acquire(ctx, state.Bid{Name: "process"}, 0, 1, time.Hour)
 	_, catalogs := store.Catalogs(ctx)
 	_, lanes := store.Lanes(ctx)
 	for _, err := range []error{leasing, catalogs, lanes} {

@@ -156,6 +156,11 @@ func (g *Generation) findCollection(ns mapping.Namespace) (int, bool) {
 	})
 }
 
+// HasDropped reports whether one of the generation's collections has gone.
+func (g *Generation) HasDropped() bool {
+	return slices.ContainsFunc(g.Collections, func(c Collection) bool { return c.Dropped })
+}
+
 // HasPart reports whether the partition has finished its share of the copy.
 func (g *Generation) HasPart(partition int) bool {
 	return slices.ContainsFunc(g.Parts, func(p Part) bool { return p.Partition == partition })

@@ -48,7 +48,7 @@ func (r *run) compareCensus(ctx context.Context) error {
 				}
 			case slices.ContainsFunc(group[:i], func(other entry) bool { return other.Location == e.Location }):
 				// Sources come first, so this is one that has a source or was listed twice.
-			case e.Version <= sinks.UpsertAt(r.start) || isAhead(e.Version, now):
+			case e.Version <= sinks.UpsertAt(r.Start) || isAhead(e.Version, now):
 				found.extras = append(found.extras, sinks.Entry{Location: e.Location, Version: e.Version})
 			}
 		}

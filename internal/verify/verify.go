@@ -33,6 +33,8 @@ type Lane interface {
 type Job struct {
 	Generation sinks.Generation
 	Mapping    *mapping.Mapping
+	// Start is a time from before the sources were listed: a collection that is not among them has only later writes.
+	Start bson.Timestamp
 	// Sources are the collections to compare with. If Partial, the sink may hold the documents of others too.
 	Sources []snapshot.Collection
 	Partial bool
@@ -90,7 +92,6 @@ const (
 
 type run struct {
 	Job
-	start bson.Timestamp
 	// mu guards what follows, and the calls of Progress.
 	mu      sync.Mutex
 	result  Result
@@ -112,14 +113,10 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 	r.census = newCensus(total)
 	defer r.census.close()
 
-	var err error
-	if r.start, err = j.Source.Now(ctx); err != nil {
-		return Result{}, err
-	}
 	if err := r.compareSource(ctx, total); err != nil {
 		return Result{}, err
 	}
-	err = r.compareCensus(ctx)
+	err := r.compareCensus(ctx)
 	return r.result, err
 }
 
@@ -139,7 +136,7 @@ func (r *run) compareSource(ctx context.Context, total int64) error {
 	group.SetLimit(r.Parallelism + 1)
 	group.Go(func() error {
 		for source := range r.Sources {
-			q := r.query(source, r.start)
+			q := r.query(source, r.Start)
 			err := r.Source.Walk(ctx, q, bson.RawValue{}, func() int { return size }, func(span snapshot.Span) error {
 				if err := limiter.WaitN(ctx, size); err != nil {
 					return err
