@@ -173,7 +173,9 @@ func (b *bar) addTo(container *mpb.Progress, name string) (err error) {
 	b.Bar, err = container.Add(0, mpb.BarStyle().Padding(" ").Build(),
 		mpb.PrependDecorators(decor.Name(fmt.Sprintf("%s %.24s in %s", task.Kind, name, task.Sink), decor.WCSyncWidthR)),
 		mpb.AppendDecorators(
-			column(decor.WC{W: 4}, func(r *telemetry.Reading) string { return number(telemetry.Percent(r.Done, r.Total)) + "%" }),
+			column(decor.WC{W: 4}, func(r *telemetry.Reading) string {
+				return number(telemetry.Percent(r.Done, r.Total)) + "%"
+			}),
 			column(decor.WCSyncSpace, func(r *telemetry.Reading) string { return "of " + number(r.Total) }),
 			column(decor.WCSyncSpace, func(r *telemetry.Reading) string { return fmt.Sprintf(" %.0f/s", r.Rate) }),
 			column(decor.WC{W: 12}, func(r *telemetry.Reading) string { return r.Left() + " left" }),

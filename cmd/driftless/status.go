@@ -45,7 +45,8 @@ func (a *app) printStatus(status sync.Status) error {
 		if p := target.Progress; p != nil {
 			progress = fmt.Sprintf("%d%% of %d", telemetry.Percent(p.Done, p.Total), p.Total)
 		}
-		t.row(target.Mapping, target.Sink, string(target.Phase), progress, span(target.LagSeconds), number(target.DeadLetters))
+		t.row(target.Mapping, target.Sink, string(target.Phase), progress,
+			span(target.LagSeconds), number(target.DeadLetters))
 	}
 	if err := t.Flush(); err != nil {
 		return err

@@ -66,7 +66,8 @@ func (o *Observer) handler() http.Handler {
 	}))
 	// The types are spelt out because the host's table of them may be wrong, and nosniff would then block the file.
 	for _, file := range []struct{ pattern, name, kind string }{
-		{"/{$}", "index.html", "text/html"}, {"/page.css", "page.css", "text/css"}, {"/icon.svg", "icon.svg", "image/svg+xml"},
+		{"/{$}", "index.html", "text/html"}, {"/page.css", "page.css", "text/css"},
+		{"/icon.svg", "icon.svg", "image/svg+xml"},
 		{"/page.js", "page.js", "text/javascript"}, {"/plot.js", "plot.js", "text/javascript"},
 	} {
 		mux.HandleFunc("GET "+file.pattern, func(w http.ResponseWriter, r *http.Request) {

@@ -108,7 +108,9 @@ func TestReadiness(t *testing.T) {
 	t.Parallel()
 	leading := func(lane sync.LaneStatus, target sync.TargetStatus) sync.Activity {
 		lane.Sink, target.Mapping, target.Sink = "redis", "items", "redis"
-		return sync.Activity{Leading: true, Lanes: []sync.LaneActivity{{LaneStatus: lane}}, Targets: []sync.TargetStatus{target}}
+		return sync.Activity{
+			Leading: true, Lanes: []sync.LaneActivity{{LaneStatus: lane}}, Targets: []sync.TargetStatus{target},
+		}
 	}
 	type target = sync.TargetStatus
 	fine, serving := sync.LaneStatus{LagSeconds: new(60.0)}, target{Phase: sync.PhaseTailing, Generation: 1}
@@ -117,15 +119,19 @@ func TestReadiness(t *testing.T) {
 		code     int
 		body     string
 	}{
-		"at the limit":    {leading(fine, serving), 200, "ready"},
-		"rebuilding":      {leading(fine, target{Phase: sync.PhaseSnapshot, Generation: 1, Gapped: true}), 200, "ready"},
-		"held but whole":  {leading(fine, target{Phase: sync.PhaseHeld, Generation: 1}), 200, "ready"},
-		"former mapping":  {leading(fine, target{Phase: sync.PhaseLeft}), 200, "ready"},
-		"standby":         {sync.Activity{Standby: true}, 200, "ready (standby)"},
-		"starting":        {sync.Activity{}, 503, "not in touch with MongoDB yet"},
-		"cut off":         {sync.Activity{Problem: "down"}, 503, "can neither lead nor stand by: down"},
-		"failing":         {leading(sync.LaneStatus{Problem: "a\nb"}, target{Phase: sync.PhasePending}), 503, "redis is failing: a b"},
-		"not yet started": {leading(fine, target{Phase: sync.PhasePending}), 503, "mapping items in redis is not published yet"},
+		"at the limit":   {leading(fine, serving), 200, "ready"},
+		"rebuilding":     {leading(fine, target{Phase: sync.PhaseSnapshot, Generation: 1, Gapped: true}), 200, "ready"},
+		"held but whole": {leading(fine, target{Phase: sync.PhaseHeld, Generation: 1}), 200, "ready"},
+		"former mapping": {leading(fine, target{Phase: sync.PhaseLeft}), 200, "ready"},
+		"standby":        {sync.Activity{Standby: true}, 200, "ready (standby)"},
+		"starting":       {sync.Activity{}, 503, "not in touch with MongoDB yet"},
+		"cut off":        {sync.Activity{Problem: "down"}, 503, "can neither lead nor stand by: down"},
+		"failing": {
+			leading(sync.LaneStatus{Problem: "a\nb"}, target{Phase: sync.PhasePending}), 503, "redis is failing: a b",
+		},
+		"not yet started": {
+			leading(fine, target{Phase: sync.PhasePending}), 503, "mapping items in redis is not published yet",
+		},
 		"behind": {
 			leading(sync.LaneStatus{LagSeconds: new(61.0)}, serving), 503, "redis is 1m01s behind, and http.max_lag is 1m00s",
 		},

@@ -3,20 +3,23 @@
 import { plot } from "./plot.js";
 
 const POLL = 2000, TIMEOUT = 10_000, RATE_WINDOW = 20_000;
-const PHASE_TONES = { tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad" };
+const PHASE_TONES = {
+  tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad",
+};
 const PHASE_NOTES = {
   kept: "The collection is gone. Its last copy is being served.",
   left: "No longer in the config. It stays as it is until it is retired.",
 };
 
-// activity comes from the process's memory and status from MongoDB, so either can fail alone. Each keeps its last value.
+// activity comes from the process's memory and status from MongoDB, so either can fail alone and go stale.
 const activity = { url: "activity.json" }, status = { url: "status.json" };
 // marks holds the recent counts of each snapshot, for its rate.
 const marks = new Map();
 
 const byId = (id) => document.getElementById(id);
 const whole = (n) => Math.round(n).toLocaleString("en");
-const compact = (n) => n.toLocaleString("en", { notation: "compact", maximumFractionDigits: n < 10 || n >= 1000 ? 1 : 0 });
+const compact = (n) =>
+  n.toLocaleString("en", { notation: "compact", maximumFractionDigits: n < 10 || n >= 1000 ? 1 : 0 });
 const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const toned = (tone, text) => element("span", `toned ${tone}`, text);
@@ -54,8 +57,9 @@ function table(rows, whenEmpty, columns) {
     cell.dataset.label = heading;
     return cell;
   });
+  const headings = columns.map(([heading, kind]) => element("th", kind === "name" ? "" : kind, heading));
   return element("table", "",
-    element("thead", "", element("tr", "", ...columns.map(([heading, kind]) => element("th", kind === "name" ? "" : kind, heading)))),
+    element("thead", "", element("tr", "", ...headings)),
     element("tbody", "", ...rows.map((row) => element("tr", "", ...cells(row)))));
 }
 
@@ -147,7 +151,8 @@ function renderTables({ targets, lanes, partitions, recent_dead_letters: letters
     ["Dead letters", "number", (t) => toned(t.dead_letters ? "warn" : "", whole(t.dead_letters))],
   ]));
   const leaderOf = (lane) => partitions.find((p) => p.partition === lane.partition)?.leader;
-  const stateOf = (lane) => (!leaderOf(lane) ? ["bad", "nobody runs it"] : lane.problem ? ["bad", "failing"] : ["good", "running"]);
+  const stateOf = (lane) =>
+    (!leaderOf(lane) ? ["bad", "nobody runs it"] : lane.problem ? ["bad", "failing"] : ["good", "running"]);
   show("lanes", table(lanes, "The config has no sinks.", [
     ["Sink", "name", (lane) => lane.sink],
     ...(partitions.length > 1 ? [["Partition", "number", (lane) => String(lane.partition)]] : []),

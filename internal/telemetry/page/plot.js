@@ -43,8 +43,9 @@ export function plot(figure, history, field, floor, format) {
     const known = points.filter((point) => sink in point[field]);
     if (known.length === 0) return;
     const line = known.map((point) => `${x(point.at)},${y(point[field][sink])}`).join(" ");
+    const area = `${x(known[0].at)},${base} ${line} ${x(known.at(-1).at)},${base}`;
     svg.append(
-      shape("polygon", { class: `area series-${i}`, points: `${x(known[0].at)},${base} ${line} ${x(known.at(-1).at)},${base}` }),
+      shape("polygon", { class: `area series-${i}`, points: area }),
       shape("polyline", { class: `line series-${i}`, points: line }),
     );
     const entry = legend.appendChild(document.createElement("span"));

@@ -1,0 +1,2 @@
+// Package operating tests what an operator sees of the real binary: the HTTP endpoints, status and progress.
+package operating
