@@ -79,7 +79,7 @@ func TestFieldInALocationNeedsImagesAndReleasesTheOldLocation(t *testing.T) {
 	w.Replace("items", 4, `{"sku": "1-0"}`)
 	drill.Mentions(t, w.Once().Stdout, "2 dead letters")
 	target := drill.InBoth
-	target.ID, target.Key, target.Stages = field("sku"), field("sku"), `[{"$match": {"sku": {"$exists": true}}}]`
+	target.ID, target.Key, target.Stages = sku, sku, `[{"$match": {"sku": {"$exists": true}}}]`
 	w.AssertExact(target)
 	drill.Equal(t, "snapshots", len(service.LogLines("snapshot started")), 2)
 }

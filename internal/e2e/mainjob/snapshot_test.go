@@ -53,7 +53,7 @@ state:
 	w.Once()
 	w.AssertExact(drill.InBoth, harness.Target{
 		Collections: []string{"items"}, Stages: `[{"$match": {"active": true}}]`,
-		Index: "%name%-active", ID: field("sku"), KeyPrefix: "%name%:active:", Key: field("sku"), Hash: true,
+		Index: "%name%-active", ID: sku, KeyPrefix: "%name%:active:", Key: sku, Hash: true,
 	})
 	for name, target := range w.Status() {
 		if target.Generation > 2 { // each sink numbers the generations of its two mappings from 1

@@ -50,14 +50,12 @@ func TestEventOver16MBAndTheNextOneArrive(t *testing.T) {
 	w.Once()
 
 	target := drill.InBoth
-	target.Key = field("sku")
+	target.Key = sku
 	w.AssertExact(target)
 	drill.Snapshots(t, service.Stop().Stderr, "first_snapshot", "first_snapshot")
 }
 
-func field(path string) func(harness.Doc) string {
-	return func(d harness.Doc) string { return d.Text(path) }
-}
+func sku(d harness.Doc) string { return d.Text("sku") }
 
 func set(id, n int) mongo.WriteModel {
 	return mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": id}).SetUpdate(bson.M{"$set": bson.M{"n": n}})
