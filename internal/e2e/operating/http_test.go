@@ -16,12 +16,12 @@ func TestSearchOutageShowsAndHealsByItself(t *testing.T) {
 	w.Config(listening + inBoth)
 	fill(w, 2)
 	s := start(t, w)
-	s.await("/readyz", 200, "^ready\n$")
+	s.awaitReadyz(200, "^ready\n$")
 	s.awaitMetric(below(2), "lag_seconds", search)
 
 	proxy.Refuse()
 	w.Insert("items", `{"_id": "during"}`)
-	s.await("/readyz", 503, "^elasticsearch is failing: .*(refused|reset|EOF)")
+	s.awaitReadyz(503, "^elasticsearch is failing: .*(refused|reset|EOF)")
 	s.awaitMetric(above(4), "lag_seconds", search)
 	s.awaitMetric(is(1), "sink_failing", search)
 	s.awaitMetric(above(0), "retries_total", search, `kind="stream"`)
@@ -31,7 +31,7 @@ func TestSearchOutageShowsAndHealsByItself(t *testing.T) {
 	wantMatches(t, w.MustRun("status").Stdout, "^elasticsearch has been failing for ")
 
 	testenv.Must(t, proxy.Heal())
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 	s.awaitMetric(below(2), "lag_seconds", search)
 	w.AwaitExact(harness.Items("items"))
 	s.Stop()
@@ -44,16 +44,16 @@ func TestRefusedWritesMakeItUnreadyLongBeforeMaxLag(t *testing.T) {
 	w.Config(`http: {listen: "${LISTEN}", max_lag: 1h}` + inBoth)
 	fill(w, 1)
 	s := start(t, w)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 
 	proxy.SetHook(func(testenv.SearchRequest) testenv.Fault {
 		return testenv.Fault{RejectItem: func(testenv.BulkItem) bool { return true }}
 	})
 	w.Insert("items", `{"_id": "during"}`)
-	s.await("/readyz", 503, "^elasticsearch is failing: ")
+	s.awaitReadyz(503, "^elasticsearch is failing: ")
 	s.awaitMetric(above(0), "retries_total", search, `kind="write"`)
 	proxy.SetHook(nil)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 }
 
 func TestSilentSinkMakesItUnreadyLongBeforeMaxLag(t *testing.T) {
@@ -63,10 +63,10 @@ func TestSilentSinkMakesItUnreadyLongBeforeMaxLag(t *testing.T) {
 	w.Config(`http: {listen: "${LISTEN}", max_lag: 1h}` + inRedis)
 	fill(w, 1)
 	s := start(t, w)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 	proxy.BlackHole()
 	w.Insert("items", `{"_id": "during"}`)
-	s.await("/readyz", 503, "^redis is failing: ")
+	s.awaitReadyz(503, "^redis is failing: ")
 }
 
 func TestLagOverTheLimitMakesItUnready(t *testing.T) {
@@ -76,7 +76,7 @@ func TestLagOverTheLimitMakesItUnready(t *testing.T) {
 	w.Config(`http: {listen: "${LISTEN}", max_lag: 3s}` + inBoth)
 	fill(w, 1)
 	s := start(t, w)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 
 	release := make(chan struct{})
 	proxy.SetHook(func(r testenv.SearchRequest) testenv.Fault {
@@ -86,9 +86,9 @@ func TestLagOverTheLimitMakesItUnready(t *testing.T) {
 		return testenv.Fault{Hold: release}
 	})
 	w.Insert("items", `{"_id": "late"}`)
-	s.await("/readyz", 503, `elasticsearch is \S+ behind, and http.max_lag is 3.0s`)
+	s.awaitReadyz(503, `elasticsearch is \S+ behind, and http.max_lag is 3.0s`)
 	close(release)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 }
 
 func TestEndpointsAnswerWhileMongoDBIsDown(t *testing.T) {
@@ -98,16 +98,16 @@ func TestEndpointsAnswerWhileMongoDBIsDown(t *testing.T) {
 	w.Config(listening + inRedis)
 	fill(w, 1)
 	leader := start(t, w)
-	leader.await("/readyz", 200, "^ready\n$")
+	leader.awaitReadyz(200, "^ready\n$")
 	standby := start(t, w)
-	standby.await("/readyz", 200, "standby")
+	standby.awaitReadyz(200, "standby")
 
 	proxy.Refuse()
 	late := start(t, w)
 	testenv.Must(t, late.answers("/readyz", 503, "MongoDB"))
 	all := []*service{leader, standby, late}
 	for _, s := range all {
-		s.await("/readyz", 503, "can neither lead nor stand by: .")
+		s.awaitReadyz(503, "can neither lead nor stand by: .")
 		s.awaitMetric(is(0), "leader")
 		s.awaitMetric(above(4), "lag_seconds")
 		testenv.Must(t, s.answers("/healthz", 200, "ok"))
@@ -116,7 +116,7 @@ func TestEndpointsAnswerWhileMongoDBIsDown(t *testing.T) {
 
 	testenv.Must(t, proxy.Heal())
 	for _, s := range all {
-		s.await("/readyz", 200, "ready")
+		s.awaitReadyz(200, "ready")
 	}
 }
 
@@ -126,7 +126,7 @@ func TestStandbyIsReadyAndTakesOver(t *testing.T) {
 	w.Config("state:\n  lease: 20s" + listening + inRedis)
 	fill(w, 1)
 	leader := start(t, w)
-	leader.await("/readyz", 200, "^ready\n$")
+	leader.awaitReadyz(200, "^ready\n$")
 	leader.awaitMetric(is(1), "leader")
 
 	// Beside the service, a one-shot run leaves its port alone and a second service cannot have it.
@@ -137,12 +137,12 @@ func TestStandbyIsReadyAndTakesOver(t *testing.T) {
 	}
 
 	standby := start(t, w)
-	standby.await("/readyz", 200, "standby")
+	standby.awaitReadyz(200, "standby")
 	standby.awaitMetric(is(0), "leader")
 	standby.awaitMetric(below(3), "lag_seconds")
 	leader.Stop()
 	standby.awaitMetric(is(1), "leader")
-	standby.await("/readyz", 200, "^ready\n$")
+	standby.awaitReadyz(200, "^ready\n$")
 }
 
 func TestMetricsCountTheWorkAndHTTPIsReadOnly(t *testing.T) {
@@ -151,7 +151,7 @@ func TestMetricsCountTheWorkAndHTTPIsReadOnly(t *testing.T) {
 	w.Config(listening + inRedis)
 	fill(w, 3)
 	s := start(t, w)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 	s.awaitMetric(is(1), "build_info", `deployment="`+w.Name+`"`, `partition="0"`, "version=")
 	s.awaitMetric(is(1), "snapshots_total", `cause="first_snapshot"`)
 	s.awaitMetric(above(2), "copied_documents_total")
@@ -199,6 +199,6 @@ func TestScheduledVerificationReportsAndRepairsDrift(t *testing.T) {
 	s.AwaitLog("scheduled verification found drift.* repaired=1 remaining=0")
 	w.AssertExact(harness.Items("items").RedisOnly())
 	s.awaitMetric(is(0), "drift_documents")
-	s.await("/readyz", 200, "^ready\n$")
+	s.awaitReadyz(200, "^ready\n$")
 	s.Stop()
 }

@@ -66,15 +66,15 @@ func (s *service) answers(path string, code int, pattern string) error {
 	return nil
 }
 
-func (s *service) await(path string, code int, pattern string) {
+func (s *service) awaitReadyz(code int, pattern string) {
 	s.t.Helper()
-	s.w.Eventually(func() error { return s.answers(path, code, pattern) })
+	s.w.Eventually(func() error { return s.answers("/readyz", code, pattern) })
 }
 
-// awaitMetric waits until the first series with the name and labels has an acceptable value, and returns that.
-func (s *service) awaitMetric(accept func(float64) bool, name string, labels ...string) (value float64) {
+// awaitMetric waits until the first series with the name and labels has an acceptable value.
+func (s *service) awaitMetric(accept func(float64) bool, name string, labels ...string) {
 	s.t.Helper()
-	s.w.Eventually(func() (err error) {
+	s.w.Eventually(func() error {
 		code, _, body := s.request(http.MethodGet, "/metrics")
 	lines:
 		for line := range strings.SplitSeq(body, "\n") {
@@ -83,14 +83,14 @@ func (s *service) awaitMetric(accept func(float64) bool, name string, labels ...
 					continue lines
 				}
 			}
-			if value, err = strconv.ParseFloat(line[strings.LastIndex(line, " ")+1:], 64); err == nil && !accept(value) {
+			value, err := strconv.ParseFloat(line[strings.LastIndex(line, " ")+1:], 64)
+			if err == nil && !accept(value) {
 				err = fmt.Errorf("still %s", line)
 			}
 			return err
 		}
 		return fmt.Errorf("/metrics answers %d without %s %v", code, name, labels)
 	})
-	return value
 }
 
 func is(want float64) func(float64) bool     { return func(v float64) bool { return v == want } }

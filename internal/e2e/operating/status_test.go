@@ -29,7 +29,7 @@ func TestStatusWithAndWithoutAService(t *testing.T) {
 	wantMatches(t, w.MustRun("status").Stdout, `^items +redis +pending +- +- +0$`, "^No service is running")
 
 	s := start(t, w)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 	w.Insert("items", `{"_id": "no sku"}`)
 	s.awaitMetric(is(1), "dead_letters", `mapping="skus"`)
 	testenv.Must(t, s.answers("/readyz", 200, "ready"))
@@ -68,17 +68,17 @@ func TestHeldMappingIsExplained(t *testing.T) {
 	w.Config(listening + strings.Replace(inRedis, "{{_id}}", "{{sku}}", 1))
 	w.Insert("items", `{"_id": 1, "sku": "a"}`)
 	s := start(t, w)
-	s.await("/readyz", 503, "mapping items in redis is held and not published: .*collMod")
+	s.awaitReadyz(503, "mapping items in redis is held and not published: .*collMod")
 	s.awaitMetric(is(1), "mapping_held")
 	wantMatches(t, w.MustRun("status").Stdout, `^items +redis +held `, "^items in redis is held: .*collMod")
 
 	w.SetImages("items", true)
-	s.await("/readyz", 200, "ready")
+	s.awaitReadyz(200, "ready")
 	s.awaitMetric(is(0), "mapping_held")
 
 	w.SetImages("items", false)
 	w.Update("items", 1, `{"$set": {"sku": "b"}}`)
-	s.await("/readyz", 503, "mapping items in redis is held and may have missed changes: ")
+	s.awaitReadyz(503, "mapping items in redis is held and may have missed changes: ")
 	s.awaitMetric(is(1), "mapping_gapped")
 }
 
@@ -88,7 +88,7 @@ func TestSlowSnapshotShowsItsProgress(t *testing.T) {
 	w.Config("snapshot: {rate: 8}" + listening + inRedis)
 	fill(w, 2000)
 	s := start(t, w)
-	s.await("/readyz", 503, `items in redis is not published yet: its snapshot is at \d+%`)
+	s.awaitReadyz(503, `items in redis is not published yet: its snapshot is at \d+%`)
 	follower := w.Start("run", "--once")
 	s.awaitMetric(func(v float64) bool { return v > 0 && v < 1 }, "snapshot_progress_ratio")
 	w.Eventually(func() error {
@@ -116,8 +116,8 @@ func TestPartitionThatNobodyRunsIsNamed(t *testing.T) {
 	second := start(t, w, "--partition", "1")
 	second.awaitMetric(is(1), "leader", `partition="1"`)
 	first.awaitMetric(is(0), "unattended_partitions")
-	first.await("/readyz", 200, "ready")
-	second.await("/readyz", 200, "ready")
+	first.awaitReadyz(200, "ready")
+	second.awaitReadyz(200, "ready")
 }
 
 func TestHeadroomIsNullWithoutTheRightToReadTheOplog(t *testing.T) {
