@@ -74,7 +74,9 @@ func (k *Kubernetes) Request(ctx context.Context, method, path, body string) ([]
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+k.token)
-	request.Header.Set("Content-Type", "application/yaml")
+	if body != "" {
+		request.Header.Set("Content-Type", "application/yaml")
+	}
 	response, err := k.client.Do(request)
 	if err != nil {
 		return nil, err

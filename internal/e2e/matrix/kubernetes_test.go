@@ -18,10 +18,13 @@ import (
 func TestKubernetesAcceptsTheManifest(t *testing.T) {
 	t.Parallel()
 	k := testenv.PrivateKubernetes(t)
+	version, err := k.Request(t.Context(), http.MethodGet, "/version", "")
+	testenv.Must(t, err)
+	record(t, "kube-apiserver "+valueAt[string](t, string(version), "$.gitVersion"))
 	create := func(path, object string) ([]byte, error) {
 		return k.Request(t.Context(), http.MethodPost, path+"?fieldValidation=Strict", object)
 	}
-	_, err := create("/api/v1/namespaces", `{"apiVersion": "v1", "kind": "Namespace",
+	_, err = create("/api/v1/namespaces", `{"apiVersion": "v1", "kind": "Namespace",
 		"metadata": {"name": "shop", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`)
 	testenv.Must(t, err)
 	paths := map[string]string{
@@ -55,10 +58,6 @@ func TestKubernetesAcceptsTheManifest(t *testing.T) {
 	drill.Mentions(t, fmt.Sprint(err), "violates PodSecurity")
 	_, err = create(pods, pod)
 	testenv.Must(t, err)
-
-	version, err := k.Request(t.Context(), http.MethodGet, "/version", "")
-	testenv.Must(t, err)
-	record(t, "kube-apiserver "+valueAt[string](t, string(version), "$.gitVersion"))
 }
 
 // TestRollingChangeOfPartitionsNeedsOnlyTheReadinessProbe does with processes what a StatefulSet does with pods.
