@@ -66,6 +66,7 @@ func (s *Service) DeadLetters(ctx context.Context, selection Selection, visit fu
 	if err != nil {
 		return explain(err)
 	}
+	s.nameUnattended(ctx)
 	for _, want := range targets {
 		for _, generation := range reported(all.target(want)) {
 			err := eachPage(ctx, s.store.Letters(want.lane.Name, generation.Number), func(letters []state.Letter) error {
@@ -159,6 +160,8 @@ func (c *command) prepare(ctx context.Context, targets []chosen, writes bool) (c
 	err := c.checkLayout(ctx)
 	if err == nil && writes {
 		c.lead(ctx, role{}, anyPartition)
+	} else if err == nil {
+		c.nameUnattended(ctx)
 	}
 	if err == nil {
 		_, err = c.catchUp(ctx, state.Review, c.lanes)

@@ -206,6 +206,16 @@ func (c *command) unattended(ctx context.Context) (bool, error) {
 	return false, err
 }
 
+// nameUnattended warns of each partition, if there are several, whose share of a report is not being kept current.
+func (s *Service) nameUnattended(ctx context.Context) {
+	leases, err := s.store.Leases(ctx)
+	for partition := range leases.Partitions {
+		if err == nil && leases.Partitions > 1 && !leases.Led(partition) {
+			s.opts.Logger.Warn("no process runs this partition", "partition", partition)
+		}
+	}
+}
+
 // unfinished reports whether waiting will change anything about a target.
 func unfinished(target *state.Target, layout int64) bool {
 	if target == nil || target.Left || target.Kept && target.Requested == nil {
