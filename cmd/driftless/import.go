@@ -16,9 +16,9 @@ func (a *app) importCommand() *cobra.Command {
 	from := &cobra.Command{
 		Use:   "monstache FILE",
 		Short: "Write a config from a Monstache TOML file",
-		Long: `Convert the addresses, namespaces, mappings and drop settings of a Monstache config, and list every setting that
-needs your attention, each with the way to do it in Driftless. Secrets are not copied: the config names variables in
-their place. It contacts no server.
+		Long: `Convert the addresses, namespaces, mappings and drop settings of a Monstache config, and list every setting
+that needs your attention, each with the way to do it in Driftless. Secrets are not copied: the config names variables
+in their place. It contacts no server.
 
 Monstache must never write to an index of Driftless. docs/monstache.md describes a cut-over with no gap.`,
 		Example: example,

@@ -17,8 +17,8 @@ func (a *app) initCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "init",
 		Short: "Write a config from a live database",
-		Long: `Write a commented config with a mapping for each collection of one database. Index mappings are suggested from a
-sample of 1,000 documents each. It only reads MongoDB, and contacts no sink.
+		Long: `Write a commented config with a mapping for each collection of one database. Index mappings are suggested
+from a sample of 1,000 documents each. It only reads MongoDB, and contacts no sink.
 
 Without --elasticsearch and --redis, the sink is a search server at http://localhost:9200. A password in an address
 is not written: the config names a variable in its place. An address may also be given as '${NAME}'.`,

@@ -55,7 +55,9 @@ func (c *checker) indexes(ctx context.Context, t *target, cache indexCache) erro
 }
 
 func (c *checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, path, occasion string) {
-	exists := slices.ContainsFunc(t.collections, func(c snapshot.Collection) bool { return c.Namespace == ns && c.Watchable() })
+	exists := slices.ContainsFunc(t.collections, func(c snapshot.Collection) bool {
+		return c.Namespace == ns && c.Watchable()
+	})
 	if !exists || path == "_id" || slices.ContainsFunc(cache[ns], func(x index) bool { return x.finds(path) }) {
 		return
 	}

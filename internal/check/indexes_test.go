@@ -57,8 +57,8 @@ func TestNamesStayDataInFixes(t *testing.T) {
 	if got, want := word(`it's $HOME`), `'it'\''s $HOME'`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	got, want := inShell(mapping.Namespace{DB: "a", Collection: `b").drop()`}), `db.getSiblingDB("a").getCollection("b\").drop()")`
-	if got != want {
+	got := inShell(mapping.Namespace{DB: "a", Collection: `b").drop()`})
+	if want := `db.getSiblingDB("a").getCollection("b\").drop()")`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

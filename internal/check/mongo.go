@@ -88,7 +88,8 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 	server := strings.TrimSpace("MongoDB " + build.Version)
 	const wireVersionOf6 = 17
 	switch sharded = hello.Msg == "isdbgrid"; {
-	case hello.WireVersion < wireVersionOf6, key == "source.uri" && build.Version != "" && !atLeast(build.Version, 6, 0, 9):
+	case hello.WireVersion < wireVersionOf6,
+		key == "source.uri" && build.Version != "" && !atLeast(build.Version, 6, 0, 9):
 		c.add(Error, topicMongo, fmt.Sprintf("%s is %s, which is too old", key, server), "upgrade it to 6.0.9 or later")
 	case hello.Uninitiated:
 		c.add(Error, topicMongo, key+" is a member of a replica set that has not been initiated", "rs.initiate()")
@@ -232,7 +233,8 @@ func (c *checker) imageExpiry(ctx context.Context) {
 	}
 	seconds, set := reply.Lookup("clusterParameters", "0", "preAndPostImages", "expireAfterSeconds").AsInt64OK()
 	if set && seconds < int64(safeOplogWindow.Seconds()) {
-		c.add(Warning, topicImages, fmt.Sprintf("images expire after %d s: a longer outage can cost a full snapshot", seconds),
+		c.add(Warning, topicImages,
+			fmt.Sprintf("images expire after %d s: a longer outage can cost a full snapshot", seconds),
 			`db.adminCommand({setClusterParameter: {changeStreamOptions: {preAndPostImages: {expireAfterSeconds: "off"}}}})`)
 	}
 }

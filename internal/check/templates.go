@@ -56,7 +56,7 @@ func (x template) reaches(hidden string) bool {
 		slices.ContainsFunc(x.Patterns, func(pattern string) bool { return matches(pattern, hidden) })
 }
 
-// templates finds those that match the name which users see but not the index behind it. It reports whether any applies.
+// templates finds those that match the public name but not the index behind it. It reports whether any applies.
 func (c *checker) templates(t *target, templates []template) (applies bool) {
 	for _, ours := range t.patterns(t.Definition().Index) {
 		example := strings.ReplaceAll(ours, "*", "x")

@@ -67,13 +67,15 @@ func (f *field) seeDocument(document bson.Raw, depth int) {
 		switch {
 		case depth == 0 && strings.HasPrefix(element.Key(), "_"):
 			// _id is not in the body, and other such names may be reserved and so spelled differently there.
-		case depth+len(path) > maxDepth || slices.ContainsFunc(path, func(s string) bool { return strings.TrimSpace(s) == "" }):
+		case depth+len(path) > maxDepth || slices.ContainsFunc(path, isBlank):
 			f.unmappable = true
 		case depth == 0 || len(f.children) <= maxKeys:
 			f.at(path).see(element.Value(), depth+len(path))
 		}
 	}
 }
+
+func isBlank(name string) bool { return strings.TrimSpace(name) == "" }
 
 func (f *field) see(value bson.RawValue, depth int) {
 	switch value.Type {
