@@ -50,6 +50,14 @@ type Page struct {
 	Rows  []Row
 }
 
+// BodyBytes estimates the size of the rows as JSON.
+func (p Page) BodyBytes() (size int) {
+	for _, row := range p.Rows {
+		size += len(row.Shaped)
+	}
+	return size + size/8
+}
+
 // Now returns a cluster time that no write acknowledged before the call is later than.
 func (r *Reader) Now(ctx context.Context) (bson.Timestamp, error) {
 	reply, err := r.client.Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Raw()

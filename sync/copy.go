@@ -18,7 +18,7 @@ import (
 
 // A span aims at spanBytes of source documents, and at being written well within its shelf life.
 const (
-	spanBytes     = 2 << 20
+	spanBytes     = 1 << 20
 	spanDuration  = shelfLife / 4
 	firstSpanSize = 500
 	maxSpanSize   = 5000

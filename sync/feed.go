@@ -7,7 +7,7 @@ import (
 )
 
 // feedBytes bounds the events that are read but not yet taken by the tail. One larger batch may be queued alone.
-const feedBytes = 8 << 20
+const feedBytes = 4 << 20
 
 // feed reads a stream ahead of the tail, so that batches grow while the sink is busy and never wait while it is idle.
 type feed struct {

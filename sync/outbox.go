@@ -2,6 +2,7 @@ package sync
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,7 +14,7 @@ import (
 )
 
 // flushBytes is the size of bodies at which an outbox is sent without waiting for the rest.
-const flushBytes = 8 << 20
+const flushBytes = 4 << 20
 
 // bodyBuffers spares the collector the largest allocation of each batch.
 var bodyBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -45,6 +46,22 @@ func (r *replica) newOutbox() *outbox {
 	return &outbox{replica: r, index: map[mapping.Location]int{}}
 }
 
+// reserve makes room for a page that is about to be added, so that nothing grows step by step.
+func (o *outbox) reserve(page snapshot.Page) {
+	if len(o.index) == 0 {
+		o.index = make(map[mapping.Location]int, len(page.Rows))
+	}
+	o.parcels = slices.Grow(o.parcels, len(page.Rows))
+	*o.buffer() = slices.Grow(*o.buffer(), page.BodyBytes())
+}
+
+func (o *outbox) buffer() *[]byte {
+	if o.bodies == nil {
+		o.bodies, _ = bodyBuffers.Get().(*[]byte)
+	}
+	return o.bodies
+}
+
 // addRow adds a document as it stood at a time.
 func (o *outbox) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Timestamp) {
 	document := state.Document{Namespace: ns, ID: row.ID}
@@ -52,10 +69,7 @@ func (o *outbox) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Timestam
 		o.settle(document, at)
 		return
 	}
-	if o.bodies == nil {
-		o.bodies, _ = bodyBuffers.Get().(*[]byte)
-	}
-	location, body, err := row.Render(o.replica.mapping, ns, o.bodies)
+	location, body, err := row.Render(o.replica.mapping, ns, o.buffer())
 	write := sinks.Write{Location: location, Version: sinks.UpsertAt(at), Body: body}
 	if err == nil {
 		o.add(parcel{Write: write, document: document})
@@ -70,6 +84,7 @@ func (o *outbox) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Timestam
 
 // addPage adds what a read found and did not find, and flushes if that fills the outbox.
 func (o *outbox) addPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page) error {
+	o.reserve(page)
 	for _, row := range page.Rows {
 		o.addRow(ns, row, page.At)
 	}
@@ -84,7 +99,7 @@ func (o *outbox) addPage(ctx context.Context, ns mapping.Namespace, page snapsho
 			}
 		}
 	}
-	if o.bodies == nil || len(*o.bodies) < flushBytes {
+	if len(*o.bodies) < flushBytes {
 		return nil
 	}
 	return o.flush(ctx)

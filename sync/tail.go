@@ -55,6 +55,9 @@ func (t *term) tail(ctx, stop context.Context) error {
 // drain applies what was written before the stop, as far as drainLimit allows.
 func (t *term) drain(ctx context.Context) error {
 	t.jobs.stopCopies()
+	if t.role.transient {
+		return nil // a command has had all that it waited for
+	}
 	now, err := t.primary.Now(ctx)
 	for err == nil && t.feed != nil && t.progress.position().Time.Before(now) {
 		b, open := <-t.feed.batches

@@ -26,7 +26,8 @@ var (
 		"evalsha 0 0", "time", "hget K f", "hmget K f", "hscan K 0", "hset K f v", "hdel K f", "hincrby K f 1",
 	}
 	keyCalls = []string{
-		"type K", "exists K", "get K", "set K v", "mset K v", "unlink K", "pttl K", "pexpire K 1", "hgetall K", "hset K f v",
+		"type K", "exists K", "get K", "mget K", "set K v", "mset K v", "unlink K",
+		"pttl K", "pexpire K 1", "hgetall K", "hset K f v",
 	}
 )
 

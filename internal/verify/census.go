@@ -93,19 +93,39 @@ func (c *census) spill(b *bucket) (err error) {
 	return nil
 }
 
-// each calls visit with the entries of each index and key, in the order in which they were added.
+// each calls visit with the entries of each index and key, in the order in which they were added. It reuses the slice.
 func (c *census) each(visit func([]entry) error) error {
+	var entries, group []entry
+	// The entries of one location are chained, which takes no allocation for each.
+	var next []int
+	last := map[mapping.Location]int{}
 	for _, b := range c.buckets {
-		groups := map[mapping.Location][]entry{}
+		entries = entries[:0]
 		for _, chunk := range b.spilled {
 			data := make([]byte, chunk.length)
 			if _, err := c.file.ReadAt(data, chunk.offset); err != nil {
 				return fmt.Errorf("reading verify's temporary file: %w", err)
 			}
-			decodeInto(groups, data)
+			entries = decode(entries, data)
 		}
-		decodeInto(groups, b.tail)
-		for _, group := range groups {
+		entries = decode(entries, b.tail)
+
+		var firsts []int
+		next = append(next[:0], make([]int, len(entries))...)
+		clear(last)
+		for i := range entries {
+			location := entries[i].Location.Unrouted()
+			if previous, met := last[location]; met {
+				next[previous] = i
+			} else {
+				firsts = append(firsts, i)
+			}
+			last[location] = i
+		}
+		for _, i := range firsts {
+			for group = append(group[:0], entries[i]); next[i] != 0; i = next[i] {
+				group = append(group, entries[next[i]])
+			}
 			if err := visit(group); err != nil {
 				return err
 			}
@@ -114,7 +134,7 @@ func (c *census) each(visit func([]entry) error) error {
 	return nil
 }
 
-func decodeInto(groups map[mapping.Location][]entry, data []byte) {
+func decode(entries []entry, data []byte) []entry {
 	number := func() int64 {
 		value, length := binary.Varint(data)
 		data = data[length:]
@@ -127,13 +147,13 @@ func decodeInto(groups map[mapping.Location][]entry, data []byte) {
 		return value
 	}
 	for len(data) > 0 {
-		e := entry{
+		entries = append(entries, entry{
 			Location: mapping.Location{Index: string(text()), Key: string(text()), Routing: string(text())},
 			Suspect:  number() == 1, Source: int(number()), Version: sinks.Version(number()),
 			ID: bson.RawValue{Type: bson.Type(number()), Value: text()},
-		}
-		groups[e.Location.Unrouted()] = append(groups[e.Location.Unrouted()], e)
+		})
 	}
+	return entries
 }
 
 func (c *census) close() {

@@ -32,19 +32,20 @@ func (r *run) compareCensus(ctx context.Context) error {
 	}
 
 	var found findings
+	var sources []state.Document
 	flush := func() error {
 		pending := found
 		found = findings{}
 		return r.settle(ctx, pending, passed, now)
 	}
 	err = r.census.each(func(group []entry) error {
-		var sources []state.Document
+		sources = sources[:0]
 		for i, e := range group {
 			switch {
 			case e.Source != inSink:
-				document := detach(state.Document{Namespace: r.Sources[e.Source].Namespace, ID: e.ID})
+				document := state.Document{Namespace: r.Sources[e.Source].Namespace, ID: e.ID}
 				if sources = append(sources, document); e.Suspect {
-					found.suspects = append(found.suspects, document)
+					found.suspects = append(found.suspects, detach(document))
 				}
 			case slices.ContainsFunc(group[:i], func(other entry) bool { return other.Location == e.Location }):
 				// Sources come first, so this is one that has a source or was listed twice.
@@ -53,7 +54,9 @@ func (r *run) compareCensus(ctx context.Context) error {
 			}
 		}
 		if len(sources) > 1 {
-			found.sharers = append(found.sharers, sources...)
+			for _, document := range sources {
+				found.sharers = append(found.sharers, detach(document))
+			}
 		}
 		if len(found.suspects)+len(found.extras)+len(found.sharers) < suspectsAtOnce {
 			return nil

@@ -45,11 +45,7 @@ func detach(d state.Document) state.Document {
 
 // expect leaves out the documents that would be dead letters: they should be absent.
 func (r *run) expect(ns mapping.Namespace, page snapshot.Page) []expectation {
-	expected, size := make([]expectation, 0, len(page.Rows)), 0
-	for _, row := range page.Rows {
-		size += len(row.Shaped)
-	}
-	bodies := make([]byte, 0, size+size/8)
+	expected, bodies := make([]expectation, 0, len(page.Rows)), make([]byte, 0, page.BodyBytes())
 	for _, row := range page.Rows {
 		if !row.Wanted() {
 			continue

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	maxBulkBytes = 4 << 20
+	maxBulkBytes = 2 << 20
 	minBulkBytes = 64 << 10
 	// actionBytes is the length of an action line without its index, id and routing, rounded up.
 	actionBytes = 100

@@ -107,7 +107,8 @@ func (s *Sink) createControl(ctx context.Context) error {
 	err := s.call(ctx, "create the index "+s.names.control(), esapi.IndicesCreateRequest{
 		Index: s.names.control(),
 		Body: jsonBody(object{
-			"settings": object{"hidden": true, "number_of_shards": 1, "auto_expand_replicas": "0-1"},
+			// Its documents are only ever fetched by id, and a refresh for each echo would cost more than the echo.
+			"settings": object{"hidden": true, "number_of_shards": 1, "auto_expand_replicas": "0-1", "refresh_interval": "-1"},
 			"mappings": object{
 				"enabled": false,
 				"_meta":   object{markerKey: marker{Format: format, Deployment: s.names.deployment}},

@@ -116,10 +116,11 @@ func (s *Sink) allLedgers() []int {
 	return all
 }
 
-// scanLedgers goes through the ledgers side by side, and calls visit with pages of the keys that have a wanted record.
-// The keys of one ledger are adjacent in a page.
+// scanLedgers goes through the ledgers side by side, and calls visit with pages of the keys that have a wanted record,
+// and that record's version. The keys of one ledger are adjacent in a page.
 func (s *Sink) scanLedgers(
-	ctx context.Context, ledgers []int, wanted func(ledger int, r record) bool, visit func(keys []string) error,
+	ctx context.Context, ledgers []int, wanted func(ledger int, r record) bool,
+	visit func(keys []string, versions []sinks.Version) error,
 ) error {
 	const sideBySide = 32
 	type position struct {
@@ -141,6 +142,7 @@ func (s *Sink) scanLedgers(
 		}
 
 		var keys []string
+		var versions []sinks.Version
 		var unfinished []position
 		for i, p := range open {
 			words, cursor := pages[i].Val()
@@ -148,8 +150,9 @@ func (s *Sink) scanLedgers(
 				if isReserved(words[0]) {
 					continue
 				}
-				if slices.ContainsFunc(parseEntry(words[1]), func(r record) bool { return wanted(p.ledger, r) }) {
-					keys = append(keys, words[0])
+				records := parseEntry(words[1])
+				if at := slices.IndexFunc(records, func(r record) bool { return wanted(p.ledger, r) }); at >= 0 {
+					keys, versions = append(keys, words[0]), append(versions, records[at].version)
 				}
 			}
 			if cursor != 0 {
@@ -158,7 +161,7 @@ func (s *Sink) scanLedgers(
 		}
 		open = unfinished
 		if len(keys) > 0 {
-			if err := visit(keys); err != nil {
+			if err := visit(keys, versions); err != nil {
 				return err
 			}
 		}

@@ -74,9 +74,13 @@ func (s *Sink) Compare(
 	if t.kind == kindInvalidate {
 		return differences, nil
 	}
-	keys := make([]string, len(wanted))
-	for i, write := range wanted {
-		keys[i] = write.Location.Key
+	doubtful, err := s.glance(ctx, t, wanted, differences)
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]string, len(doubtful))
+	for i, position := range doubtful {
+		keys[i] = wanted[position].Location.Key
 	}
 	stored, err := s.read(ctx, t, keys, true)
 	if err != nil {
@@ -84,7 +88,7 @@ func (s *Sink) Compare(
 	}
 	for i, key := range stored {
 		if !key.overtaken {
-			differences[i] = t.compare(key, wanted[i].Body)
+			differences[doubtful[i]] = t.compare(key, wanted[doubtful[i]].Body)
 		}
 	}
 	return differences, nil
@@ -100,10 +104,9 @@ func (t target) compare(key storedKey, body []byte) sinks.Difference {
 		return sinks.Difference{Missing: t.ttlMillis == 0 && !emptyHash}
 	}
 
-	expires := key.ttlMillis >= 0
 	difference := sinks.Difference{
 		Version: key.version,
-		Stale:   key.version == 0 || key.kind != t.kind || expires != (t.ttlMillis > 0) || key.ttlMillis > t.ttlMillis,
+		Stale:   key.version == 0 || key.kind != t.kind || !t.allowsTTL(key.ttlMillis),
 	}
 	switch {
 	case key.kind != t.kind:
@@ -121,6 +124,11 @@ func (t target) compare(key storedKey, body []byte) sinks.Difference {
 	return difference
 }
 
+// allowsTTL takes what PTTL answers, which is negative for a key that never expires.
+func (t target) allowsTTL(millis int64) bool {
+	return (millis >= 0) == (t.ttlMillis > 0) && millis <= t.ttlMillis
+}
+
 // Scan implements [sinks.Reader]. It visits the existing keys that this or an earlier generation of the owner wrote.
 func (s *Sink) Scan(ctx context.Context, generation sinks.Generation, visit func([]sinks.Entry) error) error {
 	t, err := newTarget(generation)
@@ -128,15 +136,16 @@ func (s *Sink) Scan(ctx context.Context, generation sinks.Generation, visit func
 		return err
 	}
 	held := func(_ int, r record) bool { return r.live && r.owner == t.owner && r.generation <= t.number }
-	return s.scanLedgers(ctx, s.allLedgers(), held, func(keys []string) error {
-		stored, err := s.read(ctx, t, keys, false)
-		if err != nil {
-			return err
+	return s.scanLedgers(ctx, s.allLedgers(), held, func(keys []string, versions []sinks.Version) error {
+		if !s.allExist(ctx, keys) {
+			if versions, err = s.versions(ctx, t, keys); err != nil {
+				return err
+			}
 		}
 		entries := make([]sinks.Entry, 0, len(keys))
-		for i, key := range stored {
-			if key.version != 0 {
-				entries = append(entries, sinks.Entry{Location: mapping.Location{Key: keys[i]}, Version: key.version})
+		for i, version := range versions {
+			if version != 0 {
+				entries = append(entries, sinks.Entry{Location: mapping.Location{Key: keys[i]}, Version: version})
 			}
 		}
 		if len(entries) == 0 {
@@ -158,6 +167,10 @@ func (s *Sink) Versions(
 	for i, location := range locations {
 		keys[i] = location.Key
 	}
+	return s.versions(ctx, t, keys)
+}
+
+func (s *Sink) versions(ctx context.Context, t target, keys []string) ([]sinks.Version, error) {
 	stored, err := s.read(ctx, t, keys, false)
 	if err != nil {
 		return nil, err

@@ -151,7 +151,7 @@ func explain(err error) error {
 
 const (
 	fullReason  = "Redis is at its maxmemory: raise it or free some memory"
-	requiredACL = "~driftless:* +eval +evalsha +time +type +exists +get +set +mset +unlink +pttl +pexpire " +
+	requiredACL = "~driftless:* +eval +evalsha +time +type +exists +get +mget +set +mset +unlink +pttl +pexpire " +
 		"+hget +hmget +hgetall +hscan +hset +hdel +hincrby +ping +select +client|setname +command +asking +cluster|slots"
 )
 

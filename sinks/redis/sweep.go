@@ -5,6 +5,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/driftless-sync/driftless/sinks"
 )
 
 // Sweep raises the owner's floor in every ledger, which stops further writes below it, and then removes what is there.
@@ -51,7 +53,7 @@ func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 func (w *writer) sweepOnce(ctx context.Context, id string, ledgers []int, floors map[int]int64) ([]int, error) {
 	found := map[int]bool{}
 	swept := func(ledger int, r record) bool { return r.owner == id && r.generation < floors[ledger] }
-	err := w.sink.scanLedgers(ctx, ledgers, swept, func(keys []string) error {
+	err := w.sink.scanLedgers(ctx, ledgers, swept, func(keys []string, _ []sinks.Version) error {
 		var calls []*call
 		for _, g := range w.sink.groupKeys(keys) {
 			found[g.ledger] = true
