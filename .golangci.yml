@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [matrix]
+  build-tags: [matrix, tools]
 
 linters:
   default: standard
@@ -40,7 +40,7 @@ linters:
             - &sync {pkg: github.com/driftless-sync/driftless/sync, desc: imports point one way}
             - &wiring {pkg: github.com/driftless-sync/driftless/internal/wiring, desc: imports point one way}
             - &config {pkg: github.com/driftless-sync/driftless/internal/config, desc: only wiring knows the config}
-            - &yaml {pkg: github.com/goccy/go-yaml, desc: only internal/config knows YAML}
+            - &yaml {pkg: go.yaml.in/yaml, desc: only internal/config knows YAML}
         snapshot:
           files: ["${base-path}/snapshot/**", "!$test"]
           deny: [*sinks, *sync, *wiring, *config, *yaml]

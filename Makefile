@@ -12,10 +12,10 @@ GO_TEST := go test -race -count=1 -parallel $(PARALLEL)
 LINT_VERSION := v2.15.0
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/driftless/golangci-lint-$(LINT_VERSION)
 
-.PHONY: help build test lint vet demo bench chaos matrix
+.PHONY: help build test test-tools lint vet demo bench chaos matrix
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the static binary bin/driftless
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/driftless ./cmd/driftless
@@ -30,13 +30,13 @@ $(LINT_DIR)/golangci-lint:
 	GOBIN=$(LINT_DIR) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 vet: ## Run go vet
-	go vet -tags matrix $(PKG)
+	go vet -tags matrix,tools $(PKG)
 
 demo: ## Sync a small shop between real servers
 	go run ./internal/cmd/demo
 
-bench: ## Measure a snapshot beside the search server's own rate
-	go run ./internal/cmd/bench
+bench: ## Run the benchmark, beside the binary that MONSTACHE names; takes BENCHFLAGS
+	go run ./internal/cmd/bench $(BENCHFLAGS)
 
 FAULTS ?= 500
 SEED ?= 1
@@ -47,12 +47,16 @@ chaos: ## Run seeded rounds of random writes and faults; takes FAULTS and SEED
 	$(WITH_SERVERS) go test -count=1 -parallel 4 -timeout 2h -v ./internal/e2e/chaos $(TESTFLAGS) \
 		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE)
 
-# The tests that the build tag adds, without those that make test runs.
-MATRIX_FILES = $(shell grep -rlx '//go:build matrix' --include='*_test.go' .)
-MATRIX_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*testing\.T.*/\1/p' $(MATRIX_FILES) | paste -sd '|' -)
+# The files and the tests that a build tag adds to those of make test.
+tagged_files = $(shell grep -rlx '//go:build $(1)' --include='*_test.go' .)
+tagged_tests = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*testing\.T.*/\1/p' $(call tagged_files,$(1)) | paste -sd '|' -)
+run_tagged = $(WITH_SERVERS) go test -count=1 -p 1 -parallel 3 -timeout 1h -tags $(1) -run '^($(call tagged_tests,$(1)))$$' \
+	$(sort $(dir $(call tagged_files,$(1)))) $(TESTFLAGS)
 
 matrix: ## Test other server versions and topologies, and the Kubernetes manifest
-	$(WITH_SERVERS) go test -count=1 -p 1 -parallel 3 -timeout 1h -tags matrix -v -run '^($(MATRIX_TESTS))$$' \
-		$(filter-out ./internal/e2e/matrix/,$(sort $(dir $(MATRIX_FILES)))) ./internal/e2e/matrix/ $(TESTFLAGS)
+	$(call run_tagged,matrix) -v
+
+test-tools: ## Test the status page, the alert rules and installing; needs chromium and promtool
+	$(call run_tagged,tools)
 
 include dist.mk

@@ -162,7 +162,18 @@ func (w *World) dropDatabases(ctx context.Context) error {
 	return errors.Join(err, w.Mongo.Disconnect(ctx))
 }
 
-func (w *World) deleteIndexes(ctx context.Context) error {
+// deleteIndexes lists again after a failure: a sweep that a killed process had already sent may take an index first,
+// which fails the whole request.
+func (w *World) deleteIndexes(ctx context.Context) (err error) {
+	for range 3 {
+		if err = w.deleteListedIndexes(ctx); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (w *World) deleteListedIndexes(ctx context.Context) error {
 	names, err := w.indexes(ctx)
 	// Elasticsearch refuses to delete by wildcard, and a request line has room for only so many names.
 	for some := range slices.Chunk(names, 10) {
