@@ -38,6 +38,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return exitDone
 	}
+	if ctx.Err() != nil {
+		err = errors.New("interrupted; a snapshot that has begun goes on in the running service, or at the next start")
+	}
 	_, _ = fmt.Fprintln(stderr, "driftless:", app.redact(err.Error()))
 	var badConfig *config.Error
 	switch {

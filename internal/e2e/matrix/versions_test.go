@@ -43,7 +43,7 @@ func TestVersions(t *testing.T) {
 			for _, suite := range append([]string{"sinks/elasticsearch"}, set.suites...) {
 				t.Run(strings.ReplaceAll(suite, "/", "-"), func(t *testing.T) {
 					record(t, serverVersions(t, drill.New(t, "", servers...)))
-					runSuite(t, suite,
+					runSuite(t, suite, set.search,
 						testenv.MongoVariable+"="+mongo.URI, "DRIFTLESS_TEST_MONGODB_VERSION="+set.mongo,
 						testenv.SearchVariable+"="+search.URL, "DRIFTLESS_TEST_SEARCH_VERSION="+set.search,
 						testenv.RedisVariable+"="+redis.URL, "DRIFTLESS_TEST_REDIS_VERSION="+set.redis)
@@ -54,10 +54,14 @@ func TestVersions(t *testing.T) {
 }
 
 // runSuite runs another package's tests on the servers that the variables name.
-func runSuite(t *testing.T, dir string, variables ...string) {
+func runSuite(t *testing.T, dir, search string, variables ...string) {
 	root, err := testenv.ModuleRoot()
 	testenv.Must(t, err)
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-vet=off", "-parallel=4", "./"+dir)
+	if strings.HasPrefix(search, "elasticsearch") {
+		// Its minimal distribution has no ingest processors.
+		cmd.Args = append(cmd.Args, "-skip=TestIngestPipelinesFailDropAndVanish")
+	}
 	cmd.Dir, cmd.Env = root, append(os.Environ(), variables...)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("%s: %v\n%s", cmd, err, output)
