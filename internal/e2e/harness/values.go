@@ -117,8 +117,8 @@ func expectBinary(subtype byte, data []byte) any {
 	return numbers
 }
 
-// templateText spells the values that tests use in locations. For a fraction with an exponent or a whole document,
-// where the value table leaves the spelling open, give the target a function.
+// templateText spells the values that tests use in locations. For a fraction with an exponent, or a document that
+// holds more than integers and plain text, where the value table leaves the spelling open, give the target a function.
 func templateText(v bson.RawValue) string {
 	switch value := expect(v).(type) {
 	case string:
@@ -129,7 +129,8 @@ func templateText(v bson.RawValue) string {
 		digits, _ := value.FloatPrec()
 		return value.FloatString(digits)
 	case map[string]any:
-		return v.String()
+		text, _ := bson.MarshalExtJSON(v.Document(), false, false) // keeps the order of the fields
+		return string(text)
 	default:
 		text, _ := json.Marshal(value) // holds nothing that cannot be encoded
 		return string(text)

@@ -118,7 +118,9 @@ func TestTwoShardsWithChunkMovesAndShardKeyUpdates(t *testing.T) {
 			items := s.Name + ".items"
 			key := func(region, sku any) bson.D { return bson.D{{Key: "region", Value: region}, {Key: "sku", Value: sku}} }
 			move := func(region, shard string) {
-				admin("moveChunk", items, bson.E{Key: "find", Value: key(region, "sku-4")}, bson.E{Key: "to", Value: shard})
+				command := bson.D{{Key: "moveChunk", Value: items}, {Key: "find", Value: key(region, "sku-4")}, {Key: "to", Value: shard}}
+				// MongoDB gives a move up when a transaction is in its way.
+				s.Eventually(func() error { return mongo.Client.Database("admin").RunCommand(t.Context(), command).Err() })
 			}
 			admin("balancerStop", 1)
 			testenv.Must(t, s.DB.RunCommand(t.Context(), bson.D{

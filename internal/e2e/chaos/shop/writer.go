@@ -79,9 +79,13 @@ func (w *Writer) AwaitWrites(count int) {
 // outageCodes are the replies of a server that is stopping, starting or no longer the primary.
 var outageCodes = []int{91, 189, 10107, 11600, 11602, 13435, 13436}
 
+// writeConflict ends an update that moves a document to another shard, which MongoDB runs as a transaction of its own.
+const writeConflict = 112
+
 func excusable(err error) bool {
 	if refusal, ok := errors.AsType[mongo.ServerError](err); ok {
-		if slices.ContainsFunc(outageCodes, refusal.HasErrorCode) || refusal.HasErrorLabel("TransientTransactionError") {
+		if slices.ContainsFunc(outageCodes, refusal.HasErrorCode) || refusal.HasErrorLabel("TransientTransactionError") ||
+			refusal.HasErrorCode(writeConflict) {
 			return true
 		}
 	}
