@@ -4,7 +4,10 @@ import (
 	"syscall"
 	"testing"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
+	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
 func TestChangingTheNumberOfPartitionsLeavesNoGapInSearches(t *testing.T) {
@@ -22,7 +25,9 @@ func TestChangingTheNumberOfPartitionsLeavesNoGapInSearches(t *testing.T) {
 		touchAll(t, w)
 		configure(w, len(partitions), steadyLease, "")
 		leaders := lead(w, partitions...)
-		touchAll(t, w)
+		// The new item is left alone: a write would rightly put it into the old index, beside the one deleted unseen.
+		_, err := w.Collection("items").UpdateMany(t.Context(), bson.M{"_id": bson.M{"$lt": items}}, bson.M{"$inc": bson.M{"n": 1}})
+		testenv.Must(t, err)
 		w.AwaitExact(harness.Items("items"))
 		leaders[0].AwaitLog("snapshot started.*cause=partitions_changed")
 		catchUp(w)
