@@ -7,6 +7,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/mongoerr"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -62,7 +63,7 @@ func problemOf(err error) (string, bool) {
 	if errors.Is(err, errTooLarge) {
 		return "the pipeline yields more than 16 MB for this document", true
 	}
-	if name, ok := evaluationFault(err); ok {
+	if name, ok := mongoerr.EvaluationFault(err); ok {
 		return "MongoDB could not evaluate the filter or pipeline for this document: " + name, true
 	}
 	return "", false
@@ -80,7 +81,7 @@ func (r *Reader) Vet(ctx context.Context, q Query) error {
 		stages = append(stages, stage)
 	}
 	_, _, err := r.fetch(ctx, q, q.aggregate(stages), q.concern("majority"))
-	if _, rejected := evaluationFault(err); rejected {
+	if _, rejected := mongoerr.EvaluationFault(err); rejected {
 		return fmt.Errorf("%w: %w", ErrRejected, errors.Unwrap(err))
 	}
 	return err
@@ -90,7 +91,7 @@ func (r *Reader) Vet(ctx context.Context, q Query) error {
 // If only the pipeline fails, the page comes back beside the error.
 func (r *Reader) read(ctx context.Context, q Query, selector bson.D, bounds ...bson.E) (Page, error) {
 	page, err := r.readAt(ctx, q, "snapshot", selector, bounds)
-	if refusesSnapshots(err) {
+	if mongoerr.RefusesSnapshots(err) {
 		// The rows may then be newer than their time, which is safe: each later change has an event of its own.
 		return r.readAt(ctx, q, "majority", selector, bounds)
 	}

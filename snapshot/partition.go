@@ -2,7 +2,7 @@ package snapshot
 
 import "go.mongodb.org/mongo-driver/v2/bson"
 
-// Partition is the share Index of Count equal shares of all documents, by the hash of _id. The zero value is everything.
+// Partition is the share Index of Count equal shares of all documents, by the hash of _id. The zero value is all.
 type Partition struct {
 	Index, Count int
 }

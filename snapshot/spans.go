@@ -5,6 +5,8 @@ import (
 	"context"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/mongoerr"
 )
 
 // Span is the _id range from From up to but not including To, in the collection's own order. A zero end is open.
@@ -49,7 +51,7 @@ func (r *Reader) oneID(ctx context.Context, q Query, span Span, direction, skip 
 		bson.E{Key: "limit", Value: 1},
 		bson.E{Key: "singleBatch", Value: true})
 	docs, _, err := r.fetch(ctx, q, append(command, span.bounds()...), q.concern("majority"))
-	if emptyBounds(err) {
+	if mongoerr.EmptyBounds(err) {
 		return bson.RawValue{}, nil
 	}
 	if err != nil || len(docs) == 0 {
@@ -65,7 +67,7 @@ func (r *Reader) Range(ctx context.Context, q Query, span Span, visit func(Page)
 	switch _, splittable := problemOf(err); {
 	case err == nil:
 		err = visit(page)
-	case emptyBounds(err):
+	case mongoerr.EmptyBounds(err):
 		err = nil
 	case splittable:
 		err = r.scan(ctx, q, append(append(q.find(q.Partition.condition()), hintID, onlyID), span.bounds()...),

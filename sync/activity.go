@@ -46,7 +46,7 @@ func (s *Service) Activity() Activity {
 			activity.Problem = problem
 		}
 		for _, l := range c.lanes {
-			view := laneView{sink: l.Name, partition: l.partition}
+			view := laneView{sink: l.Name, partition: l.candidate.partition}
 			if leading {
 				view = l.view()
 			}
@@ -92,7 +92,7 @@ func (s *Service) liveLanes() (views []laneView) {
 }
 
 func (l *lane) view() laneView {
-	view := laneView{sink: l.Name, partition: l.partition, problem: l.monitor.currentProblem()}
+	view := laneView{sink: l.Name, partition: l.candidate.partition, problem: l.monitor.currentProblem()}
 	currentAt := view.problem.Since
 	if t := l.latest.Load(); t != nil {
 		view.position, view.copies, view.catalog = t.progress.position(), t.progress.allCopies(), t.catalog.Load()

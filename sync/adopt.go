@@ -12,9 +12,9 @@ import (
 // adoptConfig makes the catalog follow this process's config, unless a process that started later has done so with its
 // own. Every leader works from the catalog, so processes with different configs, as in a rolling update, still agree.
 func (l *lane) adoptConfig(catalog *state.Catalog) {
-	r := l.role
-	if r.adoptAll = r.adoptAll && !l.startedAt.Before(catalog.ConfigFrom); r.adoptAll {
-		catalog.ConfigFrom = l.startedAt
+	r, startedAt := l.candidate.role, l.candidate.startedAt
+	if r.adoptAll = r.adoptAll && !startedAt.Before(catalog.ConfigFrom); r.adoptAll {
+		catalog.ConfigFrom = startedAt
 	}
 	l.adopt(catalog, r)
 }
@@ -77,8 +77,9 @@ func define(target *state.Target, definition mapping.Definition) {
 
 func leave(target *state.Target) {
 	target.Left, target.Requested, target.Hold, target.Kept = true, nil, "", false
+	gap := state.Reason{Cause: causeMappingChanged, Text: "the mapping was out of the config for a time"}
 	for i := range target.Generations {
-		target.Generations[i].MarkGap(state.Reason{Cause: causeMappingChanged, Text: "the mapping was out of the config for a time"})
+		target.Generations[i].MarkGap(gap)
 	}
 }
 
@@ -86,11 +87,15 @@ func leave(target *state.Target) {
 func disagreement(target *state.Target, name, fingerprint string) string {
 	switch {
 	case target == nil || target.Left:
-		return fmt.Sprintf("the running service was started with a config that lacks mapping %s: restart it with this one", name)
+		return startedWith("a config that lacks mapping " + name)
 	case target.Definition.Fingerprint() != fingerprint:
-		return fmt.Sprintf("the running service was started with another definition of mapping %s: restart it with this one", name)
+		return startedWith("another definition of mapping " + name)
 	}
 	return ""
+}
+
+func startedWith(difference string) string {
+	return "the running service was started with " + difference + ": restart it with this one"
 }
 
 // equivalent reports whether a generation built from the one definition also serves the other.

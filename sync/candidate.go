@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 )
 
@@ -34,7 +34,7 @@ type role struct {
 
 // candidate leads one partition whenever it can get the lease.
 type candidate struct {
-	*Service
+	service   *Service
 	role      role
 	partition int
 	// standIn is set if the partition is meant to have a process of its own.
@@ -51,7 +51,7 @@ type candidate struct {
 }
 
 func (s *Service) newCandidate(partition int, r role) *candidate {
-	c := &candidate{Service: s, role: r, partition: partition, log: s.opts.Logger}
+	c := &candidate{service: s, role: r, partition: partition, log: s.opts.Logger}
 	if s.opts.Partitions > 1 {
 		c.log = c.log.With("partition", partition)
 	}
@@ -63,16 +63,8 @@ func (s *Service) newCandidate(partition int, r role) *candidate {
 }
 
 func (c *candidate) run(ctx context.Context) error {
-	c.mu.Lock()
-	c.candidates = append(c.candidates, c)
-	c.mu.Unlock()
-	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.candidates = slices.DeleteFunc(c.candidates, func(other *candidate) bool { return other == c })
-	}()
-
-	pace, waiting := newBackoff(min(maxBackoff, c.opts.Lease/2)), false
+	defer c.service.enrol(c)()
+	pace, waiting := retry.NewBackoff(min(maxBackoff, c.service.opts.Lease/2)), false
 	for ctx.Err() == nil {
 		lease, err := c.acquire(ctx)
 		pause := standbyPoll
@@ -89,7 +81,7 @@ func (c *candidate) run(ctx context.Context) error {
 			return explain(err)
 		case err != nil:
 			c.monitor.failing(err)
-			pause = pace.NextBackOff()
+			pause = pace.Next()
 		default:
 			c.monitor.recovered()
 			if !waiting && !c.role.transient {
@@ -97,7 +89,7 @@ func (c *candidate) run(ctx context.Context) error {
 			}
 			waiting = true
 		}
-		_ = sleep(ctx, pause)
+		_ = retry.Sleep(ctx, pause)
 	}
 	return nil
 }
@@ -111,22 +103,22 @@ func (c *candidate) hopeless(err error, reached bool) bool {
 // acquire returns nil, nil while another process leads.
 func (c *candidate) acquire(ctx context.Context) (*state.Lease, error) {
 	if c.startedAt.IsZero() {
-		sharded, err := inspect(ctx, c.opts.Source)
+		sharded, err := inspect(ctx, c.service.opts.Source)
 		if err != nil {
 			return nil, err
 		}
-		now, err := c.store.Clock(ctx)
+		now, err := c.service.store.Clock(ctx)
 		if err != nil {
 			return nil, err
 		}
-		c.sharded, c.startedAt = sharded, now.Add(-time.Since(c.created)).Truncate(time.Millisecond)
+		c.sharded, c.startedAt = sharded, now.Add(-time.Since(c.service.created)).Truncate(time.Millisecond)
 	}
-	bid := state.Bid{Name: c.process, Partial: len(c.lanes) < len(c.opts.Lanes)}
+	bid := state.Bid{Name: c.service.process, Partial: len(c.lanes) < len(c.service.opts.Lanes)}
 	for _, l := range c.lanes {
 		bid.Sinks = append(bid.Sinks, l.Name)
 	}
 	// Part of the lease is left for the standby to notice and take over.
-	lease, err := c.store.Acquire(ctx, bid, c.partition, c.opts.Partitions, c.opts.Lease*4/5)
+	lease, err := c.service.store.Acquire(ctx, bid, c.partition, c.service.opts.Partitions, c.service.opts.Lease*4/5)
 	if err == nil {
 		c.reached.Store(true)
 	}
@@ -138,7 +130,7 @@ func (c *candidate) lead(stop context.Context, lease *state.Lease) error {
 	if c.standIn {
 		c.log.Warn("no process runs this partition, so this command leads it while it lasts")
 	} else if !c.role.transient {
-		c.log.Info("leading", "deployment", c.opts.Name)
+		c.log.Info("leading", "deployment", c.service.opts.Name)
 	}
 	c.leading.Store(true)
 	defer c.leading.Store(false)
@@ -176,23 +168,23 @@ func (c *candidate) keep(ctx, stop context.Context, lease *state.Lease) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(stop, func() {
-		_ = sleep(ctx, shutdownLimit)
+		_ = retry.Sleep(ctx, shutdownLimit)
 		cancel()
 	})()
-	for pause := c.opts.Lease / 4; sleep(ctx, pause) == nil; {
+	for pause := c.service.opts.Lease / 4; retry.Sleep(ctx, pause) == nil; {
 		// A renewal that is late still holds if no standby came between. If one did, the sinks shut this process out.
-		renewCtx, cancel := context.WithTimeout(ctx, max(c.opts.Lease, maxBackoff))
+		renewCtx, cancel := context.WithTimeout(ctx, max(c.service.opts.Lease, maxBackoff))
 		err := lease.Renew(renewCtx)
 		cancel()
 		switch {
 		case err == nil:
-			pause = c.opts.Lease / 4
+			pause = c.service.opts.Lease / 4
 		case classify(err) == deposed:
 			return err
 		case ctx.Err() == nil && time.Now().After(lease.Deadline()):
 			return fmt.Errorf("%w: it ran out before it could be renewed: %w", state.ErrDeposed, err)
 		default:
-			pause = c.opts.Lease / 20
+			pause = c.service.opts.Lease / 20
 		}
 	}
 	return nil

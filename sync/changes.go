@@ -15,15 +15,10 @@ import (
 type changes struct {
 	mapping   *mapping.Mapping
 	documents []*change
-	index     map[documentKey]*change
+	index     map[state.DocumentKey]*change
 	joined    map[joinKey]map[string]bson.RawValue
 	// latest is no earlier than any of the changes, and no read for them may be older.
 	latest bson.Timestamp
-}
-
-type documentKey struct {
-	ns       mapping.Namespace
-	identity string
 }
 
 type joinKey struct {
@@ -43,7 +38,7 @@ type change struct {
 }
 
 func newChanges(m *mapping.Mapping) *changes {
-	return &changes{mapping: m, index: map[documentKey]*change{}, joined: map[joinKey]map[string]bson.RawValue{}}
+	return &changes{mapping: m, index: map[state.DocumentKey]*change{}, joined: map[joinKey]map[string]bson.RawValue{}}
 }
 
 // collect picks out the events that concern the replica. It also returns why they leave it a gap, if they do.
@@ -69,7 +64,7 @@ func (r *replica) collect(events []event, isState func(mapping.Namespace) bool) 
 		case route.known != nil && route.known.Dropped && (e.uuid != route.known.UUID || e.uuid == snapshot.UUID{}):
 			// Another partition may have recorded the drop first, so the old collection's own events still count.
 		case route.known == nil && r.estranged:
-			note(&state.Reason{Cause: causeCollection, Text: fmt.Sprintf("%s appeared when all known collections were gone", e.ns)})
+			note(&state.Reason{Cause: causeCollection, Text: e.ns.String() + " appeared when all known collections were gone"})
 		case route.known != nil && e.uuid != (snapshot.UUID{}) && e.uuid != route.known.UUID:
 			r.puzzled.Store(true)
 		default:
@@ -96,14 +91,14 @@ func (r *replica) routeOf(ns mapping.Namespace, isState func(mapping.Namespace) 
 	if isState(ns) {
 		return route{ns: ns}
 	}
-	record := r.record.Load()
-	return route{ns: ns, source: r.mapping.Matches(ns), joins: joinsOf(r.mapping, record, ns), known: record.Collection(ns)}
+	m, record := r.mapping, r.record.Load()
+	return route{ns: ns, source: m.Matches(ns), joins: joinsOf(m, record, ns), known: record.Collection(ns)}
 }
 
 func (c *changes) empty() bool { return len(c.documents) == 0 && len(c.joined) == 0 }
 
 func (c *changes) touch(document state.Document, at bson.Timestamp) *change {
-	key := documentKey{document.Namespace, mapping.Identity(document.ID)}
+	key := document.Key()
 	found := c.index[key]
 	if found == nil {
 		found = &change{}

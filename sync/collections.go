@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -43,7 +41,7 @@ func (t *term) learnCollections(ctx context.Context, replicas []*replica, events
 			}
 			last = e.ns
 			key := sighting{r.generation.Number, e.ns}
-			route := r.routeOf(e.ns, t.store.Owns)
+			route := r.routeOf(e.ns, t.service.store.Owns)
 			if _, seen := sightings[key]; !seen && route.known == nil && (route.source || len(route.joins) > 0) {
 				sightings[key] = e.uuid
 				t.reviewOf(r.generation.Owner).due = true
@@ -69,7 +67,7 @@ func (t *term) noteCollectionEvents(ctx context.Context, events []event) error {
 	for i := range events {
 		e := &events[i]
 		if e.kind == unknown {
-			t.monitor.unknownEvents.Add(1)
+			t.lane.monitor.unknownEvents.Add(1)
 		}
 		if e.kind != dropped && e.kind != renamed && e.kind != altered {
 			continue
@@ -109,7 +107,7 @@ func (t *term) concerns(target *state.Target, e *event) bool {
 	reads := func(definition mapping.Definition) bool {
 		m, err := t.compile(definition)
 		return err == nil && slices.ContainsFunc([]mapping.Namespace{e.ns, e.to}, func(ns mapping.Namespace) bool {
-			return ns.Collection != "" && !t.store.Owns(ns) && (m.Matches(ns) || looksUp(m, ns))
+			return ns.Collection != "" && !t.service.store.Owns(ns) && (m.Matches(ns) || looksUp(m, ns))
 		})
 	}
 	return reads(target.Definition) ||
@@ -126,73 +124,14 @@ func (t *term) noteEnding(target *state.Target, g *state.Generation, m *mapping.
 		g.MarkGap(state.Reason{Cause: causeCollection, Text: fmt.Sprintf(format, ns)})
 	}
 	joined := func(ns mapping.Namespace) bool { return len(joinsOf(m, g, ns)) > 0 }
-	if e.kind == renamed && !t.store.Owns(e.to) && (m.Matches(e.to) || joined(e.to)) {
+	if e.kind == renamed && !t.service.store.Owns(e.to) && (m.Matches(e.to) || joined(e.to)) {
 		gap("collection %s was replaced", e.to)
 		g.Learn(e.to, snapshot.UUID{}).Dropped = true
 	}
-	if !t.store.Owns(e.ns) && (m.Matches(e.ns) || joined(e.ns)) {
+	if !t.service.store.Owns(e.ns) && (m.Matches(e.ns) || joined(e.ns)) {
 		g.Learn(e.ns, e.uuid).Dropped = true
 		if joined(e.ns) || !target.Definition.KeepOnDrop || g.Stage < state.Publishing {
 			gap("collection %s was dropped or renamed", e.ns)
 		}
 	}
-}
-
-// obstacle says why a mapping cannot be kept right over the listed collections, or is empty.
-func (s *Service) obstacle(ctx context.Context, m *mapping.Mapping, listed []snapshot.Collection) (string, error) {
-	for _, c := range listed {
-		switch {
-		case c.Kind == "view":
-			return fmt.Sprintf("%s is a view, which has no change stream: name the collection behind it, and put "+
-				"the view's stages under filter and pipeline", c.Namespace), nil
-		case !c.Watchable():
-			return fmt.Sprintf("%s is a time-series collection, which has no change stream: copy what you need into an "+
-				"ordinary collection, for example with $merge, and sync that", c.Namespace), nil
-		case !c.Images && needsImages(m, c):
-			return fmt.Sprintf("the mapping needs pre-images of %s, which are off: set source.enable_images: true, or run "+
-				"db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
-				c.Namespace, c.Namespace.DB, c.Namespace.Collection), nil
-		}
-	}
-	if len(listed) == 0 || !m.NeedsRead() {
-		return "", nil
-	}
-	err := s.primary.Vet(ctx, snapshot.Query{Namespace: listed[0].Namespace, Mapping: m})
-	if isRejected(err) {
-		return err.Error(), nil
-	}
-	return "", err
-}
-
-func needsImages(m *mapping.Mapping, c snapshot.Collection) bool {
-	return c.Source && m.NeedsPreImage() || c.Joined && slices.ContainsFunc(m.Joins(), func(join *mapping.Join) bool {
-		return join.From == c.Namespace.Collection && join.NeedsImages()
-	})
-}
-
-// enableImages turns images on for the listed collections, and notes that in the list. Where it lacks the right, a
-// mapping that needs them is held with the command to run, and any other does without.
-func (t *term) enableImages(ctx context.Context, listed []snapshot.Collection) error {
-	for i, c := range listed {
-		if c.Images || !c.Watchable() {
-			continue
-		}
-		err := t.opts.Source.Database(c.Namespace.DB).RunCommand(ctx, bson.D{
-			{Key: "collMod", Value: c.Namespace.Collection},
-			{Key: "changeStreamPreAndPostImages", Value: bson.D{{Key: "enabled", Value: true}}},
-			{Key: "writeConcern", Value: bson.D{{Key: "w", Value: "majority"}}},
-		}).Err()
-		switch {
-		case err == nil, hasCode(err, codeNamespaceNotFound):
-			listed[i].Images = true
-			t.log.Debug("turned pre- and post-images on", "collection", c.Namespace.String())
-		case classify(err) == denied:
-			t.imagesLog.Do(func() {
-				t.log.Warn("enable_images needs the collMod right", "collection", c.Namespace.String(), "error", err)
-			})
-		default:
-			return fmt.Errorf("turning images on for %s: %w", c.Namespace, err)
-		}
-	}
-	return nil
 }

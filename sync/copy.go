@@ -1,29 +1,16 @@
 package sync
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
-)
-
-// A span aims at spanBytes of source documents, and at being written well within its shelf life.
-const (
-	spanBytes     = 1 << 20
-	spanDuration  = shelfLife / 4
-	firstSpanSize = 500
-	maxSpanSize   = 5000
-	// spansPerSecond keeps a copy with a rate limit smooth.
-	spansPerSecond = 4
 )
 
 // copyPart copies this partition's share of a generation, and reports it complete once the tail has caught up with it.
@@ -36,7 +23,7 @@ func (t *term) copyPart(ctx context.Context, r *replica) error {
 		}
 	}
 	// Until the tail has passed the last read, the generation can lack a document that moved while it was being copied.
-	now, err := t.primary.Now(ctx)
+	now, err := t.service.primary.Now(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,7 +43,7 @@ func (t *term) copyPart(ctx context.Context, r *replica) error {
 
 func (t *term) copyCollections(ctx context.Context, r *replica, part state.Copy) error {
 	// Listing again, after Since, finds the collections whose first documents the tail was not yet there to see.
-	listed, err := t.collections(ctx, r.mapping)
+	listed, err := t.service.collections(ctx, r.mapping)
 	if err != nil {
 		return err
 	}
@@ -66,7 +53,7 @@ func (t *term) copyCollections(ctx context.Context, r *replica, part state.Copy)
 	sources := r.sources()
 	if part.Total == 0 {
 		for _, ns := range sources {
-			count, err := t.primary.Count(ctx, ns)
+			count, err := t.service.primary.Count(ctx, ns)
 			if err != nil {
 				return err
 			}
@@ -77,7 +64,7 @@ func (t *term) copyCollections(ctx context.Context, r *replica, part state.Copy)
 		t.logOf(r).Info("snapshot continues from its saved progress", "scanned", part.Scanned, "total", part.Total)
 	}
 
-	mark := &watermark{progress: t.progress, part: part, rate: t.opts.Snapshot.Rate}
+	mark := &watermark{progress: t.progress, part: part, rate: t.service.opts.Snapshot.Rate}
 	group, spanCtx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		for _, ns := range sources {
@@ -87,7 +74,7 @@ func (t *term) copyCollections(ctx context.Context, r *replica, part state.Copy)
 			} else if order == 0 {
 				from = part.From
 			}
-			err := t.bulk.Walk(spanCtx, r.query(ns, part.Since), from, mark.spanSize, func(span snapshot.Span) error {
+			err := t.service.bulk.Walk(spanCtx, r.query(ns, part.Since), from, mark.spanSize, func(span snapshot.Span) error {
 				return t.startSpan(spanCtx, group, r, mark.begin(ns, span))
 			})
 			if err != nil {
@@ -107,18 +94,18 @@ func (t *term) copyCollections(ctx context.Context, r *replica, part state.Copy)
 
 // startSpan waits for the rate limit and a free slot, which all copies of the lane share, and copies in the background.
 func (t *term) startSpan(ctx context.Context, group *errgroup.Group, r *replica, s *pendingSpan) error {
-	if err := t.copyRate.WaitN(ctx, s.size); err != nil {
+	if err := t.lane.copyRate.WaitN(ctx, s.size); err != nil {
 		return err
 	}
-	if err := t.copySlots.Acquire(ctx, 1); err != nil {
+	if err := t.lane.copySlots.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	group.Go(func() error {
-		defer t.copySlots.Release(1)
-		yield, err := r.copySpan(ctx, t.bulk, t.progress, s.ns, s.span)
+		defer t.lane.copySlots.Release(1)
+		yield, err := r.copySpan(ctx, t.service.bulk, t.progress, s.ns, s.span)
 		if err == nil {
 			s.mark.finish(s, yield)
-			t.monitor.copied.Add(int64(yield.documents))
+			t.lane.monitor.copied.Add(int64(yield.documents))
 		}
 		return err
 	})
@@ -132,77 +119,11 @@ func (t *term) runCopy(ctx context.Context, r *replica) error {
 	if errors.Is(err, snapshot.ErrReplaced) || isRejected(err) {
 		r.puzzled.Store(true)
 		t.wake()
-		_ = sleep(ctx, time.Minute)
+		_ = retry.Sleep(ctx, time.Minute)
 	}
 	if errors.Is(context.Cause(ctx), errAbandoned) {
 		t.progress.abandon(r.generation.Number)
 		return nil
 	}
 	return err
-}
-
-// watermark turns spans that finish in any order into one place before which everything is copied.
-type watermark struct {
-	progress *progress
-	rate     int
-
-	mu   sync.Mutex
-	part state.Copy
-	// pending holds the spans from the first unfinished one on, in order.
-	pending []*pendingSpan
-	// size is that of the span being cut, and fitting the one that the last span to finish suggests.
-	size, fitting int
-}
-
-type pendingSpan struct {
-	mark  *watermark
-	ns    mapping.Namespace
-	span  snapshot.Span
-	size  int
-	done  bool
-	yield copied
-}
-
-func (w *watermark) spanSize() int {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.size = cmp.Or(w.fitting, firstSpanSize)
-	if w.rate > 0 {
-		w.size = min(w.size, w.rate/spansPerSecond)
-	}
-	w.size = max(w.size, 1)
-	return w.size
-}
-
-func (w *watermark) begin(ns mapping.Namespace, span snapshot.Span) *pendingSpan {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := &pendingSpan{mark: w, ns: ns, span: span, size: w.size}
-	w.pending = append(w.pending, s)
-	return s
-}
-
-func (w *watermark) finish(s *pendingSpan, yield copied) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s.done, s.yield = true, yield
-	if yield.documents > 0 {
-		inTime := int64(s.size) * int64(spanDuration) / int64(max(yield.took, time.Millisecond))
-		w.fitting = max(1, min(spanBytes*yield.documents/max(yield.bytes, 1), int(min(inTime, maxSpanSize))))
-	}
-	finished := 0
-	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {
-		head := w.pending[finished]
-		w.part.Documents += int64(head.yield.documents)
-		w.part.Namespace, w.part.From = head.ns, head.span.To
-		scanned := head.size
-		if head.span.Last {
-			// The least name that sorts after this one.
-			w.part.Namespace.Collection += "\x00"
-			w.part.From, scanned = bson.RawValue{}, head.yield.documents
-		}
-		w.part.Scanned = min(w.part.Scanned+int64(scanned), w.part.Total)
-	}
-	w.pending = slices.Delete(w.pending, 0, finished)
-	w.progress.setCopy(w.part)
 }

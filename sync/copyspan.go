@@ -75,8 +75,8 @@ func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snaps
 	return r.confirmLetters(ctx, ns, unplaced)
 }
 
-// takeBack deletes those late writes that may have outlived a delete by the tail, because their document has since gone,
-// moved or been refused. It uses the very next version, which undoes nothing newer. Their dead letters go too.
+// takeBack deletes those late writes that may have outlived a delete by the tail, because their document has since
+// gone, moved or been refused. It uses the very next version, which undoes nothing newer. Their dead letters go too.
 func (r *replica) takeBack(ctx context.Context, ns mapping.Namespace, parcels []parcel, at bson.Timestamp) error {
 	parcels = slices.DeleteFunc(parcels, func(p parcel) bool { return p.Version.IsDelete() })
 	ids, documents := make([]bson.RawValue, len(parcels)), make([]state.Document, len(parcels))
@@ -140,7 +140,9 @@ func (r *replica) confirmLetters(ctx context.Context, ns mapping.Namespace, lett
 }
 
 // readAgain reads documents no earlier than anything that the tail has applied.
-func (r *replica) readAgain(ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(snapshot.Page)) error {
+func (r *replica) readAgain(
+	ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(snapshot.Page),
+) error {
 	if len(ids) == 0 {
 		return nil
 	}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -73,7 +73,7 @@ func (o *outbox) send(ctx context.Context, parcels []parcel, perishable bool) ([
 	for i, p := range parcels {
 		writes[i], places[i] = p.Write, i
 	}
-	movedAt, pace := time.Now(), newBackoff(maxDeferralBackoff)
+	movedAt, pace := time.Now(), retry.NewBackoff(maxDeferralBackoff)
 	defer r.monitor.unstuck(o)
 	for len(writes) > 0 {
 		if perishable && time.Since(movedAt) > shelfLife {
@@ -106,31 +106,10 @@ func (o *outbox) send(ctx context.Context, parcels []parcel, perishable bool) ([
 			r.monitor.stuck(o, fmt.Errorf("the sink takes no writes for mapping %s: %s", r.generation.Definition.Name, reason))
 		}
 		if writes = writes[:deferred]; deferred > 0 {
-			if err := sleep(ctx, pace.NextBackOff()); err != nil {
+			if err := pace.Wait(ctx); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return results, nil
-}
-
-func letterFor(p parcel, reason string) state.Letter {
-	letter := state.Letter{
-		Document: p.document, Key: p.Location.Key, Index: p.Location.Index, Reason: reason, Version: p.Version,
-	}
-	if p.Location == (mapping.Location{}) {
-		letter.Key = mapping.Spell(p.document.ID)
-	}
-	return letter
-}
-
-// leasedLetters is the letterbox in the state.
-type leasedLetters struct {
-	state.Letters
-	lease *state.Lease
-	owner string
-}
-
-func (l leasedLetters) Record(ctx context.Context, letters []state.Letter) error {
-	return l.Letters.Record(ctx, l.lease, l.owner, letters)
 }

@@ -1,16 +1,11 @@
 package sync
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-
+	"github.com/driftless-sync/driftless/internal/mongoerr"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -49,15 +44,7 @@ const (
 	fatal
 )
 
-const (
-	codeUnauthorized         = 13
-	codeAuthenticationFailed = 18
-	codeNamespaceNotFound    = 26
-	codeChangeStreamFatal    = 280
-	codeHistoryLost          = 286
-	codeAtlasError           = 8000
-)
-
+// classify is the one place that decides. The sinks and mongoerr only say what a server's answer means.
 func classify(err error) class {
 	var unfit unfitError
 	switch {
@@ -65,11 +52,11 @@ func classify(err error) class {
 		return deposed
 	case errors.Is(err, state.ErrNewerFormat), errors.As(err, &unfit):
 		return fatal
-	case errors.Is(err, sinks.ErrDenied), failedLogin(err), hasCode(err, codeUnauthorized):
+	case errors.Is(err, sinks.ErrDenied), mongoerr.FailedLogin(err), mongoerr.Unauthorized(err):
 		return denied
-	case hasCode(err, codeHistoryLost):
+	case mongoerr.HistoryLost(err):
 		return historyLost
-	case hasCode(err, codeChangeStreamFatal):
+	case mongoerr.ForeignToken(err):
 		return foreignToken
 	}
 	return transient
@@ -77,46 +64,18 @@ func classify(err error) class {
 
 func isRejected(err error) bool { return errors.Is(err, snapshot.ErrRejected) }
 
-func hasCode(err error, codes ...int) bool {
-	var failure mongo.ServerError
-	return errors.As(err, &failure) && slices.ContainsFunc(codes, failure.HasErrorCode)
-}
-
-// failedLogin goes by the text too, because the driver hides the server's error when the handshake fails.
-func failedLogin(err error) bool {
-	return err != nil && (hasCode(err, codeAuthenticationFailed) ||
-		strings.Contains(err.Error(), "(AuthenticationFailed)") ||
-		strings.Contains(err.Error(), "bad auth") && (hasCode(err, codeAtlasError) || strings.Contains(err.Error(), "AtlasError")))
-}
-
 // explain adds the fix to MongoDB's refusals. The sinks word their own.
 func explain(err error) error {
 	switch {
-	case failedLogin(err):
-		return fmt.Errorf("MongoDB refused the login; check the user, password and authSource in source.uri and state.uri: %w", err)
-	case hasCode(err, codeUnauthorized):
+	case mongoerr.FailedLogin(err):
+		return fmt.Errorf("MongoDB refused the login; check the user, password and authSource in source.uri and "+
+			"state.uri: %w", err)
+	case mongoerr.Unauthorized(err):
 		return fmt.Errorf("the MongoDB user lacks a right; it needs read on the source and readWrite on the state "+
 			"database, and `driftless check` names what is missing: %w", err)
 	}
 	return err
 }
 
-// newBackoff paces every retry in the package.
-func newBackoff(limit time.Duration) *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{
-		InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: limit,
-	}
-}
-
+// maxBackoff is the longest pause before a transient failure is tried again.
 const maxBackoff = 5 * time.Second
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}

@@ -9,13 +9,14 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 )
 
 // lane is one sink in one partition. It holds what this process remembers from one term to the next.
 type lane struct {
-	*candidate
 	Lane
+	candidate *candidate
 	log       *slog.Logger
 	monitor   *monitor
 	copySlots *semaphore.Weighted
@@ -41,11 +42,11 @@ type lane struct {
 func (c *candidate) newLane(options Lane) *lane {
 	l := &lane{
 		candidate: c, Lane: options, log: c.log.With("sink", options.Name),
-		copySlots: semaphore.NewWeighted(int64(c.opts.Snapshot.Parallelism)),
+		copySlots: semaphore.NewWeighted(int64(c.service.opts.Snapshot.Parallelism)),
 		copyRate:  rate.NewLimiter(rate.Inf, 0),
 		rebuilds:  map[string]*rebuildPace{}, reportedHolds: map[string]reportedHold{},
 	}
-	if limit := c.opts.Snapshot.Rate; limit > 0 {
+	if limit := c.service.opts.Snapshot.Rate; limit > 0 {
 		l.copyRate = rate.NewLimiter(rate.Limit(limit), max(1, limit/spansPerSecond))
 	}
 	l.monitor = newMonitor(l.log)
@@ -55,14 +56,17 @@ func (c *candidate) newLane(options Lane) *lane {
 // run serves one term after another, until stop or ctx ends or something is wrong that no retry can mend.
 func (l *lane) run(ctx, stop context.Context, lease *state.Lease) error {
 	l.savedProblemKnown = false
-	pace := newBackoff(maxBackoff)
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(stop, cancel)()
+	pace := retry.NewBackoff(maxBackoff)
 	for {
-		t := &term{lane: l, lease: lease, lasting: ctx}
+		t := l.newTerm(ctx, lease)
 		err := t.run(stop)
 		switch {
 		case ctx.Err() != nil || stop.Err() != nil:
 			return nil
-		case classify(err) == deposed, l.hopeless(err, l.admitted):
+		case classify(err) == deposed, l.candidate.hopeless(err, l.admitted):
 			return err
 		}
 		if t.productive() {
@@ -78,11 +82,7 @@ func (l *lane) run(ctx, stop context.Context, lease *state.Lease) error {
 			l.monitor.failing(err)
 			l.saveProblem(ctx, lease)
 		}
-		select {
-		case <-time.After(pace.NextBackOff()):
-		case <-stop.Done():
-			return nil
-		case <-ctx.Done():
+		if pace.Wait(waiting) != nil {
 			return nil
 		}
 	}

@@ -153,21 +153,3 @@ func (c *command) retries(letters []state.Letter) (requests []state.Request) {
 	}
 	return requests
 }
-
-// prepare is the start of a command that works on published targets as they are recorded. If it is to write, it leads
-// where no service does. It waits for any snapshot that is under way, and returns the catalogs after that.
-func (c *command) prepare(ctx context.Context, targets []chosen, writes bool) (catalogs, error) {
-	err := c.checkLayout(ctx)
-	if err == nil && writes {
-		c.lead(ctx, role{}, anyPartition)
-	} else if err == nil {
-		c.nameUnattended(ctx)
-	}
-	if err == nil {
-		_, err = c.catchUp(ctx, state.Review, c.lanes)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c.settle(ctx, targets)
-}

@@ -3,7 +3,6 @@ package sync
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/driftless-sync/driftless/internal/state"
@@ -19,8 +18,8 @@ type Summary struct {
 }
 
 // RunOnce returns when every target is published and has applied all that was written before the snapshots ended or
-// the call began, whichever is later. It leads the given partition, and any other that no process runs; beside a running
-// service it only waits.
+// the call began, whichever is later. It leads the given partition, and any other that no process runs; beside a
+// running service it only waits.
 func (s *Service) RunOnce(ctx context.Context, partition int) (summary Summary, err error) {
 	if err := s.checkPartition(partition); err != nil {
 		return Summary{}, err
@@ -115,114 +114,12 @@ func (s *Service) retirable(ctx context.Context, name string) (lanes []Lane, err
 		}
 		i := slices.IndexFunc(s.opts.Lanes, func(l Lane) bool { return l.Name == sink })
 		if i < 0 {
-			return nil, usagef("mapping %s has targets in %s, which the config lacks: put the sink back to retire them", name, sink)
+			return nil, usagef("mapping %s has targets in %s, which the config lacks: put the sink back to retire them",
+				name, sink)
 		}
 		if !s.opts.Lanes[i].configured(name) {
 			lanes = append(lanes, s.opts.Lanes[i])
 		}
 	}
 	return lanes, nil
-}
-
-// checkLayout keeps a command that must not act on a changed config from changing the number of partitions.
-func (c *command) checkLayout(ctx context.Context) error {
-	var leases state.Leases
-	err := c.retry(ctx, func() (err error) {
-		leases, err = c.store.Leases(ctx)
-		return err
-	})
-	if err == nil && leases.Partitions != 0 && leases.Partitions != c.opts.Partitions {
-		return fmt.Errorf("the deployment runs with partitions: %d, and this config says %d", leases.Partitions, c.opts.Partitions)
-	}
-	return err
-}
-
-// finish waits for the targets, and fails if one is held or is not the one in this process's config.
-func (c *command) finish(ctx context.Context, targets []chosen) (summary Summary, err error) {
-	all, err := c.settle(ctx, targets)
-	if err != nil {
-		return Summary{}, err
-	}
-	var failures []error
-	for _, want := range targets {
-		name, target := want.definition.Name, all.target(want)
-		if differs := disagreement(target, name, want.definition.Fingerprint()); differs != "" {
-			failures = append(failures, fmt.Errorf("%s: %s", want.lane.Name, differs))
-			continue
-		}
-		if held := target.Held(); held != "" {
-			failures = append(failures, fmt.Errorf("mapping %s is %w in %s: %s", name, ErrHeld, want.lane.Name, held))
-		}
-		var count int64
-		err := c.retry(ctx, func() (err error) {
-			count, err = c.countLetters(ctx, want.lane.Name, target)
-			return err
-		})
-		if err != nil {
-			return Summary{}, err
-		}
-		summary.DeadLetters += count
-	}
-	return summary, errors.Join(failures...)
-}
-
-// settle waits until none of the targets is being built and the lanes have caught up with the end of that. It returns
-// the catalogs that show so. It gives up waiting if a partition has no process and the command does not lead.
-func (c *command) settle(ctx context.Context, targets []chosen) (all catalogs, err error) {
-	caughtUp := true
-	err = c.until(ctx, func() (bool, error) {
-		if all, err = c.readCatalogs(ctx); err != nil {
-			return false, err
-		}
-		building := slices.ContainsFunc(targets, func(want chosen) bool {
-			catalog := all[want.lane.Name]
-			return catalog != nil && (len(catalog.Leases) != c.opts.Partitions || unfinished(all.target(want), catalog.Layout))
-		})
-		if building {
-			caughtUp = false
-			return c.unattended(ctx)
-		}
-		if caughtUp {
-			return true, nil
-		}
-		caughtUp = true
-		_, err := c.catchUp(ctx, state.Reach, c.lanes)
-		return false, err
-	})
-	return all, err
-}
-
-// unattended reports whether some partition will not get anywhere, since neither a service nor this command leads it.
-func (c *command) unattended(ctx context.Context) (bool, error) {
-	if len(c.bids) > 0 {
-		return false, nil
-	}
-	leases, err := c.store.Leases(ctx)
-	for partition := range c.opts.Partitions {
-		if err == nil && !leases.Led(partition) {
-			return true, nil
-		}
-	}
-	return false, err
-}
-
-// nameUnattended warns of each partition, if there are several, whose share of a report is not being kept current.
-func (s *Service) nameUnattended(ctx context.Context) {
-	leases, err := s.store.Leases(ctx)
-	for partition := range leases.Partitions {
-		if err == nil && leases.Partitions > 1 && !leases.Led(partition) {
-			s.opts.Logger.Warn("no process runs this partition", "partition", partition)
-		}
-	}
-}
-
-// unfinished reports whether waiting will change anything about a target.
-func unfinished(target *state.Target, layout int64) bool {
-	if target == nil || target.Left || target.Kept && target.Requested == nil {
-		return false
-	}
-	if target.Hold != "" {
-		return target.Requested != nil
-	}
-	return whyRebuild(target, layout) != nil || target.Held() == "" && target.Newest().Stage != state.Serving
 }

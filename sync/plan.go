@@ -6,12 +6,25 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// The causes for which a generation is started. They are the values of a metric's label.
+const (
+	causeFirst          = "first_snapshot"
+	causeRequested      = "requested"
+	causeMappingChanged = "mapping_changed"
+	causePartitions     = "partitions_changed"
+	causeHistoryLost    = "history_lost"
+	causeSinkLost       = "sink_lost_data"
+	causeCollection     = "collection_replaced"
+	causeMissingImage   = "missing_image"
+	causeHeld           = "was_held"
 )
 
 func (t *term) whyRebuild(target *state.Target) *state.Reason {
@@ -50,13 +63,13 @@ func (t *term) plan(
 		hold = fmt.Sprintf("%s: source.uri may point at another cluster, or the source was restored. If it is the right "+
 			"one, confirm that with `driftless resnapshot %s`", stranger, name)
 	} else {
-		if t.opts.EnableImages {
+		if t.service.opts.EnableImages {
 			if err := t.enableImages(ctx, listed); err != nil {
 				return err
 			}
 		}
 		var err error
-		if hold, err = t.obstacle(ctx, m, listed); err != nil {
+		if hold, err = t.service.obstacle(ctx, m, listed); err != nil {
 			return err
 		}
 	}
@@ -66,7 +79,7 @@ func (t *term) plan(
 	if hold == "" && !kept {
 		retryAt = time.Time{}
 		if !confirmed {
-			retryAt = t.paceOf(target.Owner).next()
+			retryAt = t.lane.paceOf(target.Owner).next()
 		}
 	}
 	t.reviewOf(target.Owner).retryAt = retryAt
@@ -121,13 +134,13 @@ const (
 
 // rebuildPace keeps a sink that loses its data again and again from costing the source one copy after another.
 type rebuildPace struct {
-	backoff          *backoff.ExponentialBackOff
+	backoff          *retry.Backoff
 	lastAt, earliest time.Time
 }
 
 func (l *lane) paceOf(owner string) *rebuildPace {
 	if l.rebuilds[owner] == nil {
-		l.rebuilds[owner] = &rebuildPace{backoff: newBackoff(maxRebuildBackoff)}
+		l.rebuilds[owner] = &rebuildPace{backoff: retry.NewBackoff(maxRebuildBackoff)}
 	}
 	return l.rebuilds[owner]
 }
@@ -141,6 +154,6 @@ func (p *rebuildPace) next() time.Time {
 	if now.Sub(p.lastAt) > rebuildsForgotten {
 		p.backoff.Reset()
 	}
-	p.lastAt, p.earliest = now, now.Add(p.backoff.NextBackOff())
+	p.lastAt, p.earliest = now, now.Add(p.backoff.Next())
 	return time.Time{}
 }

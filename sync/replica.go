@@ -22,13 +22,6 @@ type source interface {
 	Search(ctx context.Context, q snapshot.Query, search snapshot.Search, visit func([]bson.Raw) error) error
 }
 
-// letterbox is a generation's dead letters.
-type letterbox interface {
-	Record(ctx context.Context, letters []state.Letter) error
-	Clear(ctx context.Context, outcomes []state.Outcome) error
-	Versions(ctx context.Context, documents []state.Document) ([]sinks.Version, error)
-}
-
 // replica is one partition's share of one generation, for one term. The tail and the copy write through it at once.
 type replica struct {
 	generation sinks.Generation
@@ -124,7 +117,7 @@ func (r *replica) place(ctx context.Context, c *changes, out *outbox) ([]vacancy
 	for ns, ids := range unread {
 		err := r.source.Keys(ctx, r.query(ns, c.latest), ids, func(page snapshot.Page) error {
 			for _, id := range page.Asked {
-				vacateEarlier(c.index[documentKey{ns, mapping.Identity(id)}])
+				vacateEarlier(c.index[state.Document{Namespace: ns, ID: id}.Key()])
 			}
 			for _, row := range page.Rows {
 				if row.Shaped == nil && row.Source != nil {

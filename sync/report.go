@@ -9,18 +9,18 @@ import (
 
 // reportConfig logs, once in the life of a process, what in the catalog a person should know of.
 func (t *term) reportConfig() {
-	if !t.role.adoptAll {
+	if !t.candidate.role.adoptAll {
 		return
 	}
 	catalog := t.catalog.Load()
-	for _, definition := range t.Mappings {
+	for _, definition := range t.lane.Mappings {
 		if differs := disagreement(catalog.Target(definition.Name), definition.Name, definition.Fingerprint()); differs != "" {
-			t.log.Warn("following the config of a process that started later", "difference", differs)
+			t.lane.log.Warn("following the config of a process that started later", "difference", differs)
 		}
 	}
 	for _, target := range catalog.Targets {
 		if target.Left {
-			t.log.Info("mapping has left the config; its targets stay as they are until `driftless retire`",
+			t.lane.log.Info("mapping has left the config; its targets stay as they are until `driftless retire`",
 				"mapping", target.Definition.Name)
 		}
 	}

@@ -107,7 +107,7 @@ func (t *term) rewrite(ctx context.Context, request state.Request) (*state.Answe
 	if r == nil || r.record.Load().Frozen {
 		return &state.Answer{Error: "the generation was replaced or is held"}, nil
 	}
-	now, err := t.primary.Now(ctx)
+	now, err := t.service.primary.Now(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -8,19 +8,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/state"
 )
 
-// The causes for which a generation is started. They are the values of a metric's label.
-const (
-	causeFirst          = "first_snapshot"
-	causeRequested      = "requested"
-	causeMappingChanged = "mapping_changed"
-	causePartitions     = "partitions_changed"
-	causeHistoryLost    = "history_lost"
-	causeSinkLost       = "sink_lost_data"
-	causeCollection     = "collection_replaced"
-	causeMissingImage   = "missing_image"
-	causeHeld           = "was_held"
-)
-
 // futureSlack is how many seconds a checkpoint may be ahead of the cluster time that a router happens to know.
 const futureSlack = 60
 
@@ -37,10 +24,11 @@ type start struct {
 func resume(lane state.Lane, echoes []string, layout int64, now bson.Timestamp) start {
 	previous, next := lane.Previous, lane.Next
 	s := start{from: next}
+	foreign := func(echo string) bool { return echo != previous.Echo && echo != next.Echo }
 	switch {
 	case next.Echo == "" || next.Layout != layout:
 		return start{}
-	case len(echoes) == 0 || slices.ContainsFunc(echoes, func(e string) bool { return e != previous.Echo && e != next.Echo }):
+	case len(echoes) == 0 || slices.ContainsFunc(echoes, foreign):
 		s.gap = &state.Reason{Cause: causeSinkLost, Text: "the sink does not hold the last checkpoint: " +
 			"it was flushed, failed over or restored, or the state was restored"}
 	case slices.Contains(echoes, previous.Echo):

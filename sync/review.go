@@ -81,7 +81,8 @@ func (t *term) reviewTargets(ctx context.Context) error {
 // doubtRipe reports whether the tail has passed a doubt that has not been acted on.
 func (t *term) doubtRipe(target *state.Target, r *review) bool {
 	for d, noticed := range r.doubts {
-		if i := slices.Index(target.Numbers(), d.generation); t.caughtUpTo(noticed) && (i < 0 || target.Generations[i].Gap == nil) {
+		i := slices.Index(target.Numbers(), d.generation)
+		if t.caughtUpTo(noticed) && (i < 0 || target.Generations[i].Gap == nil) {
 			return true
 		}
 	}
@@ -92,7 +93,7 @@ func (t *term) doubtRipe(target *state.Target, r *review) bool {
 // generation if one is needed and can be built.
 func (t *term) review(ctx context.Context, target *state.Target, r *review) error {
 	r.due = false
-	listedAt, err := t.primary.Now(ctx)
+	listedAt, err := t.service.primary.Now(ctx)
 	if err != nil {
 		return err
 	}
@@ -103,7 +104,7 @@ func (t *term) review(ctx context.Context, target *state.Target, r *review) erro
 		}
 		listed, found := listings[m]
 		if !found {
-			listed, err = t.collections(ctx, m)
+			listed, err = t.service.collections(ctx, m)
 			listings[m] = listed
 		}
 		return m, listed, err
@@ -123,7 +124,7 @@ func (t *term) review(ctx context.Context, target *state.Target, r *review) erro
 		found := compare(generation, m, listed)
 		if len(found.unexplained) > 0 {
 			// The listing may have shown a drop that came after listedAt.
-			now, err := t.primary.Now(ctx)
+			now, err := t.service.primary.Now(ctx)
 			if err != nil {
 				return err
 			}
@@ -206,12 +207,12 @@ func (t *term) judge(
 		}
 	}
 	if !found.estranged() {
-		if t.opts.EnableImages {
+		if t.service.opts.EnableImages {
 			if err := t.enableImages(ctx, listed); err != nil {
 				return "", err
 			}
 		}
-		obstacle, err := t.obstacle(ctx, m, listed)
+		obstacle, err := t.service.obstacle(ctx, m, listed)
 		if err != nil {
 			return "", err
 		}

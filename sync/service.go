@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -63,27 +61,14 @@ func (s *Service) checkPartition(partition int) error {
 	return nil
 }
 
-// MongoDB 6.0, the first with pre- and post-images, speaks this wire version.
-const minWireVersion = 17
-
-// inspect refuses a MongoDB server that has no change streams, and reports whether it is a sharded cluster.
-func inspect(ctx context.Context, client *mongo.Client) (sharded bool, err error) {
-	var hello struct {
-		SetName        string `bson:"setName"`
-		Msg            string `bson:"msg"`
-		IsReplicaSet   bool   `bson:"isreplicaset"`
-		MaxWireVersion int    `bson:"maxWireVersion"`
+// enrol lists a candidate until the returned function is called.
+func (s *Service) enrol(c *candidate) (withdraw func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.candidates = append(s.candidates, c)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.candidates = slices.DeleteFunc(s.candidates, func(other *candidate) bool { return other == c })
 	}
-	if err := client.Database("admin").RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello); err != nil {
-		return false, fmt.Errorf("reaching MongoDB: %w", err)
-	}
-	sharded = hello.Msg == "isdbgrid"
-	if hello.SetName == "" && !sharded && !hello.IsReplicaSet {
-		return false, unfitError("MongoDB is a standalone server, which has no change streams: start mongod with " +
-			"--replSet rs0 and run rs.initiate() once; a replica set of one member is enough")
-	}
-	if hello.MaxWireVersion < minWireVersion {
-		return false, unfitError("MongoDB is older than 6.0, which Driftless needs for pre- and post-images: upgrade it")
-	}
-	return sharded, nil
 }

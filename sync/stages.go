@@ -96,7 +96,7 @@ func (t *term) create(ctx context.Context, target *state.Target, g *state.Genera
 	if err := t.writer.Create(ctx, target.InSink(g), target.Numbers()); err != nil {
 		return err
 	}
-	if err := t.store.DropLetters(ctx, t.Name, target.Owner, g.Number, target.Numbers()); err != nil {
+	if err := t.service.store.DropLetters(ctx, t.lane.Name, target.Owner, g.Number, target.Numbers()); err != nil {
 		return err
 	}
 	return t.advance(ctx, g.Number, state.Copying)
@@ -105,12 +105,12 @@ func (t *term) create(ctx context.Context, target *state.Target, g *state.Genera
 // approve lets a complete generation be published, unless it is much worse than the one being served.
 func (t *term) approve(ctx context.Context, target *state.Target, g *state.Generation) error {
 	if serving := target.Published(); serving != nil && !serving.Wiped && !g.Permits.Force {
-		letters := t.store.Letters(t.Name, g.Number)
+		letters := t.service.store.Letters(t.lane.Name, g.Number)
 		refused, err := letters.Count(ctx)
 		if err != nil {
 			return err
 		}
-		before, err := t.store.Letters(t.Name, serving.Number).Count(ctx)
+		before, err := t.service.store.Letters(t.lane.Name, serving.Number).Count(ctx)
 		if err != nil {
 			return err
 		}
@@ -155,5 +155,5 @@ func (t *term) removeBelow(ctx context.Context, owner string, number int64) erro
 	if err := t.writer.Sweep(ctx, owner, number); err != nil {
 		return err
 	}
-	return t.store.DropLetters(ctx, t.Name, owner, number, nil)
+	return t.service.store.DropLetters(ctx, t.lane.Name, owner, number, nil)
 }

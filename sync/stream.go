@@ -54,7 +54,9 @@ type stream struct {
 }
 
 // openStream resumes at a position, or starts at the present if that is zero.
-func openStream(ctx context.Context, client *mongo.Client, sharded bool, sc scope, from state.Position) (*stream, error) {
+func openStream(
+	ctx context.Context, client *mongo.Client, sharded bool, sc scope, from state.Position,
+) (*stream, error) {
 	s := &stream{client: client, sharded: sharded, scope: sc, name: sc.name(), position: from}
 	if from.Stream != s.name {
 		s.position.Token, s.position.Stream = nil, s.name
@@ -97,7 +99,8 @@ func (s *stream) open(ctx context.Context) error {
 	s.cursor, s.opening, s.polledAt = cursor, bytes.Clone(cursor.ResumeToken()), time.Now()
 	if s.position.Time.IsZero() {
 		if tokenTime(s.opening).IsZero() {
-			return unfitError("the source's change stream gives no position that Driftless can read: is it MongoDB 6.0 or later?")
+			return unfitError("the source's change stream gives no position that Driftless can read: " +
+				"is it MongoDB 6.0 or later?")
 		}
 		s.moveTo(s.opening, false)
 	}

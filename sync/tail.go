@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 )
 
@@ -25,7 +26,7 @@ const (
 // none of that ever races with a batch.
 func (t *term) tail(ctx, stop context.Context) error {
 	defer context.AfterFunc(stop, func() {
-		_ = sleep(ctx, drainLimit)
+		_ = retry.Sleep(ctx, drainLimit)
 		t.fail(context.Canceled)
 	})()
 	poll := time.NewTicker(pollInterval)
@@ -55,10 +56,10 @@ func (t *term) tail(ctx, stop context.Context) error {
 // drain applies what was written before the stop, as far as drainLimit allows.
 func (t *term) drain(ctx context.Context) error {
 	t.jobs.stopCopies()
-	if t.role.transient {
+	if t.candidate.role.transient {
 		return nil // a command has had all that it waited for
 	}
-	now, err := t.primary.Now(ctx)
+	now, err := t.service.primary.Now(ctx)
 	for err == nil && t.feed != nil && t.progress.position().Time.Before(now) {
 		b, open := <-t.feed.batches
 		err = t.take(ctx, b, open)
@@ -95,7 +96,7 @@ func (t *term) applyEvents(ctx context.Context, events []event) (worked bool, er
 		return false, nil
 	}
 	t.progress.see(events[len(events)-1].time)
-	t.monitor.events.Add(int64(len(events)))
+	t.lane.monitor.events.Add(int64(len(events)))
 	var replicas []*replica
 	for _, r := range *t.replicas.Load() {
 		if !r.record.Load().Frozen {
@@ -111,7 +112,7 @@ func (t *term) applyEvents(ctx context.Context, events []event) (worked bool, er
 	group.SetLimit(generationsAtOnce)
 	for i, r := range replicas {
 		var c *changes
-		if c, gaps[i] = r.collect(events, t.store.Owns); c.empty() {
+		if c, gaps[i] = r.collect(events, t.service.store.Owns); c.empty() {
 			continue
 		}
 		worked = true

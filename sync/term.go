@@ -2,10 +2,7 @@ package sync
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,8 +14,12 @@ import (
 
 // term is a lane's work from one fencing of the sink until the first failure.
 type term struct {
-	*lane
-	lease  *state.Lease
+	service   *Service
+	candidate *candidate
+	lane      *lane
+	partition int
+	lease     *state.Lease
+
 	number int64
 	writer sinks.Writer
 	// lasting ends only with the lease. Checkpoints use it, so that one can still be made after the work has ended.
@@ -52,20 +53,28 @@ type term struct {
 	waiting        []state.Request
 }
 
+func (l *lane) newTerm(lasting context.Context, lease *state.Lease) *term {
+	t := &term{
+		service: l.candidate.service, candidate: l.candidate, lane: l, partition: l.candidate.partition, lease: lease,
+		lasting: lasting, wakeup: make(chan struct{}, 1),
+		compiled: map[string][]*mapping.Mapping{}, reviews: map[string]*review{}, jobs: newJobs(),
+	}
+	t.replicas.Store(new([]*replica))
+	return t
+}
+
 // run does the term's work until it fails or stop ends, and then saves what it has achieved.
 func (t *term) run(stop context.Context) error {
 	ctx, fail := context.WithCancelCause(t.lasting)
 	defer fail(nil)
-	t.fail, t.wakeup = fail, make(chan struct{}, 1)
-	t.compiled, t.reviews, t.jobs = map[string][]*mapping.Mapping{}, map[string]*review{}, newJobs()
-	t.replicas.Store(new([]*replica))
+	t.fail = fail
 
 	// There is nothing to drain before the tail runs.
 	stopAtOnce := context.AfterFunc(stop, func() { fail(context.Canceled) })
 	err := t.begin(ctx)
 	stopAtOnce()
 	if err == nil {
-		t.background.Go(func() { t.fail(t.keepCheckpoints(ctx)) })
+		t.background.Go(func() { t.fail(t.upkeep(ctx)) })
 		err = t.tail(ctx, stop)
 	}
 	fail(err)
@@ -81,7 +90,7 @@ func (t *term) run(stop context.Context) error {
 		t.progress.forgetPosition()
 	}
 	if failure := t.commit(); failure != nil && stop.Err() != nil {
-		t.log.Warn("stopping without a last checkpoint; the next start replays from the one before", "error", failure)
+		t.lane.log.Warn("stopping without a last checkpoint; the next start replays from the one before", "error", failure)
 	}
 	return err
 }
@@ -94,20 +103,20 @@ func (t *term) productive() bool {
 
 // begin fences the sink, finds out what it and the source still have of the last term, and opens the stream.
 func (t *term) begin(ctx context.Context) error {
-	survey, err := t.Sink.Survey(ctx, t.partition)
+	survey, err := t.lane.Sink.Survey(ctx, t.partition)
 	if err != nil {
 		return err
 	}
-	record, err := t.lease.BeginTerm(ctx, t.Name, survey.Term)
+	record, err := t.lease.BeginTerm(ctx, t.lane.Name, survey.Term)
 	if err != nil {
 		return err
 	}
-	writer, echoes, err := t.Sink.Lead(ctx, t.partition, record.Term)
+	writer, echoes, err := t.lane.Sink.Lead(ctx, t.partition, record.Term)
 	if err != nil {
 		return err
 	}
 	t.number, t.writer = record.Term, writer
-	now, err := t.primary.Now(ctx)
+	now, err := t.service.primary.Now(ctx)
 	if err != nil {
 		return err
 	}
@@ -116,8 +125,8 @@ func (t *term) begin(ctx context.Context) error {
 	err = t.updateCatalog(ctx, func(catalog *state.Catalog) {
 		catalog.LastGeneration = max(catalog.LastGeneration, survey.Generation)
 		// A catalog from before this process started has been dropped or restored since it was adopted.
-		if !t.adopted || t.role.adoptAll && catalog.ConfigFrom.Before(t.startedAt) {
-			t.adoptConfig(catalog)
+		if !t.lane.adopted || t.candidate.role.adoptAll && catalog.ConfigFrom.Before(t.candidate.startedAt) {
+			t.lane.adoptConfig(catalog)
 		}
 		start.markGaps(catalog, t.partition)
 		if t.partition == 0 {
@@ -127,8 +136,8 @@ func (t *term) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !t.adopted {
-		t.adopted = true
+	if !t.lane.adopted {
+		t.lane.adopted = true
 		t.reportConfig()
 	}
 	if start.stored.Echo != "" {
@@ -140,7 +149,7 @@ func (t *term) begin(ctx context.Context) error {
 	t.checkpoints.last = start.stored
 	t.progress = newProgress(start.from)
 	t.progress.see(now)
-	t.latest.Store(t)
+	t.lane.latest.Store(t)
 
 	if err := t.checkSink(ctx); err != nil {
 		return err
@@ -149,50 +158,8 @@ func (t *term) begin(ctx context.Context) error {
 	if err := t.follow(ctx, t.catalog.Load()); err != nil {
 		return err
 	}
-	t.admitted, t.beganAt = true, time.Now()
+	t.lane.admitted, t.beganAt = true, time.Now()
 	return nil
-}
-
-// updateCatalog changes the catalog, and has the tail look at the result.
-func (t *term) updateCatalog(ctx context.Context, change func(*state.Catalog)) error {
-	catalog, err := t.lease.UpdateCatalog(ctx, t.Name, change)
-	if err == nil {
-		t.takeCatalog(catalog)
-	}
-	return err
-}
-
-// updateGeneration changes a generation, unless it has left the catalog.
-func (t *term) updateGeneration(ctx context.Context, number int64, change func(*state.Generation)) error {
-	return t.updateCatalog(ctx, func(catalog *state.Catalog) {
-		if _, generation := catalog.Generation(number); generation != nil {
-			change(generation)
-		}
-	})
-}
-
-func (t *term) takeCatalog(catalog *state.Catalog) {
-	t.catalogMu.Lock()
-	defer t.catalogMu.Unlock()
-	known := t.catalog.Load()
-	if known != nil && catalog.Revision <= known.Revision {
-		return
-	}
-	t.catalog.Store(catalog)
-	t.shareRecords()
-	if t.partition == 0 {
-		t.reportChanges(catalog)
-	}
-	t.wake()
-}
-
-// shareRecords gives each replica its record from the latest catalog. The caller holds catalogMu.
-func (t *term) shareRecords() {
-	for _, r := range *t.replicas.Load() {
-		if _, generation := t.catalog.Load().Generation(r.generation.Number); generation != nil {
-			r.record.Store(generation)
-		}
-	}
 }
 
 func (t *term) wake() {
@@ -202,21 +169,6 @@ func (t *term) wake() {
 	}
 }
 
-// compile remembers its results for the term. Only the tail's goroutine calls it.
-func (t *term) compile(definition mapping.Definition) (*mapping.Mapping, error) {
-	for _, m := range t.compiled[definition.Name] {
-		if reflect.DeepEqual(m.Definition(), definition) {
-			return m, nil
-		}
-	}
-	m, err := mapping.Compile(definition)
-	if err != nil {
-		return nil, errors.Join(unfitError(fmt.Sprintf("the stored definition of mapping %s is not valid", definition.Name)), err)
-	}
-	t.compiled[definition.Name] = append(t.compiled[definition.Name], m)
-	return m, nil
-}
-
 func (t *term) logOf(r *replica) *slog.Logger {
-	return t.log.With("mapping", r.generation.Definition.Name, "generation", r.generation.Number)
+	return t.lane.log.With("mapping", r.generation.Definition.Name, "generation", r.generation.Number)
 }

@@ -47,7 +47,8 @@ func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit 
 		}
 		for _, e := range b.events {
 			// An update that the tail passes over would not have mended a difference, so it excuses none.
-			if id := e.key.Lookup("_id"); e.changesDocument() && !id.IsZero() && (e.kind != updated || v.mapping.MayChange(e.update)) {
+			id := e.key.Lookup("_id")
+			if e.changesDocument() && !id.IsZero() && (e.kind != updated || v.mapping.MayChange(e.update)) {
 				visit(state.Document{Namespace: e.ns, ID: id})
 			}
 		}
@@ -101,7 +102,9 @@ func (v *verifiedLane) Rewrite(
 }
 
 // share returns those of the documents that exist and belong to a partition.
-func (v *verifiedLane) share(ctx context.Context, documents []state.Document, partition int) (own []state.Document, err error) {
+func (v *verifiedLane) share(
+	ctx context.Context, documents []state.Document, partition int,
+) (own []state.Document, err error) {
 	ids := map[mapping.Namespace][]bson.RawValue{}
 	for _, document := range documents {
 		ids[document.Namespace] = append(ids[document.Namespace], document.ID)

@@ -121,7 +121,8 @@ func (t *trial) delays(load traffic, products *source, x *index, running process
 		return nil, err
 	}
 	measured[subjectCPU] -= cpuBefore
-	measured[medianDelay], measured[p99Delay], measured[writeRate] = quantile(delays, 0.5), quantile(delays, 0.99), achieved
+	measured[medianDelay], measured[p99Delay] = quantile(delays, 0.5), quantile(delays, 0.99)
+	measured[writeRate] = achieved
 	return measured, nil
 }
 

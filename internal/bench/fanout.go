@@ -37,7 +37,8 @@ func joinFanout(t *trial) error {
 }
 
 func (t *trial) renameBrand(d *deployment, products *source, renamed shop.Brand, parents []int) (sample, error) {
-	if _, err := products.Database().Collection("brands").ReplaceOne(t.ctx, bson.M{"_id": renamed.ID}, renamed); err != nil {
+	brands := products.Database().Collection("brands")
+	if _, err := brands.ReplaceOne(t.ctx, bson.M{"_id": renamed.ID}, renamed); err != nil {
 		return nil, err
 	}
 	watch := t.startWatch()

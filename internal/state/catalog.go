@@ -3,12 +3,13 @@ package state
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/driftless-sync/driftless/internal/retry"
 )
 
 // Catalog lists what one sink holds. It is one document that all partitions change by compare-and-set, so a rename or
@@ -47,27 +48,25 @@ func (s *Store) Catalog(ctx context.Context, sink string, above int64) (*Catalog
 
 // UpdateCatalog applies change to the sink's latest catalog, again if another partition came between, and returns the
 // result. It writes only if something differs.
-func (l *Lease) UpdateCatalog(ctx context.Context, sink string, change func(*Catalog)) (*Catalog, error) {
-	for {
-		catalog, err := l.store.Catalog(ctx, sink, 0)
-		if err != nil {
-			return nil, err
+func (l *Lease) UpdateCatalog(ctx context.Context, sink string, change func(*Catalog)) (catalog *Catalog, err error) {
+	err = retry.WhileOvertaken(ctx, func() error {
+		if catalog, err = l.store.Catalog(ctx, sink, 0); err != nil {
+			return err
 		}
 		before, err := bson.Marshal(catalog)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if err := l.claimCatalog(catalog); err != nil {
-			return nil, err
+			return err
 		}
 		change(catalog)
 		if after, err := bson.Marshal(catalog); err != nil || bytes.Equal(before, after) {
-			return catalog, err
+			return err
 		}
-		if err := l.replaceCatalog(ctx, catalog); !errors.Is(err, errOvertaken) {
-			return catalog, err
-		}
-	}
+		return l.replaceCatalog(ctx, catalog)
+	})
+	return catalog, err
 }
 
 func (l *Lease) claimCatalog(catalog *Catalog) error {
@@ -81,21 +80,19 @@ func (l *Lease) claimCatalog(catalog *Catalog) error {
 	return nil
 }
 
-var errOvertaken = errors.New("another write came between")
-
 func (l *Lease) replaceCatalog(ctx context.Context, catalog *Catalog) error {
 	return do(ctx, "recording generations", func(ctx context.Context) error {
 		catalog.Revision++
 		if catalog.Revision == 1 {
 			_, err := l.store.catalogs.InsertOne(ctx, catalog)
 			if mongo.IsDuplicateKeyError(err) {
-				return errOvertaken
+				return retry.ErrOvertaken
 			}
 			return err
 		}
 		result, err := l.store.catalogs.ReplaceOne(ctx, bson.M{"_id": catalog.ID, "revision": catalog.Revision - 1}, catalog)
 		if err == nil && result.MatchedCount == 0 {
-			return errOvertaken
+			return retry.ErrOvertaken
 		}
 		return err
 	})
@@ -110,8 +107,8 @@ func (c *Catalog) Target(name string) *Target {
 func (c *Catalog) Generation(number int64) (*Target, *Generation) {
 	for i := range c.Targets {
 		target := &c.Targets[i]
-		if generation := first(target.Generations, func(g *Generation) bool { return g.Number == number }); generation != nil {
-			return target, generation
+		if found := first(target.Generations, func(g *Generation) bool { return g.Number == number }); found != nil {
+			return target, found
 		}
 	}
 	return nil, nil

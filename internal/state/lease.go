@@ -10,6 +10,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/driftless-sync/driftless/internal/retry"
 )
 
 // ErrOtherLayout means that live processes split the work into another number of partitions.
@@ -88,15 +90,19 @@ type Lease struct {
 }
 
 // Acquire takes the partition's lease. It returns nil while another process holds it.
-func (s *Store) Acquire(ctx context.Context, bid Bid, partition, partitions int, duration time.Duration) (*Lease, error) {
-	for {
-		if lease, err := s.tryAcquire(ctx, bid, partition, partitions, duration); !errors.Is(err, errOvertaken) {
-			return lease, err
-		}
-	}
+func (s *Store) Acquire(
+	ctx context.Context, bid Bid, partition, partitions int, duration time.Duration,
+) (lease *Lease, err error) {
+	err = retry.WhileOvertaken(ctx, func() error {
+		lease, err = s.tryAcquire(ctx, bid, partition, partitions, duration)
+		return err
+	})
+	return lease, err
 }
 
-func (s *Store) tryAcquire(ctx context.Context, bid Bid, partition, partitions int, duration time.Duration) (*Lease, error) {
+func (s *Store) tryAcquire(
+	ctx context.Context, bid Bid, partition, partitions int, duration time.Duration,
+) (*Lease, error) {
 	found, err := s.Leases(ctx)
 	if err != nil {
 		return nil, err
@@ -143,7 +149,7 @@ func (s *Store) tryAcquire(ctx context.Context, bid Bid, partition, partitions i
 			lease.path("expires"): fromNow(duration),
 		}}))
 		if err == nil && result.MatchedCount == 0 {
-			return errOvertaken
+			return retry.ErrOvertaken
 		}
 		return err
 	})
@@ -172,7 +178,7 @@ func (l *Lease) Release(ctx context.Context) error {
 // Deadline is the time until which no other process can have taken the lease.
 func (l *Lease) Deadline() time.Time { return *l.deadline.Load() }
 
-// confirm fails with ErrDeposed unless the lease is still this process's, which past its deadline only the server knows.
+// confirm fails with ErrDeposed unless the lease is still ours, which past its deadline only the server knows.
 func (l *Lease) confirm(ctx context.Context) error {
 	if time.Now().Before(l.Deadline()) {
 		return nil

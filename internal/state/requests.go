@@ -48,12 +48,6 @@ const (
 	Retire RequestKind = "retire"
 )
 
-// Document names a source document.
-type Document struct {
-	Namespace mapping.Namespace `bson:"namespace"`
-	ID        bson.RawValue     `bson:"id"`
-}
-
 // Answer is the leader's reply.
 type Answer struct {
 	Error string `bson:"error,omitempty"`

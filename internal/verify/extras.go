@@ -81,7 +81,7 @@ func (r *run) settle(ctx context.Context, found findings, passed, now bson.Times
 	if err != nil {
 		return err
 	}
-	suspects := slices.DeleteFunc(found.suspects, func(d state.Document) bool { return duplicates[keyOf(d)] })
+	suspects := slices.DeleteFunc(found.suspects, func(d state.Document) bool { return duplicates[d.Key()] })
 	if err := r.settleSuspects(ctx, suspects); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (r *run) settleExtras(ctx context.Context, extras []sinks.Entry, passed, no
 
 // settleDuplicates reads again the documents that were met at one location, since they may have held it in turn. It
 // returns those that do share one.
-func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) (map[documentKey]bool, error) {
+func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) (map[state.DocumentKey]bool, error) {
 	if len(documents) == 0 {
 		return nil, nil
 	}
@@ -158,14 +158,14 @@ func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) 
 	for _, e := range all {
 		sharers[e.Location.Unrouted()] = append(sharers[e.Location.Unrouted()], e.document)
 	}
-	duplicates := map[documentKey]bool{}
+	duplicates := map[state.DocumentKey]bool{}
 	for location, documents := range sharers {
 		if len(documents) == 1 {
 			continue
 		}
 		sample := Sample{Kind: Duplicate, Location: location}
 		for _, document := range documents {
-			if duplicates[keyOf(document)] = true; len(sample.IDs) < samplesPerKind {
+			if duplicates[document.Key()] = true; len(sample.IDs) < samplesPerKind {
 				sample.IDs = append(sample.IDs, mapping.Spell(document.ID))
 			}
 		}

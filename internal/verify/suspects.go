@@ -30,13 +30,6 @@ type expectation struct {
 
 func (e expectation) differs() bool { return e.found.Missing || e.found.Stale }
 
-type documentKey struct {
-	ns       mapping.Namespace
-	identity string
-}
-
-func keyOf(d state.Document) documentKey { return documentKey{d.Namespace, mapping.Identity(d.ID)} }
-
 // detach copies the id, so that keeping it does not keep its whole page.
 func detach(d state.Document) state.Document {
 	d.ID.Value = bytes.Clone(d.ID.Value)
@@ -76,7 +69,9 @@ func (r *run) compare(ctx context.Context, expected []expectation) error {
 }
 
 // reread calls visit with what the documents should be now.
-func (r *run) reread(ctx context.Context, documents []state.Document, at bson.Timestamp, visit func([]expectation) error) error {
+func (r *run) reread(
+	ctx context.Context, documents []state.Document, at bson.Timestamp, visit func([]expectation) error,
+) error {
 	ids := map[mapping.Namespace][]bson.RawValue{}
 	for _, d := range documents {
 		ids[d.Namespace] = append(ids[d.Namespace], d.ID)
@@ -93,8 +88,10 @@ func (r *run) reread(ctx context.Context, documents []state.Document, at bson.Ti
 }
 
 // confirm returns those of the documents that really differ, and the number that are absent with a dead letter.
-func (r *run) confirm(ctx context.Context, documents []state.Document) (differing []expectation, lettered int, err error) {
-	versions := map[documentKey]sinks.Version{}
+func (r *run) confirm(
+	ctx context.Context, documents []state.Document,
+) (differing []expectation, lettered int, err error) {
+	versions := map[state.DocumentKey]sinks.Version{}
 	for round := 0; round < joinRounds && len(documents) > 0; round++ {
 		since, err := r.Source.Now(ctx)
 		if err != nil {
@@ -109,8 +106,8 @@ func (r *run) confirm(ctx context.Context, documents []state.Document) (differin
 		err = r.reread(ctx, documents, since, func(expected []expectation) error {
 			err := r.compare(ctx, expected)
 			for _, e := range expected {
-				if before, seen := versions[keyOf(e.document)]; e.differs() && (!seen || before == e.found.Version) {
-					versions[keyOf(e.document)] = e.found.Version
+				if before, seen := versions[e.document.Key()]; e.differs() && (!seen || before == e.found.Version) {
+					versions[e.document.Key()] = e.found.Version
 					e.Body, e.document = nil, detach(e.document)
 					differing = append(differing, e)
 				}
@@ -144,20 +141,20 @@ func (r *run) confirm(ctx context.Context, documents []state.Document) (differin
 
 // unchanged drops the documents that have changed since a time, and reports whether any joined collection has.
 func (r *run) unchanged(ctx context.Context, all []expectation, since bson.Timestamp) ([]expectation, bool, error) {
-	changed := make(map[documentKey]bool, len(all))
+	changed := make(map[state.DocumentKey]bool, len(all))
 	for _, e := range all {
-		changed[keyOf(e.document)] = false
+		changed[e.document.Key()] = false
 	}
 	joinsChanged := false
 	err := r.Lane.Changes(ctx, since, func(d state.Document) {
-		if _, watched := changed[keyOf(d)]; watched {
-			changed[keyOf(d)] = true
+		if _, watched := changed[d.Key()]; watched {
+			changed[d.Key()] = true
 		}
 		joinsChanged = joinsChanged || slices.ContainsFunc(r.Mapping.Joins(), func(j *mapping.Join) bool {
 			return j.From == d.Namespace.Collection
 		})
 	})
-	return slices.DeleteFunc(all, func(e expectation) bool { return changed[keyOf(e.document)] }), joinsChanged, err
+	return slices.DeleteFunc(all, func(e expectation) bool { return changed[e.document.Key()] }), joinsChanged, err
 }
 
 func documentsOf(expected []expectation) []state.Document {
@@ -179,7 +176,8 @@ func (r *run) settleSuspects(ctx context.Context, suspects []state.Document) err
 		return err
 	}
 	for _, e := range differing {
-		sample := Sample{Kind: Stale, Location: e.Location, IDs: []string{mapping.Spell(e.document.ID)}, Fields: e.found.Fields}
+		ids := []string{mapping.Spell(e.document.ID)}
+		sample := Sample{Kind: Stale, Location: e.Location, IDs: ids, Fields: e.found.Fields}
 		if e.found.Missing {
 			sample.Kind = Missing
 		}

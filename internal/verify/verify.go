@@ -1,8 +1,8 @@
 // Package verify compares one generation with the source, by content, while both are being written to.
 //
 // It goes through the source and fetches each document from the sink, which finds the missing and the stale. Then it
-// lists the sink, and what the first pass did not meet is extra. A difference counts only if it is still there after the
-// lane has passed it, with no change to the document in between, so lag raises no alarm.
+// lists the sink, and what the first pass did not meet is extra. A difference counts only if it is still there after
+// the lane has passed it, with no change to the document in between, so lag raises no alarm.
 package verify
 
 import (
@@ -173,7 +173,8 @@ func (r *run) comparePage(ctx context.Context, source int, page snapshot.Page) e
 	defer r.mu.Unlock()
 	r.result.Checked += int64(len(expected))
 	for _, e := range expected {
-		if err := r.census.add(entry{Location: e.Location, Source: source, ID: e.document.ID, Suspect: e.differs()}); err != nil {
+		met := entry{Location: e.Location, Source: source, ID: e.document.ID, Suspect: e.differs()}
+		if err := r.census.add(met); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -32,7 +33,7 @@ func removeAlias(index, alias string) action {
 
 func removeIndex(index string) action { return action{"remove_index": {"index": index}} }
 
-// commit applies all the actions, or none and fails with errOvertaken if anyone has committed since v was read.
+// commit applies all the actions, or none and fails with retry.ErrOvertaken if anyone has committed since v was read.
 // Lead commits too, so a writer whose term was current in v is still the leader when its actions apply.
 func (s *Sink) commit(ctx context.Context, v *view, actions []action) error {
 	if len(actions) == 0 {
@@ -52,7 +53,7 @@ func (s *Sink) commit(ctx context.Context, v *view, actions []action) error {
 	request := esapi.IndicesUpdateAliasesRequest{Body: jsonBody(object{"actions": append(guard, actions...)})}
 	err := s.change(ctx, "change aliases", request)
 	if k := kindOf(err); k == kindAliasMissing || k == kindGone || err == nil && actions == nil {
-		return errOvertaken
+		return retry.ErrOvertaken
 	}
 	return err
 }
@@ -126,7 +127,7 @@ func (s *Sink) claims(ctx context.Context, v *view, owner string, publics []stri
 			continue
 		}
 		if slices.ContainsFunc(c.holders, v.predates) {
-			return nil, errOvertaken
+			return nil, retry.ErrOvertaken
 		}
 		claims[public] = c
 	}

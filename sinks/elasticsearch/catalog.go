@@ -3,12 +3,12 @@ package elasticsearch
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/internal/retry"
 )
 
 const (
@@ -16,6 +16,7 @@ const (
 	format    = 1
 	markerKey = "driftless"
 	catalogID = "catalog"
+	startWait = 5 * time.Second
 )
 
 // marker stands in an index's _meta and shows that the index is ours. The control index has no owner.
@@ -69,7 +70,7 @@ func (s *Sink) readCatalog(ctx context.Context) (*catalog, error) {
 	return c, err
 }
 
-// writeCatalog fails with errOvertaken if the catalog changed since c was read.
+// writeCatalog fails with retry.ErrOvertaken if the catalog changed since c was read.
 func (w *writer) writeCatalog(ctx context.Context, c *catalog) (err error) {
 	c.stamp, err = w.writeDocument(ctx, catalogID, c, c.stamp)
 	return err
@@ -82,21 +83,18 @@ func (s *Sink) readDocument(ctx context.Context, id string, into any) (stamp, er
 		Source json.RawMessage `json:"_source"`
 	}
 	what := "read " + s.names.control() + "/" + id
-	for attempt := 1; ; attempt++ {
-		err := s.call(ctx, what, esapi.GetRequest{Index: s.names.control(), DocumentID: id}, &reply)
-		if err == nil {
-			break
+	request := esapi.GetRequest{Index: s.names.control(), DocumentID: id}
+	err := s.call(ctx, what, request, &reply)
+	// A control index that another partition has just created takes a moment to start.
+	for pace, began := retry.NewBackoff(startWait/10), time.Now(); isStarting(err) && time.Since(began) < startWait; {
+		if err = pace.Wait(ctx); err == nil {
+			err = s.call(ctx, what, request, &reply)
 		}
-		if k := kindOf(err); k == kindAbsent || k == kindGone {
-			return stamp{}, nil
-		}
-		// A control index that another partition has just created takes a moment to start.
-		if f, ok := errors.AsType[*failure](err); !ok || !f.isStarting() || attempt == maxAttempts {
-			return stamp{}, err
-		}
-		if err := pause(ctx, 50*time.Millisecond); err != nil {
-			return stamp{}, err
-		}
+	}
+	if k := kindOf(err); k == kindAbsent || k == kindGone {
+		return stamp{}, nil
+	} else if err != nil {
+		return stamp{}, err
 	}
 	if err := json.Unmarshal(reply.Source, into); err != nil {
 		return stamp{}, fmt.Errorf("cannot %s, which may be of a newer Driftless: %w", what, err)
@@ -104,12 +102,7 @@ func (s *Sink) readDocument(ctx context.Context, id string, into any) (stamp, er
 	return reply.stamp, nil
 }
 
-func (f *failure) isStarting() bool {
-	return f.Type == "no_shard_available_action_exception" ||
-		f.status == http.StatusNotFound && f.Type == "illegal_index_shard_state_exception"
-}
-
-// writeDocument is a fenced compare-and-set. It fails with errOvertaken if the document is no longer at previous.
+// writeDocument is a fenced compare-and-set. It fails with retry.ErrOvertaken if the document is no longer at previous.
 func (w *writer) writeDocument(ctx context.Context, id string, document any, previous stamp) (stamp, error) {
 	control := w.sink.names.control()
 	request := esapi.IndexRequest{Index: w.term.alias(control), DocumentID: id, Body: jsonBody(document)}
@@ -121,7 +114,7 @@ func (w *writer) writeDocument(ctx context.Context, id string, document any, pre
 	var next stamp
 	err := w.sink.call(ctx, "write "+control+"/"+id, request, &next)
 	if kindOf(err) == kindConflict {
-		return next, errOvertaken
+		return next, retry.ErrOvertaken
 	}
 	return next, fencedIfGone(err)
 }

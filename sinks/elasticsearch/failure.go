@@ -111,6 +111,13 @@ func kindOf(err error) kind {
 	return kindUnknown
 }
 
+// isStarting recognises a read of a shard that is not ready yet.
+func isStarting(err error) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && (f.Type == "no_shard_available_action_exception" ||
+		f.status == http.StatusNotFound && f.Type == "illegal_index_shard_state_exception")
+}
+
 // text is the server's explanation, cut to a length that suits a log line or a dead letter.
 func (f *failure) text() string {
 	if f.Type == "" {

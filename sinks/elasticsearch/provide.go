@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -164,7 +165,7 @@ func (w *writer) createIndexes(
 			return err
 		}
 	}
-	return errOvertaken
+	return retry.ErrOvertaken
 }
 
 // list adds existing indexes to the catalog.

@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -18,7 +16,6 @@ const (
 	// requestTimeout only ends a connection that went silent. The server's own timeouts are shorter.
 	requestTimeout = 3 * time.Minute
 	maxReplyBytes  = 256 << 20
-	maxAttempts    = 100
 )
 
 // object is a JSON object in a request.
@@ -86,31 +83,6 @@ func (a askFirst) Perform(request *http.Request) (*http.Response, error) {
 	// To keep a connection open, net/http would send the body even after a refusal.
 	request.Close = true
 	return a.Transport.Perform(request)
-}
-
-// errOvertaken means that a step changed nothing because what it had read is out of date.
-var errOvertaken = errors.New("other processes keep changing the same aliases or catalog")
-
-// untilUnopposed repeats a step of reading and compare-and-set for as long as it is overtaken.
-func untilUnopposed(ctx context.Context, step func() error) error {
-	for attempt := 1; ; attempt++ {
-		err := step()
-		if !errors.Is(err, errOvertaken) || attempt == maxAttempts {
-			return err
-		}
-		if err := pause(ctx, rand.N(time.Duration(attempt)*5*time.Millisecond)); err != nil { //nolint:gosec // jitter
-			return err
-		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }
 
 // shardReport is the part of a reply that tells whether every shard took part.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -61,7 +62,7 @@ func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) 
 // Lead implements [sinks.Sink].
 func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Writer, []string, error) {
 	w := &writer{sink: s, term: term{partition, number}, routes: map[int64]route{}}
-	err := untilUnopposed(ctx, func() error {
+	err := retry.WhileOvertaken(ctx, func() error {
 		v, err := s.look(ctx)
 		if err != nil {
 			return err
@@ -119,5 +120,5 @@ func (s *Sink) createControl(ctx context.Context) error {
 	if err != nil && kindOf(err) != kindExists {
 		return err
 	}
-	return errOvertaken
+	return retry.ErrOvertaken
 }

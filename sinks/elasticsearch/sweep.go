@@ -5,6 +5,8 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/retry"
 )
 
 // Sweep implements [sinks.Writer].
@@ -43,7 +45,7 @@ func (w *writer) discard(ctx context.Context, owner string, doomed func(v *view,
 		for _, number := range found {
 			delisted[number] = true
 		}
-		return errOvertaken
+		return retry.ErrOvertaken
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -56,7 +57,7 @@ func (w *writer) checkTerm(v *view) error {
 
 // update repeats a step, each time with a fresh view, for as long as it is overtaken. The caller holds admin.
 func (w *writer) update(ctx context.Context, step func(*view) error) error {
-	return untilUnopposed(ctx, func() error {
+	return retry.WhileOvertaken(ctx, func() error {
 		v, err := w.look(ctx)
 		if err != nil {
 			return err
@@ -77,12 +78,12 @@ func (w *writer) Echo(ctx context.Context, name string) error {
 	w.echoMu.Lock()
 	defer w.echoMu.Unlock()
 	next := echo{Echo: name, Term: w.term.number}
-	return untilUnopposed(ctx, func() error {
+	return retry.WhileOvertaken(ctx, func() error {
 		at, err := w.writeDocument(ctx, w.echoID(), next, w.echoStamp)
 		switch {
 		case err == nil:
 			w.echo, w.echoStamp, w.inDoubt = next, at, nil
-		case errors.Is(err, errOvertaken):
+		case errors.Is(err, retry.ErrOvertaken):
 			if err := w.checkEcho(ctx); err != nil {
 				return err
 			}

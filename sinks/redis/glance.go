@@ -12,7 +12,9 @@ import (
 // So they only ever find that all is well, and leave everything else to the script.
 
 // glance fills in the differences of the string keys that are plainly right, and returns the positions of the others.
-func (s *Sink) glance(ctx context.Context, t target, wanted []sinks.Write, differences []sinks.Difference) ([]int, error) {
+func (s *Sink) glance(
+	ctx context.Context, t target, wanted []sinks.Write, differences []sinks.Difference,
+) ([]int, error) {
 	keys := make([]string, len(wanted))
 	for i, write := range wanted {
 		keys[i] = write.Location.Key
@@ -41,7 +43,8 @@ func (s *Sink) glance(ctx context.Context, t target, wanted []sinks.Write, diffe
 		for i, g := range groups {
 			for j, position := range g.positions {
 				key := t.parseKey([]any{entries[i].Val()[j], kindString, nil, nil})
-				if key.version != 0 && t.allowsTTL(ttls[position].Val()) && text(values[i].Val()[j]) == string(wanted[position].Body) {
+				same := text(values[i].Val()[j]) == string(wanted[position].Body)
+				if same && key.version != 0 && t.allowsTTL(ttls[position].Val()) {
 					right[position], differences[position].Version = true, key.version
 				}
 			}

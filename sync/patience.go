@@ -1,0 +1,109 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/internal/state"
+)
+
+const commandPoll = 100 * time.Millisecond
+
+// watch ends the command once a problem has lasted longer than the patience. It times each on its own clock, since one
+// in the state may be left over from a process that has ended.
+func (c *command) watch(ctx context.Context) {
+	type sighting struct{ since, seenAt time.Time }
+	sightings := map[string]sighting{}
+	for retry.Sleep(ctx, min(pollInterval, c.opts.Patience/4)) == nil {
+		current := map[string]sighting{}
+		for source, problem := range c.problems(ctx) {
+			seen, known := sightings[source]
+			if !known || !seen.since.Equal(problem.Since) {
+				seen = sighting{since: problem.Since, seenAt: time.Now()}
+			}
+			if current[source] = seen; problem.Text != "" && time.Since(seen.seenAt) >= c.opts.Patience {
+				c.fail(fmt.Errorf("gave up after %s: %s", c.opts.Patience, problem.Text))
+			}
+		}
+		sightings = current
+	}
+}
+
+// problems returns what is failing now, by where. It ends the command at once if its requests have no reader.
+func (c *command) problems(ctx context.Context) map[string]state.Problem {
+	problems := map[string]state.Problem{"command": c.monitor.currentProblem()}
+	note := func(sink string, partition int, problem state.Problem) {
+		if sink != "" && problem.Text != "" {
+			problem.Text = sink + ": " + problem.Text
+		}
+		problems[fmt.Sprint(sink, "/", partition)] = problem
+	}
+	ctx, cancel := context.WithTimeout(ctx, pollInterval)
+	defer cancel()
+	// If the state cannot be read, the command's own calls say so.
+	leases, _ := c.store.Leases(ctx)
+	stored, _ := c.store.Lanes(ctx)
+	for partition := range leases.Partitions {
+		leader := leases.Leader(partition)
+		for _, l := range c.lanes {
+			if leader.Name != "" && !leader.Partial && !slices.Contains(leader.Sinks, l.Name) {
+				c.fail(errors.New(startedWith("a config that lacks the sink " + l.Name)))
+			}
+		}
+	}
+	for _, l := range stored {
+		if leases.Led(l.Partition) && slices.ContainsFunc(c.lanes, func(ours Lane) bool { return ours.Name == l.Sink }) {
+			note(l.Sink, l.Partition, l.Problem)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, bid := range c.bids {
+		note("", bid.partition, bid.monitor.currentProblem())
+		for _, l := range bid.lanes {
+			if bid.leading.Load() {
+				note(l.Name, bid.partition, l.monitor.currentProblem())
+			}
+		}
+	}
+	return problems
+}
+
+// insist repeats an operation until it succeeds or needs a person, or the command ends.
+func (c *command) insist(ctx context.Context, operation func() error) error {
+	for pace := retry.NewBackoff(maxBackoff); ; {
+		err := operation()
+		if err == nil {
+			c.monitor.recovered()
+			return nil
+		}
+		if class := classify(err); class == fatal || class == denied || ctx.Err() != nil {
+			return explain(err)
+		}
+		c.monitor.failing(err)
+		if err := pace.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// until polls a condition.
+func (c *command) until(ctx context.Context, condition func() (bool, error)) error {
+	for {
+		holds := false
+		err := c.insist(ctx, func() (err error) {
+			holds, err = condition()
+			return err
+		})
+		if err != nil || holds {
+			return err
+		}
+		if err := retry.Sleep(ctx, commandPoll); err != nil {
+			return err
+		}
+	}
+}
