@@ -3,6 +3,8 @@ package mapping
 import (
 	"slices"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/glob"
 )
 
 // Patterns returns the parsed Collections. Either part of each may hold *.
@@ -12,9 +14,9 @@ func (m *Mapping) Patterns() []Namespace { return slices.Clone(m.patterns) }
 // collections, nor the temporary ones that it makes for $out and the like.
 func (m *Mapping) Matches(ns Namespace) bool {
 	for _, p := range m.patterns {
-		if glob(p.DB, ns.DB) && glob(p.Collection, ns.Collection) &&
-			(!isWild(p.DB) || !isServerDatabase(ns.DB)) &&
-			(!isWild(p.Collection) || !isServerCollection(ns.Collection)) {
+		if glob.Match(p.DB, ns.DB) && glob.Match(p.Collection, ns.Collection) &&
+			(!glob.IsWild(p.DB) || !isServerDatabase(ns.DB)) &&
+			(!glob.IsWild(p.Collection) || !isServerCollection(ns.Collection)) {
 			return true
 		}
 	}
@@ -31,25 +33,7 @@ var serverCollections = []string{
 }
 
 func isServerCollection(name string) bool {
-	return slices.ContainsFunc(serverCollections, func(pattern string) bool { return glob(pattern, name) })
-}
-
-func isWild(pattern string) bool { return strings.Contains(pattern, "*") }
-
-// glob matches name against a pattern in which * stands for any run of characters.
-func glob(pattern, name string) bool {
-	piece, pattern, more := strings.Cut(pattern, "*")
-	if !more {
-		return piece == name
-	}
-	name, ok := strings.CutPrefix(name, piece)
-	for ok {
-		if piece, pattern, more = strings.Cut(pattern, "*"); !more {
-			return strings.HasSuffix(name, piece)
-		}
-		_, name, ok = strings.Cut(name, piece)
-	}
-	return false
+	return slices.ContainsFunc(serverCollections, func(pattern string) bool { return glob.Match(pattern, name) })
 }
 
 func compilePatterns(collections []string, problems *problemList) (patterns []Namespace) {
@@ -86,7 +70,7 @@ const (
 // confuses reports whether a name of pattern a and one of pattern b can look the same in a location, and whether they
 // can do so while being different names.
 func (s sight) confuses(a, b string) (alike, yetDifferent bool) {
-	wild := isWild(a) || isWild(b)
+	wild := glob.IsWild(a) || glob.IsWild(b)
 	if s == unseen {
 		return true, wild || a != b
 	}
@@ -94,7 +78,7 @@ func (s sight) confuses(a, b string) (alike, yetDifferent bool) {
 	if s == seenInLowerCase {
 		a, b = strings.ToLower(a), strings.ToLower(b)
 	}
-	return isWild(a) && isWild(b) || glob(a, b) || glob(b, a), different
+	return glob.IsWild(a) && glob.IsWild(b) || glob.Match(a, b) || glob.Match(b, a), different
 }
 
 // tellsApart reports whether no two collections of the patterns look the same in a location.

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -166,7 +167,7 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 	})
 	missing := func(ns mapping.Namespace, verb string) {
 		if !slices.ContainsFunc(t.collections, func(listed snapshot.Collection) bool {
-			return matches(ns.DB, listed.Namespace.DB) && matches(ns.Collection, listed.Namespace.Collection)
+			return glob.Match(ns.DB, listed.Namespace.DB) && glob.Match(ns.Collection, listed.Namespace.Collection)
 		}) {
 			c.add(Warning, topicCollections, fmt.Sprintf("mapping %s %s %s, which does not exist yet", t.name, verb, ns),
 				"if it should, compare the spelling with what `show dbs` and `show collections` print in mongosh")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/glob"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
 	redissink "github.com/driftless-sync/driftless/sinks/redis"
 )
@@ -20,17 +21,6 @@ import (
 const mayRun = `if not redis.acl_check_cmd then return -1 end
 return redis.acl_check_cmd(unpack(ARGV)) and 1 or 0`
 
-// The calls that the sink makes, with K for the key.
-var (
-	ledgerCalls = []string{
-		"evalsha 0 0", "time", "hget K f", "hmget K f", "hscan K 0", "hset K f v", "hdel K f", "hincrby K f 1",
-	}
-	keyCalls = []string{
-		"type K", "exists K", "get K", "mget K", "set K v", "mset K v", "unlink K",
-		"pttl K", "pexpire K 1", "hgetall K", "hset K f v",
-	}
-)
-
 func (c *checker) redis(ctx context.Context) {
 	nodes, err := c.redisNodes(ctx)
 	switch {
@@ -38,7 +28,7 @@ func (c *checker) redis(ctx context.Context) {
 		c.add(Error, topicRights, "Redis refuses the login", "set username and password under sinks.redis")
 	case redis.IsPermissionError(err):
 		c.add(Error, topicRights, fmt.Sprintf("the Redis user cannot connect: %v", err),
-			c.setUser("+ping", "+select", "+client|setname", "+command", "+asking", "+cluster|slots"))
+			c.setUser(sinkfacts.Rules(sinkfacts.ConnectCalls...)...))
 	case err != nil:
 		c.add(Error, topicRedis, fmt.Sprintf("cannot reach Redis: %v", err),
 			"start it, or correct url, cluster, sentinel and tls under sinks.redis")
@@ -136,7 +126,8 @@ func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 	verdict, err := node.Eval(ctx, mayRun, nil, "ping").Int()
 	switch {
 	case redis.IsPermissionError(err):
-		c.add(Error, topicRights, "the Redis user may not run scripts", c.setUser("+eval", "+evalsha"))
+		c.add(Error, topicRights, "the Redis user may not run scripts",
+			c.setUser(sinkfacts.Rules(sinkfacts.ScriptCalls...)...))
 		return nil
 	case err != nil:
 		return err
@@ -145,19 +136,20 @@ func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 		return nil
 	}
 	before := c.Errors
-	if err := c.redisCalls(ctx, node, "driftless:*", "driftless:"+c.Config.Name+":ledger", ledgerCalls); err != nil {
+	if err := c.redisCalls(ctx, node, sinkfacts.ReservedKeys+"*", sinkfacts.Ledger(c.Config.Name),
+		slices.Concat(sinkfacts.ScriptCalls, sinkfacts.LedgerCalls)); err != nil {
 		return err
 	}
 	for _, t := range c.targetsIn(config.Redis) {
 		for _, pattern := range t.patterns(t.Definition().Key) {
-			key, calls := strings.ReplaceAll(pattern, "*", "x"), keyCalls
+			key, calls := strings.ReplaceAll(pattern, "*", "x"), sinkfacts.KeyCalls
 			for _, sample := range t.samples {
-				if matches(pattern, sample.Key) {
+				if glob.Match(pattern, sample.Key) {
 					key = sample.Key
 				}
 			}
 			if t.Definition().Format == mapping.FormatNone {
-				calls = []string{"unlink K"}
+				calls = sinkfacts.InvalidateCalls
 			}
 			if err := c.redisCalls(ctx, node, pattern, key, calls); err != nil {
 				return err
@@ -173,7 +165,7 @@ func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 var globEscapes = strings.NewReplacer(`\`, `\\`, "?", `\?`, "[", `\[`, "]", `\]`, " ", "?")
 
 func (c *checker) redisCalls(ctx context.Context, node redis.Cmdable, pattern, key string, calls []string) error {
-	denied := map[string]bool{}
+	var denied []string
 	for _, call := range calls {
 		var args []any
 		for arg := range strings.FieldsSeq(call) {
@@ -187,10 +179,10 @@ func (c *checker) redisCalls(ctx context.Context, node redis.Cmdable, pattern, k
 			return err
 		}
 		if verdict == 0 {
-			denied[fmt.Sprint("+", args[0])] = true
+			denied = append(denied, call)
 		}
 	}
-	if rules := slices.Sorted(maps.Keys(denied)); len(rules) > 0 {
+	if rules := sinkfacts.Rules(denied...); len(rules) > 0 {
 		c.add(Error, topicRights, fmt.Sprintf("the Redis user lacks %s on the keys %s", strings.Join(rules, " "), pattern),
 			c.setUser(append([]string{"~" + globEscapes.Replace(pattern)}, rules...)...))
 	}

@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/glob"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sinks/elasticsearch"
@@ -52,8 +53,6 @@ func (c *checker) ask(ctx context.Context, path, body string, reply any) error {
 	const maxReplyBytes = 256 << 20
 	return json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(reply)
 }
-
-func inPath(name string) string { return strings.ReplaceAll(url.PathEscape(name), "+", "%2B") }
 
 // searchOptions is the part of a definition's Options that the checks read.
 type searchOptions struct {
@@ -122,7 +121,7 @@ func (c *checker) searchVersion(ctx context.Context) bool {
 }
 
 func (c *checker) searchRights(ctx context.Context) error {
-	patterns := []string{"driftless-" + c.Config.Name + ".*"}
+	patterns := []string{sinkfacts.ControlPrefix(c.Config.Name) + "*"}
 	for _, t := range c.targetsIn(config.Elasticsearch) {
 		patterns = append(patterns, mapping.Prefix(t.Definition().Index)+"*")
 	}
@@ -154,7 +153,7 @@ func (c *checker) searchRights(ctx context.Context) error {
 }
 
 // infix is in the name of every index that holds this deployment's documents.
-func (c *checker) infix() string { return ".driftless." + c.Config.Name + "." }
+func (c *checker) infix() string { return sinkfacts.IndexInfix(c.Config.Name) }
 
 // names finds what others have put under the names that the target needs.
 func (c *checker) names(ctx context.Context, t *target) error {
@@ -168,7 +167,7 @@ func (c *checker) names(ctx context.Context, t *target) error {
 		Streams []struct{ Name string } `json:"data_streams"`
 	}
 	prefix := mapping.Prefix(t.Definition().Index)
-	if err := c.ask(ctx, "/_resolve/index/"+inPath(prefix+"*")+"?expand_wildcards=all", "", &reply); err != nil {
+	if err := c.ask(ctx, "/_resolve/index/"+sinkfacts.InPath(prefix+"*")+"?expand_wildcards=all", "", &reply); err != nil {
 		if errors.Is(err, forbidden) {
 			return nil // searchRights has said so.
 		}
@@ -176,9 +175,9 @@ func (c *checker) names(ctx context.Context, t *target) error {
 	}
 	wanted := func(name string) bool {
 		return slices.ContainsFunc(t.samples, func(s sample) bool { return s.Index == name }) ||
-			!strings.Contains(name, ".driftless.") && slices.ContainsFunc(patterns, func(pattern string) bool {
+			!strings.Contains(name, sinkfacts.IndexMark) && slices.ContainsFunc(patterns, func(pattern string) bool {
 				// One that starts with a field would fit every index of the cluster, so there only the samples count.
-				return !strings.HasPrefix(pattern, "*") && matches(pattern, name)
+				return !strings.HasPrefix(pattern, "*") && glob.Match(pattern, name)
 			})
 	}
 	foreign := func(index string) bool { return !strings.Contains(index, c.infix()) }
@@ -209,10 +208,10 @@ func (c *checker) pipeline(ctx context.Context, t *target, id string) error {
 	if id == "" || id == "_none" {
 		return nil
 	}
-	switch err := c.ask(ctx, "/_ingest/pipeline/"+inPath(id), "", &struct{}{}); {
+	switch err := c.ask(ctx, "/_ingest/pipeline/"+sinkfacts.InPath(id), "", &struct{}{}); {
 	case errors.Is(err, absent):
 		c.add(Error, topicSearch, fmt.Sprintf("the ingest pipeline %s of mapping %s does not exist", id, t.name),
-			"PUT _ingest/pipeline/"+inPath(id)+` {"processors": [...]}, or remove ingest_pipeline`)
+			"PUT _ingest/pipeline/"+sinkfacts.InPath(id)+` {"processors": [...]}, or remove ingest_pipeline`)
 	case errors.Is(err, forbidden):
 		c.add(Note, topicSearch, "the user may not see whether the ingest pipeline "+id+" exists",
 			"grant the cluster privilege read_pipeline")

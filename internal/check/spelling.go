@@ -67,19 +67,3 @@ func (t *target) sources() (sources []mapping.Namespace) {
 	}
 	return sources
 }
-
-// matches reports whether name fits a pattern in which * stands for any run of characters.
-func matches(pattern, name string) bool {
-	piece, pattern, more := strings.Cut(pattern, "*")
-	if !more {
-		return piece == name
-	}
-	name, ok := strings.CutPrefix(name, piece)
-	for ok {
-		if piece, pattern, more = strings.Cut(pattern, "*"); !more {
-			return strings.HasSuffix(name, piece)
-		}
-		_, name, ok = strings.Cut(name, piece)
-	}
-	return false
-}

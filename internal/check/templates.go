@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/glob"
 )
 
 // template is an index template of the search server.
@@ -53,7 +55,7 @@ func (c *checker) readTemplates(ctx context.Context) (templates []template, err 
 // reaches reports whether the template applies to a hidden index, which one for * does not.
 func (x template) reaches(hidden string) bool {
 	return !slices.Contains(x.Patterns, "*") &&
-		slices.ContainsFunc(x.Patterns, func(pattern string) bool { return matches(pattern, hidden) })
+		slices.ContainsFunc(x.Patterns, func(pattern string) bool { return glob.Match(pattern, hidden) })
 }
 
 // templates finds those that match the public name but not the index behind it. It reports whether any applies.
@@ -61,7 +63,7 @@ func (c *checker) templates(t *target, templates []template) (applies bool) {
 	for _, ours := range t.patterns(t.Definition().Index) {
 		example := strings.ReplaceAll(ours, "*", "x")
 		for _, sample := range t.samples {
-			if matches(ours, sample.Index) {
+			if glob.Match(ours, sample.Index) {
 				example = sample.Index
 				break
 			}
@@ -77,7 +79,7 @@ func (c *checker) templates(t *target, templates []template) (applies bool) {
 				continue
 			}
 			if x.DataStream != nil || !slices.ContainsFunc(x.Patterns, func(pattern string) bool {
-				return matches(pattern, example) || !strings.HasPrefix(ours, "*") && matches(ours, pattern) &&
+				return glob.Match(pattern, example) || !strings.HasPrefix(ours, "*") && glob.Match(ours, pattern) &&
 					!strings.HasSuffix(pattern, "*") && !x.reaches(pattern+c.infix()+"1")
 			}) {
 				continue

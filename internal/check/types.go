@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -86,7 +87,7 @@ func (c *checker) types(ctx context.Context, t *target, configured fields, templ
 	if !mapping.Static(pattern) {
 		pattern = placeholder.ReplaceAllString(pattern, "*")
 	}
-	err := c.ask(ctx, "/"+inPath(pattern+c.infix()+"*")+"/_mapping?expand_wildcards=all", "", &live)
+	err := c.ask(ctx, "/"+sinkfacts.InPath(pattern+c.infix()+"*")+"/_mapping?expand_wildcards=all", "", &live)
 	if err != nil && !errors.Is(err, forbidden) {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -47,22 +48,10 @@ func mayCoincide(template string, ours, theirs []string) bool {
 		for _, b := range theirs {
 			dbA, collectionA, _ := strings.Cut(strings.ToLower(a), ".")
 			dbB, collectionB, _ := strings.Cut(strings.ToLower(b), ".")
-			if (!byDB || mayOverlap(dbA, dbB)) && (!byCollection || mayOverlap(collectionA, collectionB)) {
+			if (!byDB || glob.Overlap(dbA, dbB)) && (!byCollection || glob.Overlap(collectionA, collectionB)) {
 				return true
 			}
 		}
 	}
 	return !byDB && !byCollection
-}
-
-// mayOverlap reports whether one name could match both patterns. It only looks at their ends.
-func mayOverlap(a, b string) bool {
-	if !strings.Contains(a+b, "*") {
-		return a == b
-	}
-	startA, _, wildA := strings.Cut(a, "*")
-	startB, _, wildB := strings.Cut(b, "*")
-	endA, endB := a[strings.LastIndexByte(a, '*')+1:], b[strings.LastIndexByte(b, '*')+1:]
-	return (wildB && strings.HasPrefix(startA, startB) || wildA && strings.HasPrefix(startB, startA)) &&
-		(wildB && strings.HasSuffix(endA, endB) || wildA && strings.HasSuffix(endB, endA))
 }

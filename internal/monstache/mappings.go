@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/glob"
 )
 
 const (
@@ -71,7 +73,7 @@ func (c *converter) mappings() error {
 		covered := slices.ContainsFunc(patterns, func(p string) bool { return p != pattern && covers(p, pattern) })
 		switch {
 		case covered || c.entryOf(pattern) != nil:
-		case isWild(pattern):
+		case glob.IsWild(pattern):
 			c.addWildcard(pattern)
 		default:
 			c.add(pattern, indexName(pattern), "")
@@ -152,24 +154,24 @@ func (c *converter) narrow(s scope) []string {
 		patterns = kept
 	}
 	return slices.DeleteFunc(slices.Clone(patterns), func(p string) bool {
-		return !isWild(p) && !isReference(p) && !s.holds(p)
+		return !glob.IsWild(p) && !isReference(p) && !s.holds(p)
 	})
 }
 
 func (c *converter) apply(r rule, pattern string) []string {
-	if !isWild(pattern) {
+	if !glob.IsWild(pattern) {
 		return []string{pattern}
 	}
-	globs, loose, ok := wildcards(r.expression)
+	wilds, loose, ok := wildcards(r.expression)
 	database, collection, _ := strings.Cut(pattern, ".")
 	var common []string
-	for _, glob := range globs {
-		globDB, globCollection, _ := strings.Cut(glob, ".")
-		if r.exclude && covers(glob, pattern) {
+	for _, wild := range wilds {
+		wildDB, wildCollection, _ := strings.Cut(wild, ".")
+		if r.exclude && covers(wild, pattern) {
 			return nil
 		}
-		commonDB, sureDB := intersect(database, globDB)
-		commonCollection, sureCollection := intersect(collection, globCollection)
+		commonDB, sureDB := intersect(database, wildDB)
+		commonCollection, sureCollection := intersect(collection, wildCollection)
 		if sureDB && commonDB == "" || sureCollection && commonCollection == "" {
 			continue
 		}
@@ -192,12 +194,12 @@ func (c *converter) apply(r rule, pattern string) []string {
 // intersect returns the pattern for the names that fit both, which is empty for none. sure is false if it cannot tell.
 func intersect(a, b string) (common string, sure bool) {
 	switch {
-	case matches(a, b):
+	case glob.Match(a, b):
 		return b, true
-	case matches(b, a):
+	case glob.Match(b, a):
 		return a, true
 	}
-	return "", !isWild(a) || !isWild(b)
+	return "", !glob.Overlap(a, b)
 }
 
 func (c *converter) entryOf(namespace string) *entry {

@@ -5,6 +5,8 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/glob"
 )
 
 // maxWildcards bounds what one regular expression may expand to.
@@ -30,19 +32,19 @@ func wildcards(expression string) (patterns []string, loose, ok bool) {
 		return nil, false, false
 	}
 	for _, spelling := range spellings {
-		glob := strings.NewReplacer("*"+markStart, "", markEnd+"*", "").Replace("*" + spelling + "*")
-		if !strings.Contains(glob, ".") && strings.Contains(glob, markAnyOne) {
-			glob, loose = strings.Replace(glob, markAnyOne, ".", 1), true
+		text := strings.NewReplacer("*"+markStart, "", markEnd+"*", "").Replace("*" + spelling + "*")
+		if !strings.Contains(text, ".") && strings.Contains(text, markAnyOne) {
+			text, loose = strings.Replace(text, markAnyOne, ".", 1), true
 		}
 		// A whole name is never empty, so there .+ says the same as .*.
-		database, collection, dotted := strings.Cut(glob, ".")
+		database, collection, dotted := strings.Cut(text, ".")
 		if dotted {
-			glob = wholeName.ReplaceAllString(database, "*") + "." + wholeName.ReplaceAllString(collection, "*")
+			text = wholeName.ReplaceAllString(database, "*") + "." + wholeName.ReplaceAllString(collection, "*")
 		}
-		if strings.ContainsAny(glob, markStart+markEnd+markAnyOne+markAnySome) {
+		if strings.ContainsAny(text, markStart+markEnd+markAnyOne+markAnySome) {
 			return nil, false, false
 		}
-		patterns = append(patterns, splitGlob(stars.ReplaceAllString(glob, "*"))...)
+		patterns = append(patterns, splitGlob(stars.ReplaceAllString(text, "*"))...)
 	}
 	return patterns, loose, true
 }
@@ -53,14 +55,14 @@ var (
 )
 
 // splitGlob places the dot between database and collection, which without a literal one may be under any *.
-func splitGlob(glob string) []string {
-	if strings.Contains(glob, ".") {
-		return []string{glob}
+func splitGlob(text string) []string {
+	if strings.Contains(text, ".") {
+		return []string{text}
 	}
 	var patterns []string
-	for i, c := range glob {
+	for i, c := range text {
 		if c == '*' {
-			patterns = append(patterns, glob[:i]+"*.*"+glob[i+1:])
+			patterns = append(patterns, text[:i]+"*.*"+text[i+1:])
 		}
 	}
 	return patterns
@@ -141,20 +143,9 @@ func combine(re *syntax.Regexp) ([]string, bool) {
 	return all, true
 }
 
-// matches reports whether name fits a pattern in which * is any run of characters.
-func matches(pattern, name string) bool {
-	if !isWild(pattern) {
-		return pattern == name
-	}
-	expression := strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*")
-	return regexp.MustCompile(`(?s)^` + expression + `$`).MatchString(name)
-}
-
 // covers reports whether a database.collection pattern takes in all of another.
 func covers(wide, narrow string) bool {
 	wideDB, wideCollection, _ := strings.Cut(wide, ".")
 	database, collection, _ := strings.Cut(narrow, ".")
-	return matches(wideDB, database) && matches(wideCollection, collection)
+	return glob.Match(wideDB, database) && glob.Match(wideCollection, collection)
 }
-
-func isWild(pattern string) bool { return strings.Contains(pattern, "*") }

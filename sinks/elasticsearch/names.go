@@ -3,10 +3,11 @@ package elasticsearch
 import (
 	"crypto/rand"
 	"fmt"
-	"net/url"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 // names spells the indexes and aliases of one deployment. Dots part the pieces, since a deployment's name has none.
 type names struct{ deployment string }
 
-func (n names) control() string { return "driftless-" + n.deployment + ".control" }
+func (n names) control() string { return sinkfacts.ControlPrefix(n.deployment) + "control" }
 
 func (n names) revisionPrefix() string { return n.control() + ".Revision." }
 
@@ -32,7 +33,7 @@ func (n names) serving(generation int64) string {
 	return n.servingPrefix() + strconv.FormatInt(generation, 10)
 }
 
-func (n names) infix() string { return ".driftless." + n.deployment + "." }
+func (n names) infix() string { return sinkfacts.IndexInfix(n.deployment) }
 
 // physical is the index that holds a generation's documents for a public name.
 func (n names) physical(public string, generation int64) string {
@@ -57,7 +58,7 @@ func (n names) unfit(public string, generation int64) string {
 		return fmt.Sprintf("the index name is %d bytes long: shorten it to %d", len(public), room)
 	case public == "", public == ".", public == "..", strings.ContainsAny(public[:1], "_-+"),
 		strings.ContainsAny(public, `\/*?"<>|,#: `), strings.ContainsFunc(public, func(r rune) bool { return r < ' ' }),
-		strings.Contains(public, ".driftless"), strings.ToLower(public) != public, !utf8.ValidString(public):
+		strings.Contains(public, sinkfacts.IndexMark), strings.ToLower(public) != public, !utf8.ValidString(public):
 		return fmt.Sprintf("%q cannot be the name of an index: change the index template or the field", public)
 	}
 	return ""
@@ -88,4 +89,4 @@ func parseTerm(index, alias string) (t term, ok bool) {
 }
 
 // inPath escapes a name for esapi, which puts it into the URL as it is.
-func inPath(name string) string { return strings.ReplaceAll(url.PathEscape(name), "+", "%2B") }
+func inPath(name string) string { return sinkfacts.InPath(name) }

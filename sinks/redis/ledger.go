@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -22,7 +23,7 @@ import (
 //
 // in big-endian order. docs/storage-redis.md lists the metadata.
 const (
-	reserved    = "driftless:"
+	reserved    = sinkfacts.ReservedKeys
 	format      = "1"
 	ownerIDSize = 6
 	recordSize  = ownerIDSize + 8 + 8 + 1 + 4

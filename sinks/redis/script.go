@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -149,11 +150,9 @@ func explain(err error) error {
 	return fmt.Errorf("redis: %w", err)
 }
 
-const (
-	fullReason  = "Redis is at its maxmemory: raise it or free some memory"
-	requiredACL = "~driftless:* +eval +evalsha +time +type +exists +get +mget +set +mset +unlink +pttl +pexpire " +
-		"+hget +hmget +hgetall +hscan +hset +hdel +hincrby +ping +select +client|setname +command +asking +cluster|slots"
-)
+const fullReason = "Redis is at its maxmemory: raise it or free some memory"
+
+var requiredACL = sinkfacts.RedisACL()
 
 func formatError(found string) error {
 	return fmt.Errorf("%w: the ledger in Redis has format %q and this Driftless reads format %s: upgrade it",

@@ -18,6 +18,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -42,7 +43,7 @@ var (
 // The client is a *redis.Client, with or without Sentinel, or a *redis.ClusterClient. It must have MaxRetries -1 and
 // ContextTimeoutEnabled, and must not read from replicas. The caller closes it.
 func New(client redis.UniversalClient, deployment string) *Sink {
-	ledger := reserved + deployment + ":ledger"
+	ledger := sinkfacts.Ledger(deployment)
 	s := &Sink{client: client, ledgers: []string{ledger}, deleteMemory: 2 * sinks.DeleteMemory}
 	if cluster, ok := client.(*redis.ClusterClient); ok {
 		s.cluster, s.ledgers = cluster, make([]string, slotCount)

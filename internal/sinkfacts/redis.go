@@ -1,0 +1,41 @@
+package sinkfacts
+
+import (
+	"slices"
+	"strings"
+)
+
+// ReservedKeys starts every Redis key that holds no document.
+const ReservedKeys = "driftless:"
+
+// Ledger is the key of a deployment's ledger. In a cluster it starts the key of each.
+func Ledger(deployment string) string { return ReservedKeys + deployment + ":ledger" }
+
+// The commands of the Redis sink, each with arguments that are enough to ask an ACL about it. K stands for the key.
+var (
+	ConnectCalls = []string{"ping", "select", "client|setname", "command", "asking", "cluster|slots"}
+	ScriptCalls  = []string{"eval 0 0", "evalsha 0 0", "time"}
+	LedgerCalls  = []string{"hget K f", "hmget K f", "hscan K 0", "hset K f v", "hdel K f", "hincrby K f 1"}
+	KeyCalls     = []string{
+		"type K", "exists K", "get K", "mget K", "set K v", "mset K v", "unlink K", "pttl K", "pexpire K 1",
+		"hgetall K", "hset K f v",
+	}
+	// InvalidateCalls take the place of KeyCalls where keys are only deleted.
+	InvalidateCalls = []string{"unlink K"}
+)
+
+// Rules returns the ACL rules that allow the calls, each once.
+func Rules(calls ...string) (rules []string) {
+	for _, call := range calls {
+		if command, _, _ := strings.Cut(call, " "); !slices.Contains(rules, "+"+command) {
+			rules = append(rules, "+"+command)
+		}
+	}
+	return rules
+}
+
+// RedisACL is all that the sink's user needs beside the mappings' keys.
+func RedisACL() string {
+	rules := Rules(slices.Concat(ScriptCalls, LedgerCalls, KeyCalls, ConnectCalls)...)
+	return "~" + ReservedKeys + "* " + strings.Join(rules, " ")
+}
