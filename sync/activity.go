@@ -119,7 +119,8 @@ func storedView(stored []state.Lane, sink string, partition int, leases state.Le
 	}
 	// A healthy lane saves only now and then while it is idle, which is no lag.
 	until := time.Now()
-	if running && view.problem.Text == "" && until.Sub(checkpoint.SavedAt) < idleCheckpointInterval+2*busyCheckpointInterval {
+	recent := until.Sub(checkpoint.SavedAt) < idleCheckpointInterval+2*busyCheckpointInterval
+	if running && view.problem.Text == "" && recent {
 		until = checkpoint.SavedAt
 	}
 	if !view.position.CurrentAt.IsZero() {

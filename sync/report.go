@@ -14,7 +14,8 @@ func (t *term) reportConfig() {
 	}
 	catalog := t.catalog.Load()
 	for _, definition := range t.lane.Mappings {
-		if differs := disagreement(catalog.Target(definition.Name), definition.Name, definition.Fingerprint()); differs != "" {
+		differs := disagreement(catalog.Target(definition.Name), definition.Name, definition.Fingerprint())
+		if differs != "" {
 			t.lane.log.Warn("following the config of a process that started later", "difference", differs)
 		}
 	}

@@ -113,7 +113,8 @@ func (s *Service) status(ctx context.Context) (Status, error) {
 	live, oldest := s.liveLanes(), s.oldestOplogEntry(ctx)
 	var views []laneView
 	for partition := range cmp.Or(leases.Partitions, s.opts.Partitions) {
-		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leases.Leader(partition).Name})
+		leader := leases.Leader(partition).Name
+		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leader})
 		for _, l := range s.opts.Lanes {
 			view := storedView(stored, l.Name, partition, leases)
 			if i := slices.IndexFunc(live, view.sameLane); i >= 0 && live[i].catalog != nil {

@@ -17,8 +17,8 @@ func (a *app) deadLettersCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "dead-letters",
 		Short: "List or retry the documents that a sink refused",
-		Long: `A document that a sink refuses, or that has no location, is absent from its target and named in the dead letters.
-A later good write of the document clears its letter.`,
+		Long: `A document that a sink refuses, or that has no location, is absent from its target and named in the dead
+letters. A later good write of the document clears its letter.`,
 		Example: "  driftless dead-letters list\n  driftless dead-letters retry products",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
@@ -37,9 +37,10 @@ func (a *app) letterCommand(
 ) *cobra.Command {
 	var selection sync.Selection
 	command := &cobra.Command{
-		Use:     verb + " [MAPPING...]",
-		Short:   short,
-		Example: fmt.Sprintf("  driftless dead-letters %[1]s\n  driftless dead-letters %[1]s products --sink elasticsearch --json", verb),
+		Use:   verb + " [MAPPING...]",
+		Short: short,
+		Example: fmt.Sprintf(`  driftless dead-letters %[1]s
+  driftless dead-letters %[1]s products --sink elasticsearch --json`, verb),
 		RunE: func(command *cobra.Command, mappings []string) error {
 			selection.Mappings = append(selection.Mappings, mappings...)
 			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
@@ -47,7 +48,7 @@ func (a *app) letterCommand(
 			})
 		},
 	}
-	command.Flags().StringArrayVar(&selection.Mappings, "mapping", nil, "only this mapping; the same as naming it as an argument")
+	command.Flags().StringArrayVar(&selection.Mappings, "mapping", nil, "only this mapping, like an argument")
 	addSinkFlag(command, &selection.Sink)
 	a.addJSONFlag(command)
 	return command
@@ -58,6 +59,7 @@ func (a *app) listLetters(ctx context.Context, service *sync.Service, selection 
 	out, listed := bufio.NewWriter(a.stdout), 0
 	err := service.DeadLetters(ctx, selection, func(letter sync.DeadLetter) error {
 		listed++
+		letter.Reason = a.redact(letter.Reason)
 		if !a.json {
 			_, err := fmt.Fprintf(out, "%s  %s  %s  %s  %s\n", letter.At.Format(time.RFC3339), plain(letter.Mapping),
 				letter.Sink, plain(located(letter.Index, letter.Key)), plain(letter.Reason))

@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -37,7 +35,7 @@ is not written: the config names a variable in its place. An address may also be
 			}
 			draft, err := scaffold.Write(command.Context(), opts)
 			if bad, ok := errors.AsType[scaffold.OptionError](err); ok {
-				return usageError(bad)
+				return usagef("%v", bad)
 			}
 			if err != nil {
 				return err
@@ -58,37 +56,4 @@ is not written: the config names a variable in its place. An address may also be
 	flags.StringVar(&opts.Redis, "redis", "", "sync to Redis or Valkey at this `URL`")
 	addForceFlag(command, &force)
 	return command
-}
-
-func addForceFlag(command *cobra.Command, force *bool) {
-	command.Flags().BoolVar(force, "force", false, "overwrite the config file")
-}
-
-func (a *app) configExists() error {
-	return usagef("%s exists: name another file with --config, or overwrite it with --force", plain(a.configFile()))
-}
-
-func (a *app) saveConfig(text []byte, force bool) error {
-	mode := os.O_EXCL
-	if force {
-		mode = os.O_TRUNC
-	}
-	file, err := os.OpenFile(a.configFile(), os.O_WRONLY|os.O_CREATE|mode, 0o644)
-	if errors.Is(err, fs.ErrExist) {
-		return a.configExists()
-	}
-	if err == nil {
-		_, err = file.Write(text)
-		err = errors.Join(err, file.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the config: %w", err)
-	}
-	return nil
-}
-
-func (a *app) printNotes(notes []string) {
-	for _, note := range notes {
-		a.printf("  - %s\n", plain(note))
-	}
 }

@@ -1,6 +1,8 @@
 // Command driftless keeps Elasticsearch indexes and Redis keys equal to MongoDB collections.
 //
-// Each command has a file, which turns flags into a call and its result into text.
+// Each command has a file, which turns flags into a call and its result into text. Results go to standard output, logs
+// and progress to standard error. Text from documents and servers passes through plain, so that it cannot steer a
+// terminal. A command returns its error and never exits: execute alone prints it and chooses the exit status.
 package main
 
 import (
@@ -22,6 +24,11 @@ const (
 	exitUsage       = 2
 	exitDifferences = 3
 )
+
+// usagef reports a mistake on the command line that cobra cannot see.
+func usagef(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", sync.ErrUsage, fmt.Sprintf(format, args...))
+}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"github.com/driftless-sync/driftless/sync"
 )
 
 func (a *app) printf(format string, args ...any) {
@@ -18,6 +20,26 @@ func (a *app) printJSON(value any) error {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+func (a *app) printNotes(notes []string) {
+	for _, note := range notes {
+		a.printf("  - %s\n", plain(note))
+	}
+}
+
+func (a *app) printSummary(outcome string, summary sync.Summary, failure error) error {
+	switch {
+	case failure != nil:
+		return failure
+	case a.json:
+		return a.printJSON(summary)
+	case summary.DeadLetters == 0:
+		a.printf("%s, with 0 dead letters.\n", outcome)
+	default:
+		a.printf("%s, with %s: see `driftless dead-letters list`.\n", outcome, counted(summary.DeadLetters, "dead letter"))
+	}
+	return nil
 }
 
 // table aligns rows of cells.
@@ -44,6 +66,13 @@ func plain(text string) string {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+func located(index, key string) string {
+	if index == "" {
+		return key
+	}
+	return index + "/" + key
 }
 
 func number(n int64) string { return strconv.FormatInt(n, 10) }

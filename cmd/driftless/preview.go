@@ -17,7 +17,7 @@ func (a *app) previewCommand() *cobra.Command {
 		Use:   "preview MAPPING",
 		Short: "Print what would be written, and change nothing",
 		Long: `Print the location and body that a mapping makes of a few documents, or why a document is left out.
-An id is tried as text, as a number, as an ObjectId, as a UUID and as Extended JSON.`,
+An id is tried as text, as a number, as an ObjectId, as a UUID, as a date and as Extended JSON.`,
 		Example: `  driftless preview products
   driftless preview products --id 65a1f0c2e4b0a1b2c3d4e5f6
   driftless preview orders --id '{"shop": 1, "number": 7}' --json`,
@@ -28,7 +28,7 @@ An id is tried as text, as a number, as an ObjectId, as a UUID and as Extended J
 			}
 			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
 				byID := command.Flags().Changed("id")
-				ids := wiring.ReadingsOfID(id)
+				ids := readingsOfID(id)
 				if !byID {
 					ids = nil
 				}

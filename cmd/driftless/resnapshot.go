@@ -15,8 +15,8 @@ func (a *app) resnapshotCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "resnapshot [MAPPING...]",
 		Short: "Build and publish a new copy, then exit",
-		Long: `Copy the mappings again, all of them by default, and replace the old copy once the new one is complete. Searches
-see the old copy until then. If a service is running it does the work, and this command follows it.`,
+		Long: `Copy the mappings again, all of them by default, and replace the old copy once the new one is complete.
+Searches see the old copy until then. If a service is running it does the work, and this command follows it.`,
 		Example: `  driftless resnapshot
   driftless resnapshot products --sink elasticsearch
   driftless resnapshot products --take-over`,

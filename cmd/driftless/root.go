@@ -1,11 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -86,24 +83,13 @@ func addSinkFlag(command *cobra.Command, sink *string) {
 	command.Flags().StringVar(sink, "sink", "", "only this sink: elasticsearch or redis")
 }
 
-func (a *app) configFile() string {
-	return cmp.Or(a.configPath, os.Getenv("DRIFTLESS_CONFIG"), "driftless.yaml")
-}
-
-func (a *app) loadConfig() (cfg *config.Config, err error) {
-	if a.config == nil {
-		a.config, err = config.Load(a.configFile())
-	}
-	return a.config, err
-}
-
 // withDeployment runs work with the config's service.
 func (a *app) withDeployment(command *cobra.Command, work func(context.Context, *wiring.Deployment) error) error {
 	cfg, err := a.loadConfig()
 	if err != nil {
 		return err
 	}
-	d, err := wiring.Open(command.Context(), cfg, a.stderr, a.patience)
+	d, err := wiring.Open(command.Context(), cfg, wiring.Options{Log: wiring.NewLogger(cfg, a.stderr), Patience: a.patience})
 	if err != nil {
 		return err
 	}
@@ -117,11 +103,3 @@ func (a *app) redact(text string) string {
 	}
 	return a.config.Redact(text)
 }
-
-// usageError is a mistake on the command line that shows only once the config is read.
-type usageError string
-
-func (e usageError) Error() string { return string(e) }
-func (usageError) Unwrap() error   { return sync.ErrUsage }
-
-func usagef(format string, args ...any) error { return usageError(fmt.Sprintf(format, args...)) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sync"
@@ -17,9 +18,9 @@ func (a *app) runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Snapshot what needs it, and follow the change stream",
-		Long: `Run the service. A second instance waits as a standby. Servers that are down are retried for as long as it runs.
-SIGINT and SIGTERM drain, checkpoint and release the lease. With http.listen set, it serves health checks, metrics
-and a status page.
+		Long: `Run the service. A second instance waits as a standby. Servers that are down are retried for as long as
+it runs. SIGINT and SIGTERM drain, checkpoint and release the lease. With http.listen set, it serves health checks,
+metrics and a status page.
 
 With --once it exits when everything is published and applied up to the moment the snapshots ended or it started,
 whichever is later. Beside a running service it only waits for that. It fails if a mapping is held.`,
@@ -38,10 +39,7 @@ whichever is later. Beside a running service it only waits for that. It fails if
 			if once {
 				return a.runOnce(command, partition)
 			}
-			a.patience = wiring.Forever
-			err = a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
-				return serve(ctx, d, partition)
-			})
+			err = a.serve(command.Context(), cfg, partition)
 			if command.Context().Err() != nil {
 				return nil
 			}
@@ -55,26 +53,30 @@ whichever is later. Beside a running service it only waits for that. It fails if
 	return command
 }
 
-// serve runs the service, with its endpoints up until it has drained.
-func serve(ctx context.Context, d *wiring.Deployment, partition int) error {
-	cfg := d.Config
+// serve runs the service. Its endpoints are up from before MongoDB is looked up until the service has drained.
+func (a *app) serve(ctx context.Context, cfg *config.Config, partition int) error {
+	log := wiring.NewLogger(cfg, a.stderr)
 	observer := telemetry.New(telemetry.Options{
-		Service: d.Service, Deployment: cfg.Name, Partition: partition, Version: buildVersion(),
-		MaxLag: cfg.HTTP.MaxLag, Redact: cfg.Redact, Log: d.Log,
+		Deployment: cfg.Name, Partition: partition, Version: buildVersion(),
+		Listen: cfg.HTTP.Listen, MaxLag: cfg.HTTP.MaxLag, Redact: cfg.Redact, Log: log,
 		Schedule: telemetry.Schedule{Every: cfg.Verify.Every, Rate: cfg.Verify.Rate, Repair: cfg.Verify.Repair},
 	})
-	if cfg.HTTP.Listen != "" {
-		stop, err := observer.Listen(cfg.HTTP.Listen)
-		if err != nil {
-			return err
-		}
-		defer stop()
+	stopListening, err := observer.Listen()
+	if err != nil {
+		return err
 	}
+	defer stopListening()
+	d, err := wiring.Open(ctx, cfg, wiring.Options{Log: log, Patience: wiring.Forever, Retrying: observer.Unopened})
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+
 	var background gosync.WaitGroup
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	background.Go(func() { observer.Run(ctx) })
+	background.Go(func() { observer.Run(ctx, d.Service) })
 	return d.Service.Run(ctx, partition)
 }
 
@@ -87,18 +89,4 @@ func (a *app) runOnce(command *cobra.Command, partition int) error {
 			return err
 		})
 	return a.printSummary("In sync", summary, err)
-}
-
-func (a *app) printSummary(outcome string, summary sync.Summary, failure error) error {
-	switch {
-	case failure != nil:
-		return failure
-	case a.json:
-		return a.printJSON(summary)
-	case summary.DeadLetters == 0:
-		a.printf("%s, with 0 dead letters.\n", outcome)
-	default:
-		a.printf("%s, with %s: see `driftless dead-letters list`.\n", outcome, counted(summary.DeadLetters, "dead letter"))
-	}
-	return nil
 }

@@ -18,7 +18,7 @@ func (a *app) statusCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "status",
 		Short:   "Show phase, lag, progress, oplog headroom and dead letters",
-		Long:    "Show the state of every target. It reads the state database, so it works with or without a running service.",
+		Long:    "Show the state of every target. It reads the state database, so no service needs to be running.",
 		Example: "  driftless status\n  driftless status --json",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

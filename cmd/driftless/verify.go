@@ -120,10 +120,3 @@ func describeSample(sample sync.Sample) string {
 	}
 	return text
 }
-
-func located(index, key string) string {
-	if index == "" {
-		return key
-	}
-	return index + "/" + key
-}

@@ -21,6 +21,14 @@ groups:
           summary: Nobody leads a partition of {{ $labels.deployment }}.
           runbook: docs/operations.md#driftlessnoleader
 
+      - alert: DriftlessStandbyNotReady
+        expr: max by (deployment, instance) (driftless_ready + driftless_leader) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.deployment }} could not take over."
+          runbook: docs/operations.md#driftlessstandbynotready
+
       - alert: DriftlessSinkFailing
         expr: max by (deployment, sink) (driftless_sink_failing) == 1
         for: 5m

@@ -52,6 +52,27 @@ tests:
               summary: "Nobody leads a partition of shop."
               runbook: docs/operations.md#driftlessnoleader
 
+  - name: an unready leader is no unready standby
+    interval: 1m
+    input_series:
+      - series: driftless_leader{deployment="shop", instance="a"}
+        values: 1x30
+      - series: driftless_ready{deployment="shop", instance="a"}
+        values: 0x30
+      - series: driftless_leader{deployment="shop", instance="b"}
+        values: 0x30
+      - series: driftless_ready{deployment="shop", instance="b"}
+        values: 1x15 0x15
+    alert_rule_test:
+      - {alertname: DriftlessStandbyNotReady, eval_time: 20m}
+      - alertname: DriftlessStandbyNotReady
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: warning, deployment: shop, instance: b}
+            exp_annotations:
+              summary: "b of shop could not take over."
+              runbook: docs/operations.md#driftlessstandbynotready
+
   - name: a short outage is retried in silence
     interval: 1m
     input_series:

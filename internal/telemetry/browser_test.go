@@ -79,7 +79,7 @@ func TestPageShowsTroubleAndKeepsTextAsText(t *testing.T) {
 	dom := browse(t, o, func(string) bool { return true })
 	text := html.EscapeString(markup)
 	wantTexts(t, dom, ">Not ready<", "redis is failing: "+text, `"Mapping">`+text, "<code>"+text, `"Reason">`+text,
-		"25% of 4", "width: 25%", "Nobody runs partition 1.", "only 1m 40s of oplog headroom", "found 2 differences",
+		"25% of 4", "width: 25%", "Nobody runs partition 1:", "only 1m 40s of oplog headroom", "found 2 differences",
 		"<polyline", "redis 1m 30s")
 	if strings.Contains(dom, "<b ") {
 		t.Errorf("text became markup:\n%s", dom)
@@ -103,6 +103,31 @@ func TestPageFollowsTheServiceWithoutReloading(t *testing.T) {
 		return true
 	})
 	wantTexts(t, dom, ">In sync<", "generation 7", "No document has been refused")
+}
+
+func TestPageOfAReadyPartitionNamesTheOneThatNobodyRuns(t *testing.T) {
+	s := &scripted{activity: sync.Activity{Leading: true}, status: sync.Status{
+		Partitions: []sync.PartitionStatus{{Leader: "a:1"}, {Partition: 1, Leader: "b:1"}, {Partition: 2}},
+		Targets:    []sync.TargetStatus{}, RecentDeadLetters: []sync.DeadLetter{},
+	}}
+	for partition, lag := range []float64{1, 2, 180} {
+		s.status.Lanes = append(s.status.Lanes, sync.LaneStatus{Sink: "redis", Partition: partition, LagSeconds: &lag})
+	}
+	dom := browse(t, observe(s), func(string) bool { return true })
+	wantTexts(t, dom, ">Not in sync<", "Nobody runs partition 2: start <code>driftless run --partition 2</code>",
+		`<dd class="toned bad">3m</dd>`, "leader of partition 0")
+	if rows := strings.Count(dom, ">nobody runs it<"); rows != 1 {
+		t.Errorf("%d rows say that nobody runs them", rows)
+	}
+}
+
+func TestPageDoesNotCallAFirstSnapshotTrouble(t *testing.T) {
+	s := troubled("")
+	s.activity = sync.Activity{Leading: true, Targets: s.activity.Targets[1:]}
+	s.status.Partitions, s.status.Targets = s.status.Partitions[:1], s.activity.Targets
+	s.status.Lanes = []sync.LaneStatus{{Sink: "redis"}}
+	dom := browse(t, observe(s), func(string) bool { return true })
+	wantTexts(t, dom, `class="busy"`, ">Taking the first snapshot<", "its snapshot is at 25%")
 }
 
 func TestPageSaysWhenItsFactsAreOld(t *testing.T) {

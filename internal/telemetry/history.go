@@ -6,6 +6,7 @@ import (
 	gosync "sync"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -31,7 +32,7 @@ type history struct {
 
 func (o *Observer) sample(ctx context.Context) {
 	var snapshots Tracker
-	for sleep(ctx, samplePause) {
+	for retry.Sleep(ctx, samplePause) == nil {
 		activity := o.activity()
 		o.history.add(time.Now(), activity.Lanes)
 		snapshots.Snapshots(activity.Targets)

@@ -85,7 +85,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 	emit(buildInfo, 1, c.opts.Version, runtime.Version())
 	emit(leader, truth(activity.Leading))
-	emit(ready, truth(len(unready(activity, c.opts.MaxLag)) == 0))
+	emit(ready, truth(len(c.unready(activity)) == 0))
 	if !stale && len(status.Partitions) > 0 {
 		var count float64
 		for _, p := range status.Partitions {

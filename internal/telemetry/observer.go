@@ -3,12 +3,13 @@ package telemetry
 import (
 	"context"
 	"log/slog"
-	"slices"
 	gosync "sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -23,25 +24,30 @@ const (
 type Service interface {
 	Status(context.Context) (sync.Status, error)
 	Activity() sync.Activity
+	Probe(ctx context.Context, partition int) map[string]error
 	Verify(context.Context, sync.VerifyOptions) ([]sync.Verification, error)
 }
 
-// Options describe the process that is observed. All but Schedule are required.
+// Options describe the process that is observed. All but Listen and Schedule are required.
 type Options struct {
-	Service    Service
 	Deployment string
 	Partition  int
 	Version    string
-	MaxLag     time.Duration
-	Schedule   Schedule
-	Redact     func(string) string
-	Log        *slog.Logger
+	// Listen is the address of the endpoints. Without one there are none.
+	Listen   string
+	MaxLag   time.Duration
+	Schedule Schedule
+	Redact   func(string) string
+	Log      *slog.Logger
 }
 
-// Observer watches the service of one partition. Its methods are safe for concurrent use.
+// Observer watches the service of one partition. It exists before the service does, so that the endpoints answer from
+// the start. Its methods are safe for concurrent use.
 type Observer struct {
 	opts    Options
 	started time.Time
+	// watched is never nil: until Run it holds an unopened.
+	watched atomic.Pointer[Service]
 	reads   singleflight.Group
 	history history
 
@@ -50,17 +56,42 @@ type Observer struct {
 	status   sync.Status
 	statusAt time.Time
 	stale    bool
-	drift    drift
+	// unreachable says by sink why the last probe failed. It is nil until one has ended, and while none is needed.
+	unreachable map[string]string
+	drift       drift
 }
 
 // New starts nothing.
-func New(opts Options) *Observer { return &Observer{opts: opts, started: time.Now()} }
+func New(opts Options) *Observer {
+	o := &Observer{opts: opts, started: time.Now()}
+	o.Unopened(errNotInTouch)
+	return o
+}
 
-// Run does the background work until ctx ends.
-func (o *Observer) Run(ctx context.Context) {
+// Unopened gives the reason why there is no service to Run with yet.
+func (o *Observer) Unopened(reason error) { o.watch(unopened{reason: reason}) }
+
+// unopened stands in for the service, as far as the endpoints ask it.
+type unopened struct {
+	Service
+	reason error
+}
+
+func (u unopened) Activity() sync.Activity                     { return sync.Activity{Problem: u.reason.Error()} }
+func (u unopened) Status(context.Context) (sync.Status, error) { return sync.Status{}, u.reason }
+
+func (o *Observer) watch(service Service) { o.watched.Store(&service) }
+func (o *Observer) service() Service      { return *o.watched.Load() }
+
+// Run watches a service, and does the background work until ctx ends.
+func (o *Observer) Run(ctx context.Context, service Service) {
+	o.watch(service)
 	var loops gosync.WaitGroup
 	loops.Go(func() { o.refresh(ctx) })
 	loops.Go(func() { o.sample(ctx) })
+	if o.opts.Listen != "" {
+		loops.Go(func() { o.probe(ctx) })
+	}
 	if o.opts.Schedule.Every > 0 && o.opts.Partition == 0 {
 		loops.Go(func() { o.verifyOnSchedule(ctx) })
 	}
@@ -72,14 +103,14 @@ func (o *Observer) refresh(ctx context.Context) {
 	for {
 		began := time.Now()
 		// The service logs an outage itself.
-		if status, err := o.readStatus(ctx); err == nil && o.opts.Service.Activity().Leading {
+		if status, err := o.readStatus(ctx); err == nil && o.service().Activity().Leading {
 			for _, lane := range status.Lanes {
 				if lane.Partition == o.opts.Partition {
 					window.observe(lane, time.Now())
 				}
 			}
 		}
-		if !sleep(ctx, min(max(refreshPause, 5*time.Since(began)), maxRefreshPause)) {
+		if retry.Sleep(ctx, min(max(refreshPause, 5*time.Since(began)), maxRefreshPause)) != nil {
 			return
 		}
 	}
@@ -90,7 +121,7 @@ func (o *Observer) readStatus(ctx context.Context) (sync.Status, error) {
 	read := o.reads.DoChan("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), refreshTimeout)
 		defer cancel()
-		status, err := o.opts.Service.Status(ctx)
+		status, err := o.service().Status(ctx)
 		status = Redacted(status, o.opts.Redact)
 		o.mu.Lock()
 		defer o.mu.Unlock()
@@ -104,78 +135,5 @@ func (o *Observer) readStatus(ctx context.Context) (sync.Status, error) {
 		return result.Val.(sync.Status), result.Err
 	case <-ctx.Done():
 		return sync.Status{}, ctx.Err()
-	}
-}
-
-// Redacted returns a copy of a status with its texts redacted. Doing that to the JSON instead could break its syntax.
-func Redacted(status sync.Status, redact func(string) string) sync.Status {
-	status.Name = redact(status.Name)
-	status.Lanes, status.Targets = slices.Clone(status.Lanes), redactedTargets(status.Targets, redact)
-	for i := range status.Lanes {
-		status.Lanes[i].Problem = redact(status.Lanes[i].Problem)
-	}
-	status.RecentDeadLetters = slices.Clone(status.RecentDeadLetters)
-	for i := range status.RecentDeadLetters {
-		letter := &status.RecentDeadLetters[i]
-		for _, text := range []*string{&letter.Mapping, &letter.Key, &letter.Index, &letter.Collection, &letter.Reason} {
-			*text = redact(*text)
-		}
-	}
-	return status
-}
-
-func redactedTargets(targets []sync.TargetStatus, redact func(string) string) []sync.TargetStatus {
-	targets = slices.Clone(targets)
-	for i := range targets {
-		targets[i].Mapping, targets[i].Reason = redact(targets[i].Mapping), redact(targets[i].Reason)
-	}
-	return targets
-}
-
-// activity is the service's, with one lane for each sink, and with lag and headroom filled in from the state.
-func (o *Observer) activity() sync.Activity {
-	activity := o.opts.Service.Activity()
-	activity.Standby = activity.Standby && !activity.Leading
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	var lanes []sync.LaneActivity
-	for _, lane := range activity.Lanes {
-		// A repair adds bids of its own, after the service's.
-		if lane.Partition != o.opts.Partition ||
-			slices.ContainsFunc(lanes, func(l sync.LaneActivity) bool { return l.Sink == lane.Sink }) {
-			continue
-		}
-		var stored sync.LaneStatus
-		for _, l := range o.status.Lanes {
-			if l.Sink == lane.Sink && l.Partition == lane.Partition {
-				stored = l
-			}
-		}
-		if !o.stale {
-			lane.OplogHeadroomSeconds = stored.OplogHeadroomSeconds
-		}
-		// A leader that loses MongoDB loses the lease too, and its lag must go on growing.
-		switch {
-		case lane.LagSeconds != nil:
-		case stored.LagSeconds == nil && !activity.Standby:
-			lane.LagSeconds = new(time.Since(o.started).Seconds())
-		case stored.LagSeconds != nil && (o.stale || activity.Problem != ""):
-			lane.LagSeconds = new(*stored.LagSeconds + time.Since(o.statusAt).Seconds())
-		default:
-			lane.LagSeconds = stored.LagSeconds
-		}
-		lanes = append(lanes, lane)
-	}
-	activity.Lanes = lanes
-	return activity
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

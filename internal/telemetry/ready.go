@@ -1,23 +1,53 @@
 package telemetry
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/driftless-sync/driftless/sync"
 )
 
+var errNotInTouch = errors.New("not in touch with MongoDB yet")
+
+// reasons is unready as it is served: redacted, and each on one line.
+func (o *Observer) reasons(activity sync.Activity) []string {
+	reasons := []string{}
+	for _, reason := range o.unready(activity) {
+		reasons = append(reasons, strings.Join(strings.Fields(o.opts.Redact(reason)), " "))
+	}
+	return reasons
+}
+
 // unready returns why the process is not ready, or nothing if it is.
-func unready(activity sync.Activity, maxLag time.Duration) (reasons []string) {
+func (o *Observer) unready(activity sync.Activity) []string {
 	switch {
 	case activity.Leading:
+		return unreadyLeader(activity, o.opts.MaxLag)
 	case activity.Problem != "":
 		return []string{"can neither lead nor stand by: " + activity.Problem}
 	case activity.Standby:
-		return nil
-	default:
-		return []string{"not in touch with MongoDB yet"}
+		return o.unreadyStandby()
 	}
+	return []string{errNotInTouch.Error()}
+}
+
+func (o *Observer) unreadyStandby() (reasons []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.unreachable == nil {
+		return []string{"not in touch with the sinks yet"}
+	}
+	for _, sink := range slices.Sorted(maps.Keys(o.unreachable)) {
+		reasons = append(reasons, "this standby could not take over "+sink+": "+o.unreachable[sink])
+	}
+	return reasons
+}
+
+func unreadyLeader(activity sync.Activity, maxLag time.Duration) (reasons []string) {
 	failing := map[string]bool{}
 	for _, lane := range activity.Lanes {
 		if failing[lane.Sink] = lane.Problem != ""; failing[lane.Sink] {

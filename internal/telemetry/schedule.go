@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -43,7 +44,7 @@ func (o *Observer) verifyOnSchedule(ctx context.Context) {
 			o.awaitLeading(term, false)
 			end()
 		}()
-		for pause := min(every, firstVerification); sleep(term, pause); pause = every {
+		for pause := min(every, firstVerification); retry.Sleep(term, pause) == nil; pause = every {
 			o.verify(term)
 		}
 		// The next leader reports from now on, and old findings would keep an alert firing.
@@ -54,7 +55,7 @@ func (o *Observer) verifyOnSchedule(ctx context.Context) {
 }
 
 func (o *Observer) awaitLeading(ctx context.Context, want bool) bool {
-	for o.opts.Service.Activity().Leading != want && sleep(ctx, leadershipPoll) {
+	for o.service().Activity().Leading != want && retry.Sleep(ctx, leadershipPoll) == nil {
 		continue
 	}
 	return ctx.Err() == nil
@@ -63,7 +64,7 @@ func (o *Observer) awaitLeading(ctx context.Context, want bool) bool {
 func (o *Observer) verify(ctx context.Context) {
 	var tracker Tracker
 	log, began := o.opts.Log, time.Now()
-	results, err := o.opts.Service.Verify(ctx, sync.VerifyOptions{
+	results, err := o.service().Verify(ctx, sync.VerifyOptions{
 		Repair: o.opts.Schedule.Repair,
 		Rate:   cmp.Or(o.opts.Schedule.Rate, math.MaxInt32), // to Verify, 0 means the snapshot's rate
 		Progress: func(mapping, sink string, done, total int64) {

@@ -23,6 +23,9 @@ type scripted struct {
 	activity  sync.Activity
 	status    sync.Status
 	statusErr error
+	// silent makes the sink answer no probe.
+	silent    bool
+	probes    int
 	results   []sync.Verification
 	verifyErr error
 	verified  int
@@ -44,6 +47,16 @@ func (s *scripted) Status(context.Context) (status sync.Status, err error) {
 	return status, err
 }
 
+func (s *scripted) Probe(ctx context.Context, _ int) map[string]error {
+	var silent bool
+	s.change(func() { silent, s.probes = s.silent, s.probes+1 })
+	if !silent {
+		return nil
+	}
+	<-ctx.Done()
+	return map[string]error{"redis": ctx.Err()}
+}
+
 func (s *scripted) Verify(context.Context, sync.VerifyOptions) (results []sync.Verification, err error) {
 	s.change(func() { results, err, s.verified = s.results, s.verifyErr, s.verified+1 })
 	return results, err
@@ -52,11 +65,13 @@ func (s *scripted) Verify(context.Context, sync.VerifyOptions) (results []sync.V
 const secret = "s3cr3t-pw"
 
 func observe(s *scripted) *Observer {
-	return New(Options{
-		Service: s, Deployment: "shop", Version: "1.0.0", MaxLag: time.Minute, Schedule: Schedule{Every: time.Hour},
+	o := New(Options{
+		Deployment: "shop", Version: "1.0.0", Listen: "unused", MaxLag: time.Minute, Schedule: Schedule{Every: time.Hour},
 		Redact: func(text string) string { return strings.ReplaceAll(text, secret, "***") },
 		Log:    slog.New(slog.DiscardHandler),
 	})
+	o.watch(s)
+	return o
 }
 
 func get(o *Observer, path string) (int, string) {
@@ -123,7 +138,7 @@ func TestReadiness(t *testing.T) {
 		"rebuilding":     {leading(fine, target{Phase: sync.PhaseSnapshot, Generation: 1, Gapped: true}), 200, "ready"},
 		"held but whole": {leading(fine, target{Phase: sync.PhaseHeld, Generation: 1}), 200, "ready"},
 		"former mapping": {leading(fine, target{Phase: sync.PhaseLeft}), 200, "ready"},
-		"standby":        {sync.Activity{Standby: true}, 200, "ready (standby)"},
+		"new standby":    {sync.Activity{Standby: true}, 503, "not in touch with the sinks yet"},
 		"starting":       {sync.Activity{}, 503, "not in touch with MongoDB yet"},
 		"cut off":        {sync.Activity{Problem: "down"}, 503, "can neither lead nor stand by: down"},
 		"failing": {
@@ -169,7 +184,7 @@ func TestNoEndpointShowsASecret(t *testing.T) {
 // run runs an observer on the fake clock for the rest of the test.
 func run(t *testing.T, o *Observer) {
 	var done gosync.WaitGroup
-	done.Go(func() { o.Run(t.Context()) })
+	done.Go(func() { o.Run(t.Context(), o.service()) })
 	t.Cleanup(done.Wait)
 	synctest.Wait()
 }
@@ -177,6 +192,57 @@ func run(t *testing.T, o *Observer) {
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
+}
+
+func wantReadyz(t *testing.T, o *Observer, code int, body string) {
+	t.Helper()
+	if gotCode, got := get(o, "/readyz"); gotCode != code || got != body+"\n" {
+		t.Errorf("got %d %q, want %d %q", gotCode, got, code, body)
+	}
+}
+
+// The sink falls silent at every point of the probes' cycle.
+func TestSilentSinkShowsWithinFifteenSecondsAndHeals(t *testing.T) {
+	t.Parallel()
+	behind := sync.LaneActivity{LaneStatus: sync.LaneStatus{Sink: "redis", LagSeconds: new(stalledLag.Seconds() + 1)}}
+	for _, c := range []struct {
+		activity       sync.Activity
+		ready, unready string
+	}{
+		{sync.Activity{Standby: true}, "ready (standby)", "this standby could not take over redis"},
+		{sync.Activity{Leading: true, Lanes: []sync.LaneActivity{behind}}, "ready", "redis is failing"},
+	} {
+		for offset := time.Second; offset < 2*probePause; offset += probePoll {
+			synctest.Test(t, func(t *testing.T) {
+				s := &scripted{activity: c.activity}
+				o := observe(s)
+				run(t, o)
+				pass(offset)
+				wantReadyz(t, o, 200, c.ready)
+				s.change(func() { s.silent = true })
+				pass(15*time.Second - stalledLag)
+				wantReadyz(t, o, 503, c.unready+": no answer within 5s")
+				s.change(func() { s.silent = false })
+				pass(15 * time.Second)
+				wantReadyz(t, o, 200, c.ready)
+			})
+		}
+	}
+}
+
+func TestLeaderThatKeepsUpProbesNoSink(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		current := sync.LaneActivity{LaneStatus: sync.LaneStatus{Sink: "redis", LagSeconds: new(1.0)}}
+		s := &scripted{activity: sync.Activity{Leading: true, Lanes: []sync.LaneActivity{current}}}
+		run(t, observe(s))
+		pass(time.Minute)
+		s.change(func() {
+			if s.probes > 0 {
+				t.Errorf("%d probes", s.probes)
+			}
+		})
+	})
 }
 
 func TestLagKeepsGrowingAfterMongoDBTookTheLeaseWithIt(t *testing.T) {

@@ -1,15 +1,13 @@
 // Package wiring builds a sync.Service from a config. It is the only place that knows both YAML and the concrete sinks.
+//
+// Opening a deployment changes nothing and waits for no server, so a server that is down shows on first use. Its logger
+// masks the config's secrets; whoever prints anything else does that with config.Config.Redact.
 package wiring
 
 import (
 	"context"
-	"errors"
-	"io"
 	"log/slog"
-	"net"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/connect"
@@ -29,31 +27,30 @@ type Deployment struct {
 // Forever as a patience never gives up.
 const Forever time.Duration = 0
 
-// Open connects lazily, except that a mongodb+srv URI is resolved at once. That is retried for as long as patience
-// lasts, which also bounds how long the service's one-shot calls wait for a failing server.
-func Open(ctx context.Context, cfg *config.Config, logs io.Writer, patience time.Duration) (*Deployment, error) {
-	log := newLogger(cfg, logs)
-	clients, err := backoff.Retry(ctx, func() (*connect.Clients, error) {
-		clients, err := connect.Open(cfg)
-		if lookup := new(net.DNSError); err != nil && !errors.As(err, &lookup) {
-			return nil, backoff.Permanent(err)
-		}
-		return clients, err
-	}, backoff.WithMaxElapsedTime(patience), backoff.WithNotify(func(err error, _ time.Duration) {
-		log.Warn("retrying", "error", err)
-	}))
+// Options are what Open needs beyond the config.
+type Options struct {
+	// Log is from NewLogger.
+	Log *slog.Logger
+	// Patience bounds how long Open, and later the service's one-shot calls, wait for a failing server.
+	Patience time.Duration
+	// Retrying, if set, is told of each failure after which Open tries again.
+	Retrying func(error)
+}
+
+// Open connects lazily, except that a mongodb+srv URI is looked up at once, and again for as long as patience lasts.
+func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, error) {
+	clients, err := openClients(ctx, cfg, opts)
 	if err != nil {
 		return nil, err
 	}
-
-	d := &Deployment{Config: cfg, Clients: clients, Log: log}
+	d := &Deployment{Config: cfg, Clients: clients, Log: opts.Log}
 	d.Service, err = sync.New(sync.Options{
 		Name: cfg.Name, Source: clients.Source, State: clients.State, Lanes: lanes(cfg, clients),
 		EnableImages: cfg.Source.EnableImages, Partitions: cfg.Partitions, Lease: cfg.State.Lease,
 		Snapshot: sync.SnapshotOptions{
 			Parallelism: cfg.Snapshot.Parallelism, Rate: cfg.Snapshot.Rate, ReadPreference: cfg.Snapshot.ReadPreference,
 		},
-		Patience: patience, Logger: log,
+		Patience: opts.Patience, Logger: opts.Log,
 	})
 	if err != nil {
 		d.Close()
@@ -84,23 +81,4 @@ func (d *Deployment) Close() {
 	if err := d.Clients.Close(ctx); err != nil {
 		d.Log.Debug("closing connections", "error", err)
 	}
-}
-
-// newLogger passes every text through the config's redaction, whichever library it came from.
-func newLogger(cfg *config.Config, out io.Writer) *slog.Logger {
-	opts := &slog.HandlerOptions{Level: cfg.Log.Level, ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
-		switch value := attr.Value.Any().(type) {
-		case error:
-			return slog.String(attr.Key, cfg.Redact(value.Error()))
-		case string:
-			return slog.String(attr.Key, cfg.Redact(value))
-		case time.Duration:
-			return slog.String(attr.Key, value.String())
-		}
-		return attr
-	}}
-	if cfg.Log.Format == "json" {
-		return slog.New(slog.NewJSONHandler(out, opts))
-	}
-	return slog.New(slog.NewTextHandler(out, opts))
 }

@@ -56,17 +56,18 @@ func TestRefusedWritesMakeItUnreadyLongBeforeMaxLag(t *testing.T) {
 	s.awaitReadyz(200, "ready")
 }
 
-func TestSilentSinkMakesItUnreadyLongBeforeMaxLag(t *testing.T) {
+func TestSilentSinksMakeItUnreadyLongBeforeMaxLag(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	proxy := w.ProxyRedis()
-	w.Config(`http: {listen: "${LISTEN}", max_lag: 1h}` + inRedis)
+	toSearch, toRedis := w.ProxySearchTCP(), w.ProxyRedis()
+	w.Config(`http: {listen: "${LISTEN}", max_lag: 1h}` + inBoth)
 	fill(w, 1)
 	s := start(t, w)
 	s.awaitReadyz(200, "ready")
-	proxy.BlackHole()
+	toSearch.BlackHole()
+	toRedis.BlackHole()
 	w.Insert("items", `{"_id": "during"}`)
-	s.awaitReadyz(503, "^redis is failing: ")
+	s.awaitReadyz(503, "^elasticsearch is failing: no answer within 5s\nredis is failing: ")
 }
 
 func TestLagOverTheLimitMakesItUnready(t *testing.T) {
@@ -143,6 +144,29 @@ func TestStandbyIsReadyAndTakesOver(t *testing.T) {
 	leader.Stop()
 	standby.awaitMetric(is(1), "leader")
 	standby.awaitReadyz(200, "^ready\n$")
+}
+
+func TestStandbyThatASinkShutsOutIsNotReady(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Config("state:\n  lease: 1m" + listening + inBoth)
+	fill(w, 1)
+	leader := start(t, w)
+	leader.awaitReadyz(200, "^ready\n$")
+	toSearch, toRedis := w.ProxySearch(), w.ProxyRedis()
+	standby := start(t, w)
+	standby.awaitReadyz(200, "standby")
+
+	toSearch.SetHook(func(testenv.SearchRequest) testenv.Fault { return testenv.Fault{Status: http.StatusUnauthorized} })
+	toRedis.Refuse()
+	standby.awaitReadyz(503, "could not take over elasticsearch: .*denied.*\n.*could not take over redis: .")
+	standby.awaitMetric(is(0), "ready")
+	standby.awaitMetric(is(0), "sink_failing", redis)
+	leader.awaitReadyz(200, "^ready\n$")
+
+	toSearch.SetHook(nil)
+	testenv.Must(t, toRedis.Heal())
+	standby.awaitReadyz(200, "standby")
 }
 
 func TestMetricsCountTheWorkAndHTTPIsReadOnly(t *testing.T) {

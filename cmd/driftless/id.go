@@ -1,4 +1,4 @@
-package wiring
+package main
 
 import (
 	"encoding/hex"
@@ -8,8 +8,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// ReadingsOfID returns every _id that a person may mean by a text.
-func ReadingsOfID(text string) []bson.RawValue {
+// readingsOfID returns every _id that a person may mean by a text.
+func readingsOfID(text string) []bson.RawValue {
 	readings := []any{text}
 	if id, err := bson.ObjectIDFromHex(text); err == nil {
 		readings = append(readings, id)
@@ -21,7 +21,8 @@ func ReadingsOfID(text string) []bson.RawValue {
 		readings = append(readings, date)
 	}
 	var wrapped bson.D
-	if bson.UnmarshalExtJSON([]byte(`{"id": `+text+`}`), false, &wrapped) == nil && len(wrapped) == 1 && wrapped[0].Value != nil {
+	err := bson.UnmarshalExtJSON([]byte(`{"id": `+text+`}`), false, &wrapped)
+	if err == nil && len(wrapped) == 1 && wrapped[0].Value != nil {
 		readings = append(readings, wrapped[0].Value)
 	}
 	var ids []bson.RawValue

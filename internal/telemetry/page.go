@@ -1,0 +1,60 @@
+package telemetry
+
+import (
+	"embed"
+	"net/http"
+)
+
+//go:embed page
+var page embed.FS
+
+// contentPolicy lets the page load only its own files, and makes the browser refuse to turn any string into markup.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+func (o *Observer) routePage(mux *http.ServeMux) {
+	mux.HandleFunc("GET /activity.json", func(w http.ResponseWriter, _ *http.Request) {
+		writeJSON(w, http.StatusOK, o.pageFacts())
+	})
+	// The types are spelt out because the host's table of them may be wrong, and nosniff would then block the file.
+	for _, file := range []struct{ pattern, name, kind string }{
+		{"/{$}", "index.html", "text/html"}, {"/page.css", "page.css", "text/css"},
+		{"/icon.svg", "icon.svg", "image/svg+xml"},
+		{"/page.js", "page.js", "text/javascript"}, {"/dom.js", "dom.js", "text/javascript"},
+		{"/plot.js", "plot.js", "text/javascript"}, {"/verdict.js", "verdict.js", "text/javascript"},
+	} {
+		mux.HandleFunc("GET "+file.pattern, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", file.kind+"; charset=utf-8")
+			http.ServeFileFS(w, r, page, "page/"+file.name)
+		})
+	}
+}
+
+// pageFacts is what the status page needs beyond /status.json. It is no contract with anyone else.
+type pageFacts struct {
+	Name      string `json:"name"`
+	Version   string `json:"version"`
+	Partition int    `json:"partition"`
+	Leading   bool   `json:"leading"`
+	Standby   bool   `json:"standby"`
+	// Reasons says why the process is not ready.
+	Reasons       []string `json:"reasons"`
+	MaxLagSeconds float64  `json:"max_lag_seconds"`
+	Drift         int64    `json:"drift"`
+	History       []point  `json:"history"`
+}
+
+func (o *Observer) pageFacts() pageFacts {
+	activity := o.activity()
+	facts := pageFacts{
+		Name: o.opts.Redact(o.opts.Deployment), Version: o.opts.Version, Partition: o.opts.Partition,
+		Leading: activity.Leading, Standby: activity.Standby, Reasons: o.reasons(activity),
+		MaxLagSeconds: o.opts.MaxLag.Seconds(), History: o.history.all(),
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, result := range o.drift.results {
+		facts.Drift += result.Remaining
+	}
+	return facts
+}

@@ -1,0 +1,72 @@
+// What the facts mean: one headline, and what a person should know or do.
+
+import { counted, element, span, sum } from "./dom.js";
+
+export const isCopying = (target) => ["pending", "snapshot", "publishing"].includes(target.phase);
+export const inConfig = (target) => target.phase !== "left";
+export const isBehind = (lag, activity) => lag > activity?.max_lag_seconds;
+// The oplog window is lag plus headroom, so it is closing once the lag is a quarter of it.
+export const isClosing = ({ lag_seconds: lag, oplog_headroom_seconds: headroom }, activity) =>
+  headroom != null && isBehind(lag, activity) && headroom < 3 * lag;
+
+const command = (words) => element("code", "", `driftless ${words}`);
+
+function unattended(partitions) {
+  const numbers = partitions.filter((p) => !p.leader).map((p) => p.partition);
+  if (numbers.length === 0) return [];
+  if (partitions.length === 1) return ["No process leads."];
+  const several = numbers.length > 1;
+  return [[
+    `Nobody runs partition${several ? "s" : ""} ${numbers.join(", ")}: start `,
+    command(`run --partition ${several ? "K" : numbers[0]}`), several ? " for each." : ".",
+  ]];
+}
+
+// concerns lists what deserves a look although it does not make this process unready.
+function concerns({ partitions, lanes, targets }, activity) {
+  const found = unattended(partitions);
+  for (const lane of lanes) {
+    const name = partitions.length > 1 ? `${lane.sink} in partition ${lane.partition}` : lane.sink;
+    if (isClosing(lane, activity)) {
+      found.push(`${name} has only ${span(lane.oplog_headroom_seconds)} of oplog headroom.`);
+    }
+    const ours = activity.leading && lane.partition === activity.partition;
+    if (ours || !partitions[lane.partition].leader) continue;
+    if (lane.problem) found.push(`${name} is failing: ${lane.problem}`);
+    else if (isBehind(lane.lag_seconds, activity)) found.push(`${name} is ${span(lane.lag_seconds)} behind.`);
+  }
+  const held = targets.filter((t) => t.phase === "held").length;
+  const gapped = targets.filter((t) => t.gapped && t.phase !== "held" && inConfig(t)).length;
+  if (held) found.push(`${counted(held, "target")} held: the remedy is under Mappings.`);
+  if (gapped) found.push(`${counted(gapped, "target")} may have missed changes, until a new snapshot is published.`);
+  if (activity.drift) {
+    found.push([`Verification found ${counted(activity.drift, "difference")}: run `, command("verify --repair"), "."]);
+  }
+  return found;
+}
+
+// verdict returns a tone, a headline and findings. A finding is a text, or a list of texts and elements.
+export function verdict(activity, status) {
+  if (activity.error) return ["bad", "Driftless does not answer", [activity.error]];
+  const { reasons, standby, leading } = activity.value;
+  const targets = (status.value?.targets ?? []).filter(inConfig), copying = targets.filter(isCopying);
+  let others = status.value ? concerns(status.value, activity.value) : [];
+  if (status.error) others = [`The state cannot be read: ${status.error}`];
+
+  if (reasons.length > 0) {
+    // Each target in its first snapshot is one reason, so there is then no other.
+    const firstCopies = copying.filter((t) => t.generation === 0).length;
+    const healthy = leading && others.length === 0 && reasons.length === firstCopies &&
+      !status.value.lanes.some((lane) => lane.problem);
+    return healthy ? ["busy", "Taking the first snapshot", reasons] : ["bad", "Not ready", [...others, ...reasons]];
+  }
+  if (!status.error && status.value?.partitions.some((p) => !p.leader)) return ["bad", "Not in sync", others];
+  if (others.length > 0) return ["warn", "Needs attention", others];
+  if (standby) return ["busy", "Standby", ["Another process leads. This one is ready to take over."]];
+  const letters = sum(targets.map((t) => t.dead_letters));
+  return ["good", "In sync", [[
+    "Every target is published and up to date.",
+    copying.length ? ` ${counted(copying.length, "rebuild")} under way.` : "",
+    letters ? ` ${counted(letters, "document")} refused: see the dead letters.` : "",
+  ]]];
+}
