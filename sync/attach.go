@@ -87,6 +87,9 @@ func (t *term) follow(ctx context.Context, catalog *state.Catalog) error {
 		}
 	}
 	wanted := newScope(mappings, snapshot.Partition{Index: t.partition, Count: t.service.opts.Partitions}, t.behind)
+	wanted.hurried = t.candidate.role.transient || slices.ContainsFunc(catalog.Targets, func(target state.Target) bool {
+		return unfinished(&target, t.lease.Layout())
+	})
 	if t.feed != nil {
 		if t.feed.scope.equal(wanted) {
 			return nil

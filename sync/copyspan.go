@@ -55,10 +55,7 @@ func (r *replica) copySpan(
 func (r *replica) copyPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page, readAt time.Time) error {
 	out := r.newOutbox()
 	out.perishable = true
-	out.reserve(page)
-	for _, row := range page.Rows {
-		out.addRow(ns, row, page.At)
-	}
+	out.addPage(ns, page)
 	parcels, unplaced := out.parcels, out.unplaced
 	err := out.flush(ctx)
 	if err != nil && !errors.Is(err, errPerished) {

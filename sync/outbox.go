@@ -46,15 +46,6 @@ func (r *replica) newOutbox() *outbox {
 	return &outbox{replica: r, index: map[mapping.Location]int{}}
 }
 
-// reserve makes room for a page that is about to be added, so that nothing grows step by step.
-func (o *outbox) reserve(page snapshot.Page) {
-	if len(o.index) == 0 {
-		o.index = make(map[mapping.Location]int, len(page.Rows))
-	}
-	o.parcels = slices.Grow(o.parcels, len(page.Rows))
-	*o.buffer() = slices.Grow(*o.buffer(), page.BodyBytes())
-}
-
 func (o *outbox) buffer() *[]byte {
 	if o.bodies == nil {
 		o.bodies, _ = bodyBuffers.Get().(*[]byte)
@@ -82,9 +73,14 @@ func (o *outbox) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Timestam
 	}
 }
 
-// addPage adds what a read found and did not find, and flushes if that fills the outbox.
-func (o *outbox) addPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page) error {
-	o.reserve(page)
+// addPage adds what a read found and did not find.
+func (o *outbox) addPage(ns mapping.Namespace, page snapshot.Page) {
+	// Room is made at once, so that nothing grows step by step.
+	if len(o.index) == 0 {
+		o.index = make(map[mapping.Location]int, len(page.Rows))
+	}
+	o.parcels = slices.Grow(o.parcels, len(page.Rows))
+	*o.buffer() = slices.Grow(*o.buffer(), page.BodyBytes())
 	for _, row := range page.Rows {
 		o.addRow(ns, row, page.At)
 	}
@@ -99,10 +95,6 @@ func (o *outbox) addPage(ctx context.Context, ns mapping.Namespace, page snapsho
 			}
 		}
 	}
-	if len(*o.bodies) < flushBytes {
-		return nil
-	}
-	return o.flush(ctx)
 }
 
 // settle notes that a document needs no place as of a time, which clears its dead letter.
@@ -124,6 +116,13 @@ func (o *outbox) add(p parcel) {
 func (o *outbox) overrides(location mapping.Location, at bson.Timestamp) bool {
 	i, taken := o.index[location]
 	return taken && !o.parcels[i].Version.IsDelete() && o.parcels[i].Version > sinks.DeleteAt(at)
+}
+
+func (o *outbox) flushIfFull(ctx context.Context) error {
+	if len(*o.buffer()) < flushBytes {
+		return nil
+	}
+	return o.flush(ctx)
 }
 
 // flush returns once everything in the outbox is acknowledged or a stored dead letter, and leaves it empty.

@@ -90,8 +90,9 @@ func (r *replica) apply(ctx context.Context, c *changes) error {
 // place writes each changed document where it belongs now, and returns the locations that they may have left.
 func (r *replica) place(ctx context.Context, c *changes, out *outbox) ([]vacancy, error) {
 	var vacancies []vacancy
+	// Most documents have not moved. That shows only while their write is in the outbox, so before each flush.
 	vacate := func(ns mapping.Namespace, tenant bson.Raw, at bson.Timestamp) {
-		if location, err := r.mapping.Locate(ns, tenant); err == nil {
+		if location, err := r.mapping.Locate(ns, tenant); err == nil && !out.overrides(location, at) {
 			vacancies = append(vacancies, vacancy{location: location, time: at, ns: ns, tenant: tenant})
 		}
 	}
@@ -116,6 +117,7 @@ func (r *replica) place(ctx context.Context, c *changes, out *outbox) ([]vacancy
 	}
 	for ns, ids := range unread {
 		err := r.source.Keys(ctx, r.query(ns, c.latest), ids, func(page snapshot.Page) error {
+			out.addPage(ns, page)
 			for _, id := range page.Asked {
 				vacateEarlier(c.index[state.Document{Namespace: ns, ID: id}.Key()])
 			}
@@ -124,7 +126,7 @@ func (r *replica) place(ctx context.Context, c *changes, out *outbox) ([]vacancy
 					vacate(ns, row.Source, page.At)
 				}
 			}
-			return out.addPage(ctx, ns, page)
+			return out.flushIfFull(ctx)
 		})
 		if err := r.unlessReplaced(err); err != nil {
 			return nil, err
@@ -162,7 +164,10 @@ func (r *replica) placeRivals(ctx context.Context, vacancies []vacancy, out *out
 							ids = append(ids, candidate.Lookup("_id"))
 						}
 					}
-					return r.source.Keys(ctx, q, ids, func(page snapshot.Page) error { return out.addPage(ctx, ns, page) })
+					return r.source.Keys(ctx, q, ids, func(page snapshot.Page) error {
+						out.addPage(ns, page)
+						return out.flushIfFull(ctx)
+					})
 				})
 				if err := r.unlessReplaced(err); err != nil {
 					return err

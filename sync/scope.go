@@ -21,6 +21,8 @@ type scope struct {
 	partition snapshot.Partition
 
 	preImages, postImages, updateDescriptions bool
+	// hurried makes a quiet stream report its position often, for the sake of a copy or a command that waits for it.
+	hurried bool
 }
 
 // names is a sorted set of names, or all names.

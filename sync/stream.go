@@ -18,8 +18,9 @@ import (
 
 const (
 	// streamAwait is how long the server waits for an event before it reports its position instead.
-	streamAwait = 500 * time.Millisecond
-	streamBatch = 4000
+	streamAwait  = 500 * time.Millisecond
+	hurriedAwait = streamAwait / 5
+	streamBatch  = 4000
 	// MongoDB 8.0 silently skips lost history on a cursor that has read nothing yet and is then left alone.
 	maxUnreadPause = 3 * time.Second
 )
@@ -75,6 +76,9 @@ func openStream(
 func (s *stream) open(ctx context.Context) error {
 	// With a batch size of zero the server answers at once, with a token.
 	opts := options.ChangeStream().SetBatchSize(0).SetMaxAwaitTime(streamAwait).SetShowExpandedEvents(true)
+	if s.scope.hurried {
+		opts.SetMaxAwaitTime(hurriedAwait)
+	}
 	if s.scope.postImages {
 		opts.SetFullDocument(options.WhenAvailable)
 	}

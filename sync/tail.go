@@ -13,7 +13,7 @@ import (
 
 const (
 	// pollInterval is how often the tail looks for requests, and for what other partitions have recorded.
-	pollInterval = 500 * time.Millisecond
+	pollInterval = streamAwait + 100*time.Millisecond
 	// A lane that is farBehind does without post-images until it is nearlyCurrent.
 	farBehind     = 3 * time.Second
 	nearlyCurrent = time.Second
@@ -39,7 +39,11 @@ func (t *term) tail(ctx, stop context.Context) error {
 		}
 		select {
 		case b, open := <-batches:
-			err = t.take(ctx, b, open)
+			// Waking up is most of what an idle process costs, so it polls while it is awake anyway.
+			if err = t.take(ctx, b, open); err == nil && len(b.events) == 0 {
+				poll.Reset(pollInterval)
+				err = t.poll(ctx)
+			}
 		case <-t.wakeup:
 			err = t.reconcile(ctx)
 		case <-poll.C:

@@ -1,0 +1,132 @@
+package sync
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// hotPath is a replica between a source that answers from memory and a sink that only counts.
+type hotPath struct {
+	source
+	sinks.Writer
+	replica          *replica
+	rows             []snapshot.Row
+	upserts, deletes int
+}
+
+const hotPage = 1000
+
+func newHotPath(tb testing.TB, documents int) *hotPath {
+	h := &hotPath{}
+	for id := range int32(documents) {
+		raw := toBSON(bson.M{"_id": id, "price": 1.5, "text": strings.Repeat("x", 900)})
+		h.rows = append(h.rows, snapshot.Row{ID: modelID(id), Source: raw, Shaped: raw})
+	}
+	h.replica = &replica{
+		mapping: compiled(tb, mapping.Definition{Key: "item:{{_id}}"}),
+		source:  h, writer: h, monitor: newMonitor(slog.New(slog.DiscardHandler)),
+	}
+	h.replica.record.Store(&state.Generation{})
+	return h
+}
+
+func (h *hotPath) Keys(_ context.Context, q snapshot.Query, ids []bson.RawValue, visit func(snapshot.Page) error) error {
+	for from := 0; from < len(ids); from += hotPage {
+		to := min(from+hotPage, len(ids))
+		if err := visit(snapshot.Page{At: q.NotBefore, Asked: ids[from:to], Rows: h.rows[from:to]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *hotPath) Range(_ context.Context, _ snapshot.Query, _ snapshot.Span, visit func(snapshot.Page) error) error {
+	return visit(snapshot.Page{At: modelTime(1), Rows: h.rows})
+}
+
+func (h *hotPath) Write(_ context.Context, _ sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
+	for _, write := range writes {
+		if write.Version.IsDelete() {
+			h.deletes++
+		} else {
+			h.upserts++
+		}
+	}
+	return make([]sinks.Result, len(writes)), nil
+}
+
+// tailing returns work that applies one update to each document.
+func (h *hotPath) tailing(tb testing.TB, withImages bool) func() {
+	events := make([]event, len(h.rows))
+	for i, row := range h.rows {
+		events[i] = event{kind: updated, time: modelTime(i + 1), ns: modelNamespace, key: toBSON(bson.M{"_id": row.ID})}
+		if withImages {
+			events[i].after = row.Source
+		}
+	}
+	return func() {
+		c, _ := h.replica.collect(events, func(mapping.Namespace) bool { return false })
+		if err := h.replica.apply(tb.Context(), c); err != nil {
+			tb.Fatal(err)
+		}
+	}
+}
+
+func (h *hotPath) copying(tb testing.TB) func() {
+	p := newProgress(state.Checkpoint{})
+	return func() {
+		if _, err := h.replica.copySpan(tb.Context(), h, p, modelNamespace, snapshot.Span{}); err != nil {
+			tb.Fatal(err)
+		}
+	}
+}
+
+var hotPaths = map[string]struct {
+	work func(*hotPath, testing.TB) func()
+	// allocations is the most for one document.
+	allocations float64
+}{
+	"copy":   {(*hotPath).copying, 1.2},
+	"images": {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, true) }, 5.2},
+	"reads":  {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, false) }, 6.2},
+}
+
+func TestDocumentsThatStayWhereTheyAreCostNoDelete(t *testing.T) {
+	const severalFlushes = 3 * flushBytes / 900
+	for name, path := range hotPaths {
+		h := newHotPath(t, severalFlushes)
+		if path.work(h, t)(); h.upserts != severalFlushes || h.deletes != 0 {
+			t.Errorf("%s: %d documents took %d upserts and %d deletes", name, severalFlushes, h.upserts, h.deletes)
+		}
+	}
+}
+
+func TestAllocationsForEachDocumentAreFew(t *testing.T) {
+	for name, path := range hotPaths {
+		if got := testing.AllocsPerRun(5, path.work(newHotPath(t, hotPage), t)) / hotPage; got > path.allocations {
+			t.Errorf("%s makes %.2f allocations for each document, and may make %g", name, got, path.allocations)
+		}
+	}
+}
+
+func BenchmarkDocumentsToWrites(b *testing.B) {
+	for name, path := range hotPaths {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			work := path.work(newHotPath(b, hotPage), b)
+			for b.Loop() {
+				work()
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*hotPage), "ns/document")
+		})
+	}
+}
