@@ -81,18 +81,15 @@ func (b *backlog) ours(name string, p plan) (subject, error) {
 }
 
 // besidePeer has Driftless and the peer drain into the search server.
-func (b *backlog) besidePeer(method string, wanted float64) error {
+func (b *backlog) besidePeer(method string, wanted float64, ceilings ...subject) error {
 	t := b.t
 	t.result.describe(method+" Timed from the start of the process until searchable.", rate, cpuPerDocument, peakMemory)
 	t.result.Charted = []metric{rate}
-	if err := t.warmSearch(); err != nil {
-		return err
-	}
 	ours, err := b.ours(driftless, toSearch(b.source))
 	if err != nil {
 		return err
 	}
-	subjects := []subject{ours}
+	subjects := append(ceilings, ours)
 	for _, with := range t.tunings(forThroughput, throughputNote) {
 		x, err := t.filledIndex(b.source)
 		if err != nil {
@@ -109,17 +106,24 @@ func (b *backlog) besidePeer(method string, wanted float64) error {
 
 func backlogDistinct(t *trial) error {
 	products, err := t.products()
+	if err = errors.Join(err, t.warmSearch()); err != nil {
+		return err
+	}
+	x, err := t.filledIndex(products)
 	if err != nil {
 		return err
 	}
+	t.result.want(ratio(driftless, rate, prebuiltBulks))
 	b := &backlog{t: t, source: products, passes: 1}
-	return b.besidePeer(fmt.Sprintf("One update to each of %s products.", whole(products.documents)), 1.7)
+	return b.besidePeer(fmt.Sprintf("One update to each of %s products. The prebuilt bulks replace every document, "+
+		"with refreshes on.", whole(products.documents)), 1.7,
+		subject{name: prebuiltBulks, run: func() (sample, error) { return t.refill(x) }})
 }
 
 func backlogHot(t *trial) error {
 	const hot = 1000
 	products, err := t.load(t.newDatabase(), hot+markers, shop.NewProduct)
-	if err != nil {
+	if err = errors.Join(err, t.warmSearch()); err != nil {
 		return err
 	}
 	b := &backlog{t: t, source: products, passes: t.scaled(catalogueSize / hot)}

@@ -183,6 +183,19 @@ func (t *trial) compare(rounds int, beforeRound func() error, subjects ...subjec
 	return nil
 }
 
+// rehearse runs the subjects once without counting them. Each takes its own paths through the search server, whose
+// compiler would otherwise work on those during the first run.
+func (t *trial) rehearse(subjects ...subject) error {
+	for _, s := range subjects {
+		kept := len(t.cleanups)
+		if _, err := s.run(); err != nil {
+			return fmt.Errorf("rehearsing %s: %w", s.name, err)
+		}
+		t.cleanUpTo(kept)
+	}
+	return nil
+}
+
 func (t *trial) runOnce(s subject) (ok bool) {
 	defer t.cleanUpTo(len(t.cleanups))
 	series := t.result.series(s.name)

@@ -48,6 +48,22 @@ func (t *trial) fill(x *index, bulks [][]byte, documents int) (sample, error) {
 		return nil, err
 	}
 	watch := t.startWatch()
+	if err := errors.Join(t.sendBulks(x, bulks), x.unpark(t.ctx)); err != nil {
+		return nil, err
+	}
+	return t.finish(watch, nil, x, tally{documents: documents}, documents)
+}
+
+// refill measures how fast the server alone replaces every document of the catalogue in an index that is serving.
+func (t *trial) refill(x *index) (sample, error) {
+	watch := t.startWatch()
+	if err := t.sendBulks(x, t.bulks); err != nil {
+		return nil, err
+	}
+	return t.finish(watch, nil, x, tally{documents: t.catalogue.documents}, t.catalogue.documents)
+}
+
+func (t *trial) sendBulks(x *index, bulks [][]byte) error {
 	sending, ctx := errgroup.WithContext(t.ctx)
 	sending.SetLimit(ceilingConnections)
 	for _, bulk := range bulks {
@@ -60,10 +76,7 @@ func (t *trial) fill(x *index, bulks [][]byte, documents int) (sample, error) {
 			return err
 		})
 	}
-	if err := errors.Join(sending.Wait(), x.unpark(t.ctx)); err != nil {
-		return nil, err
-	}
-	return t.finish(watch, nil, x, tally{documents: documents}, documents)
+	return sending.Wait()
 }
 
 // warmSearch lets the search server's compiler see a whole catalogue before anything is timed. The index stays, as

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/driftless-sync/driftless/internal/shop"
@@ -20,12 +18,14 @@ type traffic struct {
 	interval  time.Duration
 	// probeEvery spares the search server most of the reads that watching every write would take.
 	probeEvery int
+	// rest is the least pause between reads. Without one they would take a core wherever some write is always under way.
+	rest time.Duration
 }
 
 var (
 	// The interval shares no rhythm with a flush every second.
 	trickle = traffic{documents: 100, interval: 47 * time.Millisecond, probeEvery: 1}
-	flood   = traffic{documents: 1000, interval: time.Millisecond, probeEvery: 5}
+	flood   = traffic{documents: 1000, interval: time.Millisecond, probeEvery: 5, rest: 3 * time.Millisecond}
 )
 
 const delayWindow = 5 * time.Second
@@ -65,11 +65,10 @@ func (t *trial) compareDelays(load traffic, columns ...metric) error {
 		return err
 	}
 	if !t.warmedForIDs { // small bulks and reads by id take other paths through the server than a snapshot
-		kept := len(t.cleanups)
-		if _, err := ours(flood); err != nil {
+		warming := subject{name: driftless, run: func() (sample, error) { return ours(flood) }}
+		if err := t.rehearse(warming, warming, warming); err != nil {
 			return err
 		}
-		t.cleanUpTo(kept)
 		t.warmedForIDs = true
 	}
 	subjects := []subject{{name: driftless, run: func() (sample, error) { return ours(load) }}}
@@ -134,21 +133,20 @@ func (t *trial) observe(load traffic, products *source, x *index, writes int) ([
 	commits := make(chan commit, writes)
 	watching, ctx := errgroup.WithContext(ctx)
 	watching.Go(func() (err error) {
-		delays, err = watchCommits(ctx, x, commits)
+		delays, err = watchCommits(ctx, x, commits, load.rest)
 		return err
 	})
 	var writing errgroup.Group
 	writing.SetLimit(64)
-	revised := options.FindOneAndUpdate().SetReturnDocument(options.After).SetProjection(bson.M{"revision": 1})
 	began := time.Now()
 	for i := 0; i < writes && ctx.Err() == nil; i++ {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * load.interval)))
 		writing.Go(func() error {
-			var after document
-			id := i % load.documents
-			err := products.FindOneAndUpdate(ctx, bson.M{"_id": id}, nextRevision, revised).Decode(&after)
+			// The writes go round the documents, on from where the last ones stopped.
+			id, round := (products.revisions+i)%load.documents, (products.revisions+i)/load.documents
+			_, err := products.UpdateByID(ctx, id, nextRevision)
 			if err == nil && i%load.probeEvery == 0 {
-				commits <- commit{id, after.Revision, time.Now()}
+				commits <- commit{id, round + 1, time.Now()}
 			}
 			return err
 		})
@@ -162,7 +160,9 @@ func (t *trial) observe(load traffic, products *source, x *index, writes int) ([
 }
 
 // watchCommits reads the documents of commits until each shows its write.
-func watchCommits(ctx context.Context, x *index, commits <-chan commit) (delays []float64, err error) {
+func watchCommits(
+	ctx context.Context, x *index, commits <-chan commit, rest time.Duration,
+) (delays []float64, err error) {
 	const mostPerRead = 100
 	var pending []commit
 	for {
@@ -190,7 +190,7 @@ func watchCommits(ctx context.Context, x *index, commits <-chan commit) (delays 
 		}
 		// Reads compete with the subject, so they come only as often as an error of 5% needs.
 		if len(pending) > 0 {
-			time.Sleep(now.Sub(pending[0].at) / 20)
+			time.Sleep(max(rest, now.Sub(pending[0].at)/20))
 		}
 	}
 }

@@ -14,14 +14,14 @@ import (
 
 func idle(t *trial) error {
 	period := t.window(20 * time.Second)
-	t.result.describe(fmt.Sprintf("One run of %s with both sinks, after a snapshot. Writes are the oplog's entries for "+
+	t.result.describe(fmt.Sprintf("%s with both sinks, after a snapshot. Writes are the oplog's entries for "+
 		"the state database.", period), coreShare, writeRate, peakMemory)
 	t.result.want(value(driftless, coreShare).atMost(1), value(driftless, writeRate).atMost(1))
 	products, err := t.load(t.newDatabase(), 1000, shop.NewProduct)
 	if err != nil {
 		return err
 	}
-	return t.compare(1, nil, subject{name: driftless, run: func() (sample, error) {
+	return t.compare(t.options.Runs, nil, subject{name: driftless, run: func() (sample, error) {
 		d, err := t.deploy(plan{collections: []string{products.namespace()}, search: true, redis: true})
 		if err != nil {
 			return nil, err

@@ -91,7 +91,8 @@ func (l *lab) open(ctx context.Context) (err error) {
 	if l.servers, err = testenv.StartServers(ctx, testenv.ServersOptions{Plain: true}); err != nil {
 		return err
 	}
-	if l.mongo, err = mongo.Connect(options.Client().ApplyURI(l.servers.MongoURI)); err != nil {
+	// A retryable write costs the server a second one, and the load should leave the subjects some of the machine.
+	if l.mongo, err = mongo.Connect(options.Client().ApplyURI(l.servers.MongoURI).SetRetryWrites(false)); err != nil {
 		return err
 	}
 	redisOptions, err := redis.ParseURL(l.servers.RedisURL)

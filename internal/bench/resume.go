@@ -123,17 +123,24 @@ func (s *scan) ours(name string, namespaces []string) (subject, error) {
 
 type watchFunc func(context.Context, any, ...options.Lister[options.ChangeStreamOptions]) (*mongo.ChangeStream, error)
 
-// bare reads a change stream that lists whole ns documents, or with no collections has no filter.
-func (s *scan) bare(name string, watch watchFunc, collections []*mongo.Collection) subject {
+// wholeNamespaces is the filter that comes to mind first.
+func (s *scan) wholeNamespaces(name string, watch watchFunc, collections []*mongo.Collection) subject {
 	var namespaces []bson.D
 	for _, c := range collections {
 		namespaces = append(namespaces, bson.D{{Key: "db", Value: c.Database().Name()}, {Key: "coll", Value: c.Name()}})
 	}
+	slow := s.bare(name, watch, bson.M{"ns": bson.M{"$in": namespaces}})
+	slow.rival = true
+	return slow
+}
+
+// bare reads a change stream with a filter, or with none if that is nil.
+func (s *scan) bare(name string, watch watchFunc, filter bson.M) subject {
 	pipeline := []bson.M{}
-	if namespaces != nil {
-		pipeline = append(pipeline, bson.M{"$match": bson.M{"ns": bson.M{"$in": namespaces}}})
+	if filter != nil {
+		pipeline = append(pipeline, bson.M{"$match": filter})
 	}
-	return subject{name, namespaces != nil, func() (sample, error) {
+	return subject{name: name, run: func() (sample, error) {
 		ctx, cancel := context.WithTimeout(s.t.ctx, 5*time.Minute)
 		defer cancel()
 		stopwatch := s.t.startWatch()
@@ -194,10 +201,13 @@ func resumeOther(t *trial) error {
 		if err != nil {
 			return err
 		}
-		subjects = append(subjects, ours, s.bare("Whole ns, "+layout.name, layout.watch, layout.collections))
+		subjects = append(subjects, ours, s.wholeNamespaces("Whole ns, "+layout.name, layout.watch, layout.collections))
 		t.result.want(ratio(ours.name, scanSeconds, subjects[0].name).atMost(1.25))
 	}
-	return s.compare(t.newDatabase(), subjects...)
+	// Several databases take a stream on the cluster, which without any filter would deliver all the noise.
+	lightest := s.bare("Cluster, 1 name", t.mongo.Watch, bson.M{"ns.db": db.Name()})
+	t.result.want(ratio(driftless+", 3 databases", scanSeconds, lightest.name))
+	return s.compare(t.newDatabase(), append(subjects, lightest)...)
 }
 
 func resumeWatched(t *trial) error {
@@ -216,7 +226,7 @@ func resumeWatched(t *trial) error {
 	if err != nil {
 		return err
 	}
-	bare := s.bare("Whole ns", db.Watch, collections)
+	bare := s.wholeNamespaces("Whole ns", db.Watch, collections)
 	t.result.want(ratio(listed.name, scanSeconds, bare.name).atMost(1/2.5), ratio(matched.name, scanSeconds, bare.name))
 	return s.compare(db, listed, matched, bare)
 }

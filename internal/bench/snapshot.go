@@ -20,15 +20,13 @@ func snapshotSearch(t *trial) error {
 		whole(products.documents)), rate, cpuPerDocument, peakMemory)
 	t.result.Charted = t.result.Columns
 	t.result.want(ratio(driftless, rate, prebuiltBulks).atLeast(0.9), ratio(driftless, rate, peerDefault).atLeast(1.5),
-		ratio(driftless, rate, peerTuned), value(driftless, peakMemory).atMost(150))
+		ratio(driftless, rate, peerTuned), ratio(driftless, searchCPU, prebuiltBulks),
+		value(driftless, peakMemory).atMost(150))
 	subjects := []subject{
 		{name: prebuiltBulks, run: func() (sample, error) {
 			return t.fill(t.nameIndex(t.newName()), t.bulks, products.documents)
 		}},
-		{name: driftless, run: func() (sample, error) {
-			_, measured, err := t.deployAndSnapshot(toSearch(products), products)
-			return measured, err
-		}},
+		t.snapshotTo(driftless, toSearch, products),
 	}
 	for _, with := range t.tunings(forThroughput, throughputNote) {
 		t.result.want(ratio(driftless, cpuPerDocument, with.name).atMost(0.1),
@@ -36,6 +34,9 @@ func snapshotSearch(t *trial) error {
 		subjects = append(subjects, subject{with.name, true, func() (sample, error) {
 			return t.peerSnapshot(with, products)
 		}})
+	}
+	if err := t.rehearse(subjects...); err != nil {
+		return err
 	}
 	return t.compare(t.options.Runs, nil, subjects...)
 }
@@ -47,6 +48,13 @@ func (t *trial) deployAndSnapshot(p plan, of *source) (*deployment, sample, erro
 	}
 	measured, err := d.snapshot(of)
 	return d, measured, err
+}
+
+func (t *trial) snapshotTo(name string, sink func(*source) plan, of *source) subject {
+	return subject{name: name, run: func() (sample, error) {
+		_, measured, err := t.deployAndSnapshot(sink(of), of)
+		return measured, err
+	}}
 }
 
 func snapshotRedis(t *trial) error {
@@ -103,22 +111,23 @@ func verifyCost(t *trial) error {
 }
 
 func memory(t *trial) error {
-	products, err := t.products()
+	few, err := t.products()
 	if err != nil {
 		return err
 	}
-	small, large := whole(products.documents), whole(10*products.documents)
-	t.result.describe("One run of each, into Redis, which is the quicker sink. The search sink's own buffers are not "+
-		"measured at this size.", peakMemory, rate)
-	t.result.want(ratio("Snapshot, "+large, peakMemory, "Snapshot, "+small).atMost(flatMemory),
-		ratio("Verify, "+large, peakMemory, "Verify, "+small).atMost(flatMemory))
-	if err := t.snapshotAndVerify(small, toRedis(products), products, 1); err != nil {
-		return err
-	}
+	small, large := whole(few.documents), whole(10*few.documents)
+	t.result.describe("Snapshots to search, and one snapshot and one `verify` of each size in Redis.", peakMemory, rate)
 	t.logf("loading %s products", large)
-	many, err := t.load(t.newDatabase(), 10*products.documents, shop.NewProduct)
+	many, err := t.load(t.newDatabase(), 10*few.documents, shop.NewProduct)
 	if err != nil {
 		return err
 	}
-	return t.snapshotAndVerify(large, toRedis(many), many, 1)
+	for _, work := range []string{"Snapshot, search, ", "Snapshot, Redis, ", "Verify, Redis, "} {
+		t.result.want(ratio(work+large, peakMemory, work+small).atMost(flatMemory))
+	}
+	return errors.Join(
+		t.compare(t.options.Runs, nil,
+			t.snapshotTo("Snapshot, search, "+small, toSearch, few), t.snapshotTo("Snapshot, search, "+large, toSearch, many)),
+		t.snapshotAndVerify("Redis, "+small, toRedis(few), few, 1),
+		t.snapshotAndVerify("Redis, "+large, toRedis(many), many, 1))
 }
