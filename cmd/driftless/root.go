@@ -89,7 +89,8 @@ func (a *app) withDeployment(command *cobra.Command, work func(context.Context, 
 	if err != nil {
 		return err
 	}
-	d, err := wiring.Open(command.Context(), cfg, wiring.Options{Log: wiring.NewLogger(cfg, a.stderr), Patience: a.patience})
+	opts := wiring.Options{Log: wiring.NewLogger(cfg, a.stderr), Patience: a.patience}
+	d, err := wiring.Open(command.Context(), cfg, opts)
 	if err != nil {
 		return err
 	}

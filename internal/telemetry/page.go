@@ -3,6 +3,9 @@ package telemetry
 import (
 	"embed"
 	"net/http"
+	"slices"
+
+	"github.com/driftless-sync/driftless/sync"
 )
 
 //go:embed page
@@ -37,7 +40,8 @@ type pageFacts struct {
 	Partition int    `json:"partition"`
 	Leading   bool   `json:"leading"`
 	Standby   bool   `json:"standby"`
-	// Reasons says why the process is not ready.
+	// Reasons says why the process is not ready, and FirstSnapshot that it only has yet to publish.
+	FirstSnapshot bool     `json:"first_snapshot"`
 	Reasons       []string `json:"reasons"`
 	MaxLagSeconds float64  `json:"max_lag_seconds"`
 	Drift         int64    `json:"drift"`
@@ -51,6 +55,10 @@ func (o *Observer) pageFacts() pageFacts {
 		Leading: activity.Leading, Standby: activity.Standby, Reasons: o.reasons(activity),
 		MaxLagSeconds: o.opts.MaxLag.Seconds(), History: o.history.all(),
 	}
+	activity.Targets = slices.DeleteFunc(slices.Clone(activity.Targets), func(t sync.TargetStatus) bool {
+		return t.Generation == 0 && t.Phase != sync.PhaseHeld
+	})
+	facts.FirstSnapshot = len(facts.Reasons) > 0 && len(o.unready(activity)) == 0
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, result := range o.drift.results {

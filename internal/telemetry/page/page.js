@@ -4,7 +4,7 @@ import { byId, compact, element, show, span, sum, table, toned, whole } from "./
 import { plot } from "./plot.js";
 import { inConfig, isBehind, isClosing, verdict } from "./verdict.js";
 
-const POLL = 2000, TIMEOUT = 10_000, RATE_WINDOW = 20_000;
+const POLL = 2000, TIMEOUT = 10_000, RATE_WINDOW = 20_000, MAX_FINDINGS = 6;
 const PHASE_TONES = {
   tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad",
 };
@@ -20,6 +20,7 @@ const marks = new Map();
 
 const lagTone = (lag) => (isBehind(lag, activity.value) ? "bad" : "");
 const headroomTone = (...lanes) => (lanes.some((lane) => isClosing(lane, activity.value)) ? "bad" : "");
+const isPartitioned = () => status.value?.partitions.length > 1;
 const known = (values) => values.filter((value) => value != null);
 
 function figures() {
@@ -31,7 +32,7 @@ function figures() {
   const letters = status.value && sum(status.value.targets.filter(inConfig).map((t) => t.dead_letters));
   const limit = `limit ${span(activity.value?.max_lag_seconds)}`;
   return [
-    ["Lag", span(lag), lagTone(lag), others.length ? `slowest partition · ${limit}` : limit],
+    ["Lag", span(lag), lagTone(lag), isPartitioned() ? `worst of all · ${limit}` : limit],
     ["Writes per second", now ? whole(sum(Object.values(now.writes_per_second))) : "unknown", "", "by this process"],
     ["Oplog headroom", span(headrooms.length ? Math.min(...headrooms) : null), headroomTone(...lanes),
       headrooms.length || !status.value ? "before history is lost" : "the oplog cannot be read here"],
@@ -71,7 +72,7 @@ function renderTables({ targets, lanes, partitions, recent_dead_letters: letters
     ["Sink", "short", (t) => t.sink],
     ["Phase", "short", (t) => element("span", `badge ${PHASE_TONES[t.phase] ?? ""}`, t.phase)],
     ["Detail", "wide", detail],
-    ["Lag", "number", (t) => t.lag_seconds != null && toned(lagTone(t.lag_seconds), span(t.lag_seconds))],
+    ["Lag", "number", (t) => t.lag_seconds != null && !isHeld(t) && toned(lagTone(t.lag_seconds), span(t.lag_seconds))],
     ["Dead letters", "number", (t) => toned(t.dead_letters ? "warn" : "", whole(t.dead_letters))],
   ]));
   const leaderOf = (lane) => partitions[lane.partition].leader;
@@ -79,7 +80,7 @@ function renderTables({ targets, lanes, partitions, recent_dead_letters: letters
     (!leaderOf(lane) ? ["bad", "nobody runs it"] : lane.problem ? ["bad", "failing"] : ["good", "running"]);
   show("lanes", table(lanes, "The config has no sinks.", [
     ["Sink", "name", (lane) => lane.sink],
-    ...(partitions.length > 1 ? [["Partition", "number", (lane) => String(lane.partition)]] : []),
+    ...(isPartitioned() ? [["Partition", "number", (lane) => String(lane.partition)]] : []),
     ["State", "short", (lane) => element("span", `badge ${stateOf(lane)[0]}`, stateOf(lane)[1])],
     ["Detail", "wide", (lane) => [
       lane.problem && element("div", "", lane.problem),
@@ -107,6 +108,8 @@ function render() {
   const [tone, headline, findings] = verdict(activity, status);
   byId("verdict").className = tone;
   show("headline", headline);
+  const more = findings.length - MAX_FINDINGS;
+  if (more > 1) findings.splice(MAX_FINDINGS, more, `and ${more} more`);
   show("findings", ...findings.map((finding) => element("li", "", ...[finding].flat())));
   document.title = [headline, activity.value?.name, "Driftless"].filter(Boolean).join(" · ");
   if (!activity.value) return;
@@ -114,7 +117,7 @@ function render() {
   const { name, version, partition, leading, standby, history } = activity.value;
   const role = leading ? "leader" : standby ? "standby" : "no lease";
   show("name", name);
-  const share = status.value?.partitions.length > 1 ? ` of partition ${partition}` : "";
+  const share = isPartitioned() ? ` of partition ${partition}` : "";
   show("process", `${role}${share} · ${version}`);
   for (const id of ["lag-share", "writes-share"]) show(id, share);
   show("updated", `updated ${new Date(activity.at).toLocaleTimeString()}`);

@@ -2,7 +2,7 @@
 
 import { counted, element, span, sum } from "./dom.js";
 
-export const isCopying = (target) => ["pending", "snapshot", "publishing"].includes(target.phase);
+const isCopying = (target) => ["pending", "snapshot", "publishing"].includes(target.phase);
 export const inConfig = (target) => target.phase !== "left";
 export const isBehind = (lag, activity) => lag > activity?.max_lag_seconds;
 // The oplog window is lag plus headroom, so it is closing once the lag is a quarter of it.
@@ -35,7 +35,8 @@ function concerns({ partitions, lanes, targets }, activity) {
     if (lane.problem) found.push(`${name} is failing: ${lane.problem}`);
     else if (isBehind(lane.lag_seconds, activity)) found.push(`${name} is ${span(lane.lag_seconds)} behind.`);
   }
-  const held = targets.filter((t) => t.phase === "held").length;
+  // A leader gives the others as reasons.
+  const held = targets.filter((t) => t.phase === "held" && (!activity.leading || (t.generation && !t.gapped))).length;
   const gapped = targets.filter((t) => t.gapped && t.phase !== "held" && inConfig(t)).length;
   if (held) found.push(`${counted(held, "target")} held: the remedy is under Mappings.`);
   if (gapped) found.push(`${counted(gapped, "target")} may have missed changes, until a new snapshot is published.`);
@@ -48,18 +49,13 @@ function concerns({ partitions, lanes, targets }, activity) {
 // verdict returns a tone, a headline and findings. A finding is a text, or a list of texts and elements.
 export function verdict(activity, status) {
   if (activity.error) return ["bad", "Driftless does not answer", [activity.error]];
-  const { reasons, standby, leading } = activity.value;
+  const { reasons, standby, first_snapshot: firstSnapshot } = activity.value;
   const targets = (status.value?.targets ?? []).filter(inConfig), copying = targets.filter(isCopying);
   let others = status.value ? concerns(status.value, activity.value) : [];
   if (status.error) others = [`The state cannot be read: ${status.error}`];
 
-  if (reasons.length > 0) {
-    // Each target in its first snapshot is one reason, so there is then no other.
-    const firstCopies = copying.filter((t) => t.generation === 0).length;
-    const healthy = leading && others.length === 0 && reasons.length === firstCopies &&
-      !status.value.lanes.some((lane) => lane.problem);
-    return healthy ? ["busy", "Taking the first snapshot", reasons] : ["bad", "Not ready", [...others, ...reasons]];
-  }
+  if (firstSnapshot && others.length === 0) return ["busy", "Taking the first snapshot", reasons];
+  if (reasons.length > 0) return ["bad", "Not ready", [...others, ...reasons]];
   if (!status.error && status.value?.partitions.some((p) => !p.leader)) return ["bad", "Not in sync", others];
   if (others.length > 0) return ["warn", "Needs attention", others];
   if (standby) return ["busy", "Standby", ["Another process leads. This one is ready to take over."]];
