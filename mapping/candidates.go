@@ -28,18 +28,20 @@ const (
 type candidates struct {
 	part  part
 	lower bool
-	done  map[string]bool
+	// done holds the texts that were accepted before.
+	done map[string]bool
 	// guessedBytes is at least the size of the texts beyond the first of each location.
 	guessedBytes int
 
 	open   bool // any value could
 	absent bool // the default could
-	exact  bson.A
-	types  map[string]bool
-	ranges []bson.D
+	// A value is a candidate if it is in exact, has one of the types, or lies in one of the ranges or periods.
+	exact   bson.A
+	types   map[string]bool
+	ranges  []bson.D
+	periods []period
 	// binaryLengths holds the lengths for which ranges has the rare subtypes.
 	binaryLengths map[int]bool
-	periods       []period
 	// documents holds the candidates for the fields of a subdocument, by the list of their names.
 	documents map[string][]*candidates
 }

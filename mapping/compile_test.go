@@ -180,7 +180,7 @@ func TestFingerprintChangesOnlyWithTheResult(t *testing.T) {
 	}
 }
 
-// A stored fingerprint that no longer matches would rebuild every target after an upgrade.
+// With another fingerprint, a service would refuse the requests of a command from another release.
 func TestFingerprintIsStableAcrossVersions(t *testing.T) {
 	d := complete(def{
 		Name: "p", Index: "p", Filter: doc(`{"a":{"$gt":1}}`), Pipeline: stages("[" + lookup("f", "a", "b", "c") + "]"),

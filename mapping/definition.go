@@ -9,6 +9,7 @@ import (
 // Definition says what one mapping puts into one sink. It is plain data: each generation stores the definition that it
 // was built from, so the bson names are part of the stored format.
 type Definition struct {
+	// Name is unique among a deployment's mappings.
 	Name string `bson:"name"`
 	// Collections holds database.collection patterns, in which * matches any run of characters.
 	Collections []string `bson:"collections"`
@@ -53,32 +54,3 @@ const (
 	// FormatNone has no body: the sink only learns which locations changed.
 	FormatNone Format = "none"
 )
-
-// Namespace names one collection.
-type Namespace struct {
-	DB         string `bson:"db"`
-	Collection string `bson:"coll"`
-}
-
-func (n Namespace) String() string { return n.DB + "." + n.Collection }
-
-// Location is where a document stands in a sink: an index, an id (in Key) and a routing, or only a key.
-type Location struct {
-	Index   string `bson:"index,omitempty"`
-	Key     string `bson:"key"`
-	Routing string `bson:"routing,omitempty"`
-}
-
-// String spells the location for people, without its routing.
-func (l Location) String() string {
-	if l.Index == "" {
-		return l.Key
-	}
-	return l.Index + "/" + l.Key
-}
-
-// Unrouted is the location without its routing. It is what must be unique: routing only says which shard to ask.
-func (l Location) Unrouted() Location {
-	l.Routing = ""
-	return l
-}

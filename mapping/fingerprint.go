@@ -15,7 +15,7 @@ import (
 // KeepOnDrop and UniqueIDs, the order of Collections, Include, Exclude and Rename, the order of keys in Options, and
 // that in Filter and Pipeline wherever MongoDB ignores it or it only orders the fields of the result.
 func (d Definition) Fingerprint() string {
-	// Fingerprints are stored: a change to what is written here rebuilds every target.
+	// A command and a service of different releases compare fingerprints, so what is written here must not change.
 	var b []byte
 	write := func(texts ...string) {
 		b = appendLength(b, len(texts))

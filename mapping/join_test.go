@@ -93,7 +93,8 @@ func TestKeepsID(t *testing.T) {
 }
 
 // awkwardKeys lacks {$ne: null}, since $lookup itself fails on one inside a local array.
-const awkwardKeys = `[1, 1.0, {"$numberDecimal":"1"}, 2, "a", null, {"$regularExpression":{"pattern":"a","options":""}}]`
+const awkwardKeys = `[1, 1.0, {"$numberDecimal":"1"}, 2, "a", null,
+	{"$regularExpression":{"pattern":"a","options":""}}]`
 
 // affected follows a join up to the source, as the service does.
 func affected(t *testing.T, db *mongo.Database, j *mapping.Join, changed []bson.Raw) map[int32]bool {

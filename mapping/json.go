@@ -102,8 +102,6 @@ func appendLeaf(dst []byte, kind bson.Type, value []byte, s style) []byte {
 	}
 }
 
-func int64At(b []byte) int64 { return int64(binary.LittleEndian.Uint64(b)) }
-
 func appendString(dst, s []byte) []byte { return append(appendEscaped(append(dst, '"'), s), '"') }
 
 const hexDigits = "0123456789abcdef"

@@ -7,6 +7,14 @@ import (
 	"github.com/driftless-sync/driftless/internal/glob"
 )
 
+// Namespace names one collection.
+type Namespace struct {
+	DB         string `bson:"db"`
+	Collection string `bson:"coll"`
+}
+
+func (n Namespace) String() string { return n.DB + "." + n.Collection }
+
 // Patterns returns the parsed Collections. Either part of each may hold *.
 func (m *Mapping) Patterns() []Namespace { return slices.Clone(m.patterns) }
 
@@ -56,41 +64,4 @@ func compilePatterns(collections []string, problems *problemList) (patterns []Na
 		}
 	}
 	return patterns
-}
-
-// sight is how much a location shows of a database's or a collection's name.
-type sight uint8
-
-const (
-	unseen sight = iota
-	seenInLowerCase
-	seen
-)
-
-// confuses reports whether a name of pattern a and one of pattern b can look the same in a location, and whether they
-// can do so while being different names.
-func (s sight) confuses(a, b string) (alike, yetDifferent bool) {
-	wild := glob.IsWild(a) || glob.IsWild(b)
-	if s == unseen {
-		return true, wild || a != b
-	}
-	different := !wild && a != b
-	if s == seenInLowerCase {
-		a, b = strings.ToLower(a), strings.ToLower(b)
-	}
-	return glob.IsWild(a) && glob.IsWild(b) || glob.Match(a, b) || glob.Match(b, a), different
-}
-
-// tellsApart reports whether no two collections of the patterns look the same in a location.
-func tellsApart(patterns []Namespace, db, collection sight) bool {
-	for i, p := range patterns {
-		for _, q := range patterns[i:] {
-			dbAlike, dbDiffers := db.confuses(p.DB, q.DB)
-			collectionAlike, collectionDiffers := collection.confuses(p.Collection, q.Collection)
-			if dbAlike && collectionAlike && (dbDiffers || collectionDiffers) {
-				return false
-			}
-		}
-	}
-	return true
 }

@@ -16,8 +16,11 @@ const maxPathParts = 180
 
 var idPath = path{"_id"}
 
+// split is for a path that is already checked, or that MongoDB will check.
+func split(dotted string) path { return strings.Split(dotted, ".") }
+
 func parsePath(dotted string) (path, error) {
-	p := path(strings.Split(dotted, "."))
+	p := split(dotted)
 	switch {
 	case dotted == "":
 		return nil, errors.New("a field path is empty: name a field, such as brand.name")
@@ -87,24 +90,31 @@ func (t tree) least() (least string) {
 
 // covers reports whether p lies within one of the paths.
 func (t tree) covers(p path) bool {
-	for _, part := range p {
-		below, known := t[part]
-		if !known || below == nil {
-			return known
-		}
-		t = below
-	}
-	return false
+	_, within := t.meet(p)
+	return within
 }
 
 // touches reports whether p overlaps one of the paths.
 func (t tree) touches(p path) bool {
+	overlaps, _ := t.meet(p)
+	return overlaps
+}
+
+func (t tree) meet(p path) (overlaps, within bool) {
 	for _, part := range p {
 		below, known := t[part]
 		if !known || below == nil {
-			return known
+			return known, known
 		}
 		t = below
 	}
-	return true
+	return true, false
+}
+
+func dottedAll(paths []path) []string {
+	all := make([]string, len(paths))
+	for i, p := range paths {
+		all[i] = p.String()
+	}
+	return all
 }

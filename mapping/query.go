@@ -1,7 +1,6 @@
 package mapping
 
 import (
-	"bytes"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -54,20 +53,4 @@ func combine(operator string, clauses []bson.D) bson.D {
 		list[i] = clause
 	}
 	return bson.D{{Key: operator, Value: list}}
-}
-
-// valueSet holds copies of values, of those that are equal only the first.
-type valueSet struct {
-	values []bson.RawValue
-	known  map[string]bool
-}
-
-func (s *valueSet) add(v bson.RawValue) {
-	if s.known == nil {
-		s.known = map[string]bool{}
-	}
-	if identity := Identity(v); !s.known[identity] {
-		s.known[identity] = true
-		s.values = append(s.values, bson.RawValue{Type: v.Type, Value: bytes.Clone(v.Value)})
-	}
 }

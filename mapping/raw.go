@@ -117,6 +117,8 @@ func stringSize(b []byte) int {
 	return -1
 }
 
+func int64At(b []byte) int64 { return int64(binary.LittleEndian.Uint64(b)) }
+
 // stringAt returns the content of the well-formed string that starts b.
 func stringAt(b []byte) []byte { return b[4 : 3+lengthAt(b)] }
 
@@ -126,6 +128,9 @@ func sized(v bson.RawValue) bool { return valueSize(v.Type, v.Value) == len(v.Va
 func isContainer(kind bson.Type) bool {
 	return kind == bson.TypeEmbeddedDocument || kind == bson.TypeArray
 }
+
+// isEmpty reports whether a document or an array has no members.
+func isEmpty(doc []byte) bool { return len(doc) <= 5 }
 
 func asValue(doc []byte) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}

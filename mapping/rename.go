@@ -14,8 +14,6 @@ type move struct {
 	shared   int // less than the length of either path
 }
 
-// compileMoves returns moves whose sources do not overlap, nor do their targets. They are sorted, so that the order in
-// the definition does not show in a body.
 func compileMoves(d Definition, s selection, problems *problemList) (moves []move) {
 	sources, targets := tree{}, tree{}
 	for _, r := range d.Rename {

@@ -212,22 +212,3 @@ func fieldsOf(templates ...template) (paths []path) {
 	}
 	return paths
 }
-
-// sightOf returns how much the template shows of a variable.
-func (t template) sightOf(variable string) (s sight) {
-	for _, p := range t {
-		if p.variable == variable && p.has(functionLower) {
-			s = max(s, seenInLowerCase)
-		} else if p.variable == variable {
-			s = seen
-		}
-	}
-	return s
-}
-
-// holdsID reports whether the template spells the whole _id, unmodified.
-func (t template) holdsID() bool {
-	return slices.ContainsFunc(t, func(p part) bool {
-		return slices.Equal(p.field, idPath) && (len(p.calls) == 0 || len(p.calls) == 1 && p.has(functionTyped))
-	})
-}

@@ -82,8 +82,6 @@ func (s *scope) trace(end int, o origin) *origin {
 	return &o
 }
 
-func split(dotted string) path { return strings.Split(dotted, ".") }
-
 func (o *origin) overlapsNamed(name bson.RawValue) bool {
 	return name.Type == bson.TypeString && o.path.overlaps(split(textOf(name)))
 }

@@ -2,7 +2,6 @@ package mapping
 
 import (
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -27,6 +26,12 @@ func (m *Mapping) MayChange(updateDescription bson.Raw) bool {
 // Narrows reports whether MayChange can ever answer false.
 func (m *Mapping) Narrows() bool {
 	return m.selection.paths != nil && !m.NeedsRead() && m.def.Format != FormatNone
+}
+
+// MayRelink reports whether an update may have changed Foreign. It answers true when in doubt.
+func (j *Join) MayRelink(updateDescription bson.Raw) bool {
+	foreign := split(j.Foreign)
+	return anyChange(updateDescription, func(c change) bool { return mayTouch(c.parts, foreign) })
 }
 
 func (m *Mapping) movedBy(c change) bool {
@@ -80,7 +85,7 @@ func anyChange(description bson.Raw, matters func(change) bool) bool {
 }
 
 func parseChange(dotted string, disambiguated bson.RawValue) change {
-	c := change{parts: strings.Split(dotted, ".")}
+	c := change{parts: split(dotted)}
 	switch exact := child(disambiguated, dotted); {
 	case exact.Type != 0:
 		for _, part := range items(exact) {

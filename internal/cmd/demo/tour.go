@@ -42,7 +42,8 @@ func (s *stage) showChanges(ctx context.Context) error {
 			l.Brand.Name = shop.NewBrand(added.BrandID).Name
 		},
 	}, {
-		fmt.Sprintf("Rename the brand %s to Northlight, which changes product %d and others", brand.Name, rebranded), rebranded,
+		fmt.Sprintf("Rename the brand %s to Northlight, which changes product %d and others", brand.Name, rebranded),
+		rebranded,
 		func() (any, error) {
 			return s.brands.UpdateByID(ctx, brand.ID, bson.M{"$set": bson.M{"name": "Northlight"}})
 		},
@@ -107,8 +108,8 @@ With mongosh and redis-cli, make a change of your own:
   redis-cli -u '%[8]s' GET %[9]s
 
 The log is %[10]s. Ctrl-C stops everything and deletes the data.
-`, s.statusAddr, s.config, s.binary, withoutUser(s.servers.SearchURL), s.index(), withoutUser(s.servers.MongoURI), s.name,
-		withoutUser(s.servers.RedisURL), s.key(7), s.log)
+`, s.statusAddr, s.config, s.binary, withoutUser(s.servers.SearchURL), s.index(), withoutUser(s.servers.MongoURI),
+		s.name, withoutUser(s.servers.RedisURL), s.key(7), s.log)
 }
 
 // withoutUser keeps the password of a server that the environment names off the screen.

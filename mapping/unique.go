@@ -1,0 +1,91 @@
+package mapping
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/driftless-sync/driftless/internal/glob"
+)
+
+// compileUniqueness refuses a location in which documents of different collections would meet.
+func (m *Mapping) compileUniqueness(problems *problemList) {
+	unique := slices.Concat(m.index, m.key)
+	db, collection := unique.sightOf(variableDB), unique.sightOf(variableCollection)
+	apart := tellsApart(m.patterns, db, collection)
+	m.exclusive = apart && unique.holdsID()
+	if apart || m.def.UniqueIDs {
+		return
+	}
+	lacking := "{{$db}} and {{$collection}}"
+	if tellsApart(m.patterns, db, seen) {
+		lacking = "{{$collection}}"
+	} else if tellsApart(m.patterns, seen, collection) {
+		lacking = "{{$db}}"
+	}
+	problems.add("key", "documents of different collections could overwrite each other: add %s to %q, "+
+		"or set unique_ids: true if they never share a location", lacking, m.def.Key)
+}
+
+// Exclusive reports whether a document has its index and key to itself: they hold the whole, unmodified _id and tell
+// the mapping's collections apart. UniqueIDs does not count. Ids that are spelled alike, such as 1 and "1", still meet
+// unless the template uses typed.
+func (m *Mapping) Exclusive() bool { return m.exclusive }
+
+// UniqueFields returns the dotted paths that index and key read, without repeats.
+func (m *Mapping) UniqueFields() []string { return dottedAll(fieldsOf(m.index, m.key)) }
+
+// sight is how much a location shows of a database's or a collection's name.
+type sight uint8
+
+const (
+	unseen sight = iota
+	seenInLowerCase
+	seen
+)
+
+// confuses reports whether a name of pattern a and one of pattern b can look the same in a location, and whether they
+// can do so while being different names.
+func (s sight) confuses(a, b string) (alike, yetDifferent bool) {
+	wild := glob.IsWild(a) || glob.IsWild(b)
+	if s == unseen {
+		return true, wild || a != b
+	}
+	different := !wild && a != b
+	if s == seenInLowerCase {
+		a, b = strings.ToLower(a), strings.ToLower(b)
+	}
+	return glob.IsWild(a) && glob.IsWild(b) || glob.Match(a, b) || glob.Match(b, a), different
+}
+
+// tellsApart reports whether no two collections of the patterns look the same in a location.
+func tellsApart(patterns []Namespace, db, collection sight) bool {
+	for i, p := range patterns {
+		for _, q := range patterns[i:] {
+			dbAlike, dbDiffers := db.confuses(p.DB, q.DB)
+			collectionAlike, collectionDiffers := collection.confuses(p.Collection, q.Collection)
+			if dbAlike && collectionAlike && (dbDiffers || collectionDiffers) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// sightOf returns how much the template shows of a variable.
+func (t template) sightOf(variable string) (s sight) {
+	for _, p := range t {
+		if p.variable == variable && p.has(functionLower) {
+			s = max(s, seenInLowerCase)
+		} else if p.variable == variable {
+			s = seen
+		}
+	}
+	return s
+}
+
+// holdsID reports whether the template spells the whole _id, unmodified.
+func (t template) holdsID() bool {
+	return slices.ContainsFunc(t, func(p part) bool {
+		return slices.Equal(p.field, idPath) && (len(p.calls) == 0 || len(p.calls) == 1 && p.has(functionTyped))
+	})
+}
