@@ -3,11 +3,8 @@ package chaos
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 )
@@ -75,51 +72,4 @@ func plan(random *rand.Rand, worlds int) [][][]*kind {
 
 func shuffle[T any](random *rand.Rand, list []T) {
 	random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
-}
-
-// tally counts, over all worlds, the faults that took effect.
-type tally struct {
-	mu     sync.Mutex
-	faults map[string]map[string]int // by kind and target
-
-	partitioned, rounds, calmRounds, writes int
-}
-
-func (c *tally) addFault(kind, target string, partitions int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.faults[kind] == nil {
-		c.faults[kind] = map[string]int{}
-	}
-	c.faults[kind][target]++
-	if partitions > 1 {
-		c.partitioned++
-	}
-}
-
-func (c *tally) addRound(calm bool, writes int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.rounds++
-	c.writes += writes
-	if calm {
-		c.calmRounds++
-	}
-}
-
-func (c *tally) report(t *testing.T) {
-	var table strings.Builder
-	total := 0
-	for _, k := range kinds {
-		count, targets := 0, []string{}
-		for _, target := range slices.Sorted(maps.Keys(c.faults[k.name])) {
-			count += c.faults[k.name][target]
-			targets = append(targets, fmt.Sprint(target, " ", c.faults[k.name][target]))
-		}
-		total += count
-		fmt.Fprintf(&table, "\n%-18s %4d  %s", k.name, count, strings.Join(targets, ", "))
-	}
-	t.Logf("seed %d: %d faults, %d of them with three partitions, during %d writes; "+
-		"%d rounds ended exact, %d of them without a rebuild%s",
-		*seed, total, c.partitioned, c.writes, c.rounds, c.calmRounds, &table)
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
@@ -79,24 +78,4 @@ func (w World) Churn(collection string, seed uint64, ids int) (steps *atomic.Int
 		})
 		return err
 	})
-}
-
-// Products returns documents of the kind that Churn writes, with the ids 1 to count.
-func Products(count int) (documents []any) {
-	for id := 1; id <= count; id++ {
-		documents = append(documents, bson.M{"_id": id, "n": id, "sku": fmt.Sprintf("%d-0", id), "active": true})
-	}
-	return documents
-}
-
-// Transaction applies writes to a collection in order, in one transaction.
-func (w World) Transaction(collection string, writes ...mongo.WriteModel) {
-	w.t.Helper()
-	session, err := w.Mongo.StartSession()
-	testenv.Must(w.t, err)
-	defer session.EndSession(w.t.Context())
-	_, err = session.WithTransaction(w.t.Context(), func(ctx context.Context) (any, error) {
-		return w.Collection(collection).BulkWrite(ctx, writes)
-	})
-	testenv.Must(w.t, err)
 }

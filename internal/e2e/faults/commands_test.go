@@ -51,7 +51,7 @@ func TestKeptCopySurvivesRepairAndGoesWhenTheConfigSaysClear(t *testing.T) {
 	w := drill.New(t, drill.Redis+"    on_drop: keep")
 	w.Insert("items", drill.Numbered(1, 3)...)
 	w.Once()
-	testenv.Must(t, w.Collection("items").Drop(t.Context()))
+	w.Drop("items")
 	verify(t, w, 0, nil, "--repair")
 	drill.Equal(t, "kept keys", len(w.Keys("%name%:items:")), 3)
 	w.Config(drill.Redis)

@@ -12,14 +12,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
-func rename(t *testing.T, w drill.World, from, to string) {
-	t.Helper()
-	testenv.Must(t, w.Mongo.Database("admin").RunCommand(t.Context(), bson.D{
-		{Key: "renameCollection", Value: w.Name + "." + from}, {Key: "to", Value: w.Name + "." + to},
-		{Key: "dropTarget", Value: true},
-	}).Err())
-}
-
 // dropWorld maps the collection twice, once with each on_drop setting.
 func dropWorld(t *testing.T, search bool) (w drill.World, cleared, kept harness.Target) {
 	t.Helper()
@@ -53,11 +45,9 @@ func TestVanishedCollectionIsClearedOrKeptUntilItIsBack(t *testing.T) {
 		remove func(*testing.T, drill.World)
 	}{
 		"dropDatabase": {true, func(t *testing.T, w drill.World) { testenv.Must(t, w.DB.Drop(t.Context())) }},
-		"drop": {false, func(t *testing.T, w drill.World) {
-			testenv.Must(t, w.Collection("items").Drop(t.Context()))
-		}},
-		"rename away": {false, func(t *testing.T, w drill.World) {
-			rename(t, w, "items", "elsewhere")
+		"drop":         {false, func(_ *testing.T, w drill.World) { w.Drop("items") }},
+		"rename away": {false, func(_ *testing.T, w drill.World) {
+			w.Rename("items", "elsewhere")
 			w.Insert("elsewhere", `{"_id": 99}`)
 		}},
 	} {
@@ -100,16 +90,16 @@ func TestReplacedCollectionIsFollowedRunningOrStopped(t *testing.T) {
 		search  bool
 		replace func(t *testing.T, w drill.World, documents []any)
 	}{
-		"rename onto": {true, func(t *testing.T, w drill.World, documents []any) {
+		"rename onto": {true, func(_ *testing.T, w drill.World, documents []any) {
 			w.Insert("staging", documents...)
-			rename(t, w, "staging", "items")
+			w.Rename("staging", "items")
 		}},
 		"$out": {false, func(t *testing.T, w drill.World, documents []any) {
 			_, err := w.DB.Aggregate(t.Context(), bson.A{bson.M{"$documents": documents}, bson.M{"$out": "items"}})
 			testenv.Must(t, err)
 		}},
 		"mongorestore --drop": {false, func(t *testing.T, w drill.World, documents []any) {
-			testenv.Must(t, w.Collection("items").Drop(t.Context()))
+			w.Drop("items")
 			testenv.Must(t, w.DB.CreateCollection(t.Context(), "items"))
 			for _, document := range documents {
 				w.Insert("items", document)
@@ -118,11 +108,11 @@ func TestReplacedCollectionIsFollowedRunningOrStopped(t *testing.T) {
 			testenv.Must(t, err)
 		}},
 		"rename away and back": {false, func(t *testing.T, w drill.World, documents []any) {
-			rename(t, w, "items", "away")
+			w.Rename("items", "away")
 			_, err := w.Collection("away").DeleteMany(t.Context(), bson.M{})
 			testenv.Must(t, err)
 			w.Insert("away", documents...)
-			rename(t, w, "away", "items")
+			w.Rename("away", "items")
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

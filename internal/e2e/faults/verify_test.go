@@ -58,10 +58,6 @@ func repaired(found map[string]counts) map[string]counts {
 	return all
 }
 
-func field(path string) func(harness.Doc) string {
-	return func(d harness.Doc) string { return d.Text(path) }
-}
-
 func TestVerifyNamesHandMadeDifferencesAndRepairMendsThem(t *testing.T) {
 	t.Parallel()
 	for name, serving := range map[string]bool{"beside a service": true, "alone": false} {
@@ -185,17 +181,17 @@ func TestVerifyAndRepairCoverEveryKindOfMapping(t *testing.T) {
 	w.AssertExact(
 		harness.Target{
 			Collections: items, Stages: `[{"$match": {"n": {"$gt": 1}}}]`,
-			Index: "%name%-filtered", KeyPrefix: "%name%:filtered:", Key: field("sku"),
+			Index: "%name%-filtered", KeyPrefix: "%name%:filtered:", Key: drill.Field("sku"),
 		},
 		harness.Target{
 			Collections: items, KeyPrefix: "%name%:joined:",
 			Stages: `[{"$lookup": {"from": "brands", "localField": "brand", "foreignField": "_id", "as": "brand"}}]`,
 		},
 		harness.Target{
-			Collections: items, Index: "%name%-by-*", ID: field("sku"),
+			Collections: items, Index: "%name%-by-*", ID: drill.Field("sku"),
 			IndexOf: func(d harness.Doc) string { return "%name%-by-" + d.Text("brand") },
 		},
-		harness.Target{Collections: items, Index: "%name%-routed", Routing: field("brand")},
+		harness.Target{Collections: items, Index: "%name%-routed", Routing: drill.Field("brand")},
 		harness.Target{Collections: items, KeyPrefix: "%name%:hash:", Hash: true},
 		harness.Target{Collections: items, KeyPrefix: "%name%:ttl:", Stages: `[{"$match": {"_id": {"$ne": 1}}}]`},
 	)
@@ -243,7 +239,7 @@ func TestVerifyRaisesNoFalseAlarmUnderLiveWrites(t *testing.T) {
 	stop()
 	w.AwaitExact(drill.InBoth, harness.Target{
 		Collections: []string{"items"}, Stages: `[{"$match": {"active": true}}]`,
-		Index: "%name%-active", ID: field("sku"), KeyPrefix: "%name%:active:", Key: field("sku"),
+		Index: "%name%-active", ID: drill.Field("sku"), KeyPrefix: "%name%:active:", Key: drill.Field("sku"),
 	})
 	drill.Equal(t, "snapshots", len(service.LogLines("snapshot started")), 4)
 }

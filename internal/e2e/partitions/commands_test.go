@@ -3,97 +3,93 @@ package partitions
 import (
 	"fmt"
 	"regexp"
-	"strings"
+	"strconv"
 	"testing"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
-	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
-// assertNames fails unless a command's output names the partition that nobody runs.
+var nobodyRuns = regexp.MustCompile(`(?:Nobody runs partition |no process runs this partition.*\bpartition=)(\d+)`)
+
+// assertNames fails unless a command's output names the partition that nobody runs, and no other.
 func assertNames(t *testing.T, command string, result harness.Result, partition int) {
 	t.Helper()
-	const nobody = `(nobody|no process)`
-	named := fmt.Sprintf(`partitions?[ =]%d\b`, partition)
-	if output := result.Stdout + result.Stderr; !regexp.MustCompile(
-		`(?i)` + nobody + `.*` + named + `|` + named + `.*` + nobody).MatchString(output) {
-		t.Errorf("%s does not say that nobody runs partition %d:\n%s", command, partition, output)
+	named := map[string]bool{}
+	for _, match := range nobodyRuns.FindAllStringSubmatch(result.Stdout+result.Stderr, -1) {
+		named[match[1]] = true
 	}
+	drill.Equal(t, "partitions that "+command+" says nobody runs", named, map[string]bool{strconv.Itoa(partition): true})
 }
 
 func TestStatusVerifyAndResnapshotCoverAPartitionThatNobodyRuns(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	configure(w, 3, steadyLease, "")
-	insertItems(w, 30)
+	w := itemsWorld(t, itemsConfig(3), 30)
 	share := shares(t, w, 3)
 	lead(w, 0, 2)
 	assertNames(t, "run --once", catchUp(w), 1)
-	w.AssertExact(harness.Items("items"))
-	equal(t, "partitions that are led", status(w).led(), []bool{true, false, true})
+	w.AssertExact(drill.InBoth)
+	drill.Equal(t, "partitions that are led", status(w).led(), []bool{true, false, true})
 	assertNames(t, "status", w.MustRun("status"), 1)
 
 	for partition, ids := range share {
-		key := func(id int) string { return fmt.Sprintf("%s:items:%d", w.Name, id) }
-		testenv.Must(t, w.Redis.Del(t.Context(), key(ids[0])).Err())
-		testenv.Must(t, w.Redis.Set(t.Context(), key(ids[1]), "{}", 0).Err())
-		w.Search("PUT", fmt.Sprintf("/%%name%%-items/_doc/stray%d?refresh=true", partition), "{}")
+		w.Command("DEL", "%name%:items:"+strconv.Itoa(ids[0]))
+		w.Command("SET", "%name%:items:"+strconv.Itoa(ids[1]), "{}")
+		w.Request("PUT", fmt.Sprintf("/%%name%%-items/_doc/stray%d?refresh=true", partition), "{}")
 	}
 	type counts struct{ Checked, Missing, Stale, Extra, Repaired int }
 	var report struct{ Targets []counts }
 	found := w.RunJSON(&report, "verify")
-	equal(t, "exit status of verify", found.Code, 3)
-	equal(t, "differences", report.Targets, []counts{{Checked: 30, Extra: 3}, {Checked: 30, Missing: 3, Stale: 3}})
+	drill.Equal(t, "exit status of verify", found.Code, 3)
+	drill.Equal(t, "differences", report.Targets, []counts{{Checked: 30, Extra: 3}, {Checked: 30, Missing: 3, Stale: 3}})
 	assertNames(t, "verify", found, 1)
-	equal(t, "exit status of verify --repair", w.RunJSON(&report, "verify", "--repair").Code, 0)
-	equal(t, "repairs", []int{report.Targets[0].Repaired, report.Targets[1].Repaired}, []int{3, 6})
-	w.AssertExact(harness.Items("items"))
+	repaired := w.RunJSON(&report, "verify", "--repair")
+	drill.Equal(t, "exit status of verify --repair", repaired.Code, 0)
+	assertNames(t, "verify --repair", repaired, 1)
+	drill.Equal(t, "repairs", []int{report.Targets[0].Repaired, report.Targets[1].Repaired}, []int{3, 6})
+	w.AssertExact(drill.InBoth)
 
-	touchAll(t, w)
+	touchAll(w)
 	assertNames(t, "resnapshot", w.MustRun("resnapshot"), 1)
-	w.AssertExact(harness.Items("items"))
+	w.AssertExact(drill.InBoth)
 	after := status(w)
-	equal(t, "targets", after.phases(), []string{"tailing 2", "tailing 2"})
-	equal(t, "partitions that are led", after.led(), []bool{true, false, true})
+	drill.Equal(t, "targets", after.phases(), []string{"tailing 2", "tailing 2"})
+	drill.Equal(t, "partitions that are led", after.led(), []bool{true, false, true})
 }
 
 func TestDeadLettersOfEveryPartitionAreListedAndRetried(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	w.Config(steadyLease + `
+	w := itemsWorld(t, `
 partitions: 3
 mappings:
   - collection: %name%.items
     elasticsearch:
       index: "%name%-items"
-      mappings: {dynamic: strict, properties: {n: {type: long}, extra: {type: boolean}}}`)
-	insertItems(w, 30)
+      mappings: {dynamic: strict, properties: {n: {type: long}, extra: {type: boolean}}}`, 30)
 	leaders := lead(w, 0, 1, 2)
 	catchUp(w)
 	for _, ids := range shares(t, w, 3) {
 		w.Update("items", ids[0], `{"$set": {"unmapped": 1}}`)
 	}
-	contains(t, "the summary", catchUp(w).Stdout, "3 dead letters")
+	drill.Contains(t, "the summary", catchUp(w).Stdout, "3 dead letters")
 	leaders[2].Stop()
 	var list struct {
 		DeadLetters []struct{ Key string } `json:"dead_letters"`
 	}
 	assertNames(t, "dead-letters list", w.RunJSON(&list, "dead-letters", "list"), 2)
-	equal(t, "dead letters listed", len(list.DeadLetters), 3)
-	equal(t, "dead letters in the status", status(w).Targets[0].DeadLetters, 3)
+	drill.Equal(t, "dead letters listed", len(list.DeadLetters), 3)
+	drill.Equal(t, "dead letters in the status", status(w).Targets[0].DeadLetters, 3)
 
-	code, _ := w.Search("PUT", "/%name%-items/_mapping", `{"properties": {"unmapped": {"type": "long"}}}`)
-	equal(t, "status of the new index mapping", code, 200)
+	w.Request("PUT", "/%name%-items/_mapping", `{"properties": {"unmapped": {"type": "long"}}}`)
 	retried := w.MustRun("dead-letters", "retry")
-	contains(t, "the summary", retried.Stdout, "3 dead letters; 0 left")
+	drill.Contains(t, "the summary", retried.Stdout, "3 dead letters; 0 left")
 	assertNames(t, "dead-letters retry", retried, 2)
-	w.AssertExact(harness.Items("items").SearchOnly())
+	w.AssertExact(drill.InSearch)
 }
 
 func TestMissingOrOutOfRangePartitionIsBadUsage(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	insertItems(w, 1)
+	w := itemsWorld(t, "", 1)
 	for _, c := range []struct {
 		partitions    int
 		command, hint string
@@ -105,10 +101,34 @@ func TestMissingOrOutOfRangePartitionIsBadUsage(t *testing.T) {
 		{3, "run --partition pod-1", "pod-1"},
 		{1, "run --partition 1", "no partition 1"},
 	} {
-		configure(w, c.partitions, "", "")
-		result := w.Run(strings.Fields(c.command)...)
-		equal(t, "exit status of "+c.command, result.Code, 2)
-		contains(t, "the message of "+c.command, result.Stderr, c.hint)
+		w.Config(itemsConfig(c.partitions))
+		w.Fails(2, c.command, c.hint)
 	}
-	equal(t, "indexes and keys", append(w.Indexes(), w.Keys("%name%:")...), nil)
+	drill.Equal(t, "indexes and keys", append(w.Indexes(), w.Keys("%name%:")...), nil)
+}
+
+func TestRetireCoversAPartitionThatNobodyRuns(t *testing.T) {
+	t.Parallel()
+	const stays = `
+partitions: 2
+sinks: {elasticsearch: {url: "%search%"}, redis: {url: "%redis%"}}
+mappings:
+  - {name: stays, collection: "%name%.items", redis: {key: "%name%:items:{{_id}}"}}`
+	w := itemsWorld(t, stays+`
+  - name: goes
+    collection: %name%.items
+    elasticsearch: {index: "%name%-goes"}
+    redis: {key: "%name%:goes:{{_id}}"}`, 30)
+	catchUp(w)
+	drill.Equal(t, "keys before", len(w.Keys("%name%:goes:")), 30)
+
+	w.Config(stays)
+	lead(w, 0)
+	assertNames(t, "retire", w.MustRun("retire", "goes"), 1)
+	drill.Equal(t, "keys", w.Keys("%name%:goes:"), nil)
+	drill.Equal(t, "indexes", w.Indexes(), []string{w.Expand("driftless-%name%.control")})
+	lead(w, 1)
+	touchAll(w)
+	w.AwaitExact(drill.InRedis)
+	drill.Equal(t, "keys once every partition runs", w.Keys("%name%:goes:"), nil)
 }

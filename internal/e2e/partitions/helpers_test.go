@@ -2,9 +2,8 @@ package partitions
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,33 +13,45 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
-// steadyLease outlasts any stall of a busy machine. It suits the tests in which every leader releases its lease.
-const steadyLease = "state:\n  lease: 60s\n"
-
 // shortLease suits the tests that wait for a lease to run out.
 const shortLease = "state:\n  lease: 5s\n"
 
-// configure sets a config that maps items to both sinks, with more top-level settings and more for the mapping.
-func configure(w *harness.World, partitions int, settings, shape string) {
-	w.Config(fmt.Sprintf("partitions: %d\n", partitions) + settings + `
-mappings:
-  - name: items
-    collection: %name%.items
-    elasticsearch: {index: "%name%-items"}
-    redis: {key: "%name%:items:{{_id}}"}
-    ` + shape)
+// itemsConfig maps items to both sinks. More keys of the mapping, and then top-level sections, may be appended.
+func itemsConfig(partitions int) string {
+	return fmt.Sprintf("partitions: %d\n", partitions) + drill.BothSinks
 }
 
-func start(w *harness.World, partition int) *harness.Process {
+const withoutExtra = "    exclude: [extra]\n"
+
+// inBothWithoutExtra is the target of itemsConfig with withoutExtra.
+func inBothWithoutExtra() harness.Target {
+	target := drill.InBoth
+	target.Stages = `[{"$unset": "extra"}]`
+	return target
+}
+
+// itemsWorld makes a world with so many items.
+func itemsWorld(t *testing.T, config string, items int, with ...harness.Option) drill.World {
+	t.Helper()
+	w := drill.New(t, config, with...)
+	w.Insert("items", drill.Documents(items, func(int) bson.M { return bson.M{"n": 0, "extra": true} })...)
+	return w
+}
+
+// touchAll changes every item.
+func touchAll(w drill.World) { w.UpdateAll("items", bson.M{"$inc": bson.M{"n": 1}}) }
+
+func start(w drill.World, partition int) *harness.Process {
 	return w.Start("run", "--partition", strconv.Itoa(partition))
 }
 
 // lead starts a process for each of the partitions, and waits until they all lead.
-func lead(w *harness.World, partitions ...int) []*harness.Process {
+func lead(w drill.World, partitions ...int) []*harness.Process {
 	var leaders []*harness.Process
 	for _, partition := range partitions {
 		leaders = append(leaders, start(w, partition))
@@ -54,31 +65,10 @@ func lead(w *harness.World, partitions ...int) []*harness.Process {
 const leading = `msg=leading\b`
 
 // catchUp returns once everything is published and applied. It leads any partition that nobody runs.
-func catchUp(w *harness.World) harness.Result { return w.MustRun("run", "--once", "--partition", "0") }
-
-func insert(w *harness.World, collection string, count int, document func(id int) bson.M) {
-	documents := make([]any, count)
-	for id := range documents {
-		fields := document(id)
-		fields["_id"] = id
-		documents[id] = fields
-	}
-	w.Insert(collection, documents...)
-}
-
-func insertItems(w *harness.World, count int) {
-	insert(w, "items", count, func(int) bson.M { return bson.M{"n": 0, "extra": true} })
-}
-
-// touchAll changes every item.
-func touchAll(t *testing.T, w *harness.World) {
-	t.Helper()
-	_, err := w.Collection("items").UpdateMany(t.Context(), bson.M{}, bson.M{"$inc": bson.M{"n": 1}})
-	testenv.Must(t, err)
-}
+func catchUp(w drill.World) harness.Result { return w.MustRun("run", "--once", "--partition", "0") }
 
 // shares returns the ids of the items in each partition, in order.
-func shares(t *testing.T, w *harness.World, partitions int) [][]int {
+func shares(t *testing.T, w drill.World, partitions int) [][]int {
 	t.Helper()
 	cursor, err := w.Collection("items").Aggregate(t.Context(), bson.A{
 		bson.M{"$sort": bson.M{"_id": 1}}, bson.M{"$project": bson.M{"hash": bson.M{"$toHashedIndexKey": "$_id"}}},
@@ -98,14 +88,14 @@ func shares(t *testing.T, w *harness.World, partitions int) [][]int {
 }
 
 // awaitExactBut waits until both sinks differ from the source in these items and no others.
-func awaitExactBut(w *harness.World, ids []int) {
+func awaitExactBut(w drill.World, target harness.Target, ids []int) {
 	var want []string
 	for _, id := range ids {
 		want = append(want, fmt.Sprintf("%s-items/%d", w.Name, id), fmt.Sprintf("%s:items:%d", w.Name, id))
 	}
 	w.Eventually(func() error {
-		diff := w.Compare(harness.Items("items"))
-		got := append(append(diff.Missing, diff.Stale...), diff.Extra...)
+		diff := w.Compare(target)
+		got := slices.Concat(diff.Missing, diff.Stale, diff.Extra)
 		if text := cmp.Diff(want, got, cmpopts.SortSlices(strings.Compare)); text != "" {
 			return fmt.Errorf("differing locations (-want +got):\n%s", text)
 		}
@@ -122,7 +112,7 @@ type deployment struct {
 	}
 }
 
-func status(w *harness.World) (d deployment) {
+func status(w drill.World) (d deployment) {
 	w.RunJSON(&d, "status")
 	return d
 }
@@ -143,7 +133,7 @@ func (d deployment) phases() (phases []string) {
 	return phases
 }
 
-func awaitPhases(w *harness.World, want ...string) {
+func awaitPhases(w drill.World, want ...string) {
 	w.Eventually(func() error {
 		if got := status(w).phases(); !cmp.Equal(got, want) {
 			return fmt.Errorf("targets are %q, want %q", got, want)
@@ -152,62 +142,17 @@ func awaitPhases(w *harness.World, want ...string) {
 	})
 }
 
-// watchSearches counts the items again and again until the function that it returns is called, and fails the test if a
-// search fails or finds another number.
-func watchSearches(t *testing.T, w *harness.World, want int) (stop func()) {
-	t.Helper()
-	equal(t, "documents", len(w.Hits("%name%-items")), want)
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
-			if got, err := count(ctx, w.Expand("%search%/%name%-items/_count")); ctx.Err() == nil && got != want {
-				t.Errorf("a search found %d documents, want %d; error: %v", got, want, err)
-				return
-			}
+// watchSearches fails the test if a search fails, or finds another number of items than now, before stop is called.
+func watchSearches(w drill.World) (stop func()) {
+	w.AssertExact(drill.InSearch)
+	want := len(w.Hits("%name%-items"))
+	_, stop = w.Repeat(func(ctx context.Context) error {
+		time.Sleep(50 * time.Millisecond) // leaves the processor to the servers
+		got, err := w.Count(ctx, "%name%-items")
+		if err == nil && got != want {
+			return fmt.Errorf("a search found %d documents, want %d", got, want)
 		}
-	}()
-	stop = func() { cancel(); <-done }
-	t.Cleanup(stop)
+		return err
+	})
 	return stop
-}
-
-func count(ctx context.Context, url string) (int, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
-	if err != nil {
-		return 0, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	defer response.Body.Close()
-	var reply struct {
-		Count int
-		Error json.RawMessage
-	}
-	if err := json.NewDecoder(response.Body).Decode(&reply); err != nil {
-		return 0, err
-	}
-	if reply.Error != nil {
-		return 0, fmt.Errorf("%s: %s", response.Status, reply.Error)
-	}
-	return reply.Count, nil
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func contains(t *testing.T, what, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Fatalf("%s lacks %q:\n%s", what, part, text)
-		}
-	}
 }

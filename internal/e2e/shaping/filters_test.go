@@ -2,20 +2,21 @@ package shaping
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
 func TestDocumentsEnterAndLeaveFilters(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - name: active
 		    collection: %name%.items
@@ -60,7 +61,7 @@ func TestDocumentsEnterAndLeaveFilters(t *testing.T) {
 func TestExcludedFieldReachesNoSinkLogStateOrDeadLetter(t *testing.T) {
 	t.Parallel()
 	const secret = "s3cr3t-value"
-	w := harness.New(t)
+	w := drill.New(t, "")
 	var sent atomic.Bool
 	w.ProxySearch().SetHook(func(r testenv.SearchRequest) testenv.Fault {
 		if strings.Contains(string(r.Body), secret) {
@@ -68,7 +69,7 @@ func TestExcludedFieldReachesNoSinkLogStateOrDeadLetter(t *testing.T) {
 		}
 		return testenv.Fault{}
 	})
-	setConfig(w, `
+	w.Config(`
 		log: {level: debug}
 		source:
 		  enable_images: true
@@ -91,16 +92,16 @@ func TestExcludedFieldReachesNoSinkLogStateOrDeadLetter(t *testing.T) {
 	w.Insert("users", user(3, `"name": "c", "age": {"x": 1}`), user(4, `"age": 4`))
 	w.Update("users", 1, `{"$set": {"password": "new `+secret+`", "name": "z"}}`)
 	w.Delete("users", 2)
-	catchUp(w)
+	w.Once()
 
 	picked := keys("users", "picked", `[{"$match": {"_id": {"$ne": 4}}}, {"$project": {"name": 1, "cards.kind": 1}}]`)
-	picked.Key = field("name")
+	picked.Key = drill.Field("name")
 	w.AssertExact(picked, harness.Target{
 		Collections: []string{"users"}, Index: "%name%-users",
 		Stages: `[{"$match": {"_id": {"$ne": 3}}}, {"$set": {"title": "$name"}},
 			{"$unset": ["name", "password", "cards.number"]}]`,
 	})
-	equal(t, "dead letters", keysOf(letters(w)), []string{"3", "4"})
+	drill.Equal(t, "dead letters", keysOf(w.Letters()), []string{"3", "4"})
 
 	seen := map[string]string{}
 	for _, command := range []string{"dead-letters list --json", "status --json", "preview users", "verify --json"} {
@@ -117,19 +118,18 @@ func TestExcludedFieldReachesNoSinkLogStateOrDeadLetter(t *testing.T) {
 			seen["the state"] += string(cursor.Current)
 		}
 	}
-	contains(t, "the state", seen["the state"], "picked")
+	drill.Contains(t, "the state", seen["the state"], "picked")
 	for where, text := range seen {
 		if text == "" || strings.Contains(text, secret) {
 			t.Errorf("%s is empty or shows the excluded field: %q", where, text)
 		}
 	}
-	equal(t, "the field was sent to the search server", sent.Load(), false)
+	drill.Equal(t, "the field was sent to the search server", sent.Load(), false)
 }
 
 func TestPipelineMayDropReshapeMultiplyOrFailOnOneDocument(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - name: dropping
 		    collection: %name%.items
@@ -153,47 +153,47 @@ func TestPipelineMayDropReshapeMultiplyOrFailOnOneDocument(t *testing.T) {
 		keys("items", "failing", `[{"$match": {"d": {"$ne": 0}}}, {"$set": {"q": {"$divide": [8, "$d"]}}}]`),
 	}
 	lettered := func() (names []string) {
-		for _, l := range letters(w) {
+		for _, l := range w.Letters() {
 			names = append(names, l.Mapping+" "+l.Key[strings.LastIndex(l.Key, ":")+1:])
 		}
-		return names
+		return slices.Sorted(slices.Values(names))
 	}
-	w.Insert("items", numbered(200, func(int) bson.M { return bson.M{"d": 2, "tags": bson.A{"a"}} })...)
+	w.Insert("items", drill.Documents(200, func(int) bson.M { return bson.M{"d": 2, "tags": bson.A{"a"}} })...)
 	w.Update("items", 1, `{"$set": {"d": 0}}`)
 	w.Update("items", 2, `{"$set": {"tags": ["a", "b"]}}`)
 	w.Update("items", 3, `{"$set": {"tags": []}}`)
 	service := serve(w)
 	w.AssertExact(targets...)
-	equal(t, "dead letters of the snapshot", lettered(), []string{"failing 1", "multiplying 2"})
-	equal(t, "a row with another _id", w.Get("%name%:reshaping:1"), `{"_id":"same","d":0}`)
+	drill.Equal(t, "dead letters of the snapshot", lettered(), []string{"failing 1", "multiplying 2"})
+	drill.Equal(t, "a row with another _id", w.Get("%name%:reshaping:1"), `{"_id":"same","d":0}`)
 
 	w.Update("items", 1, `{"$set": {"d": 4}}`)
 	w.Update("items", 2, `{"$set": {"tags": []}}`)
 	w.Update("items", 4, `{"$set": {"d": 0}}`)
 	w.Update("items", 5, `{"$push": {"tags": "b"}}`)
 	w.Delete("items", 6)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(targets...)
-	equal(t, "dead letters of the tail", lettered(), []string{"failing 4", "multiplying 5"})
-	equal(t, "a row with another _id", w.Get("%name%:reshaping:1"), `{"_id":"same","d":4}`)
-	equal(t, "rows with another _id", len(w.Keys("%name%:reshaping:")), 199)
+	drill.Equal(t, "dead letters of the tail", lettered(), []string{"failing 4", "multiplying 5"})
+	drill.Equal(t, "a row with another _id", w.Get("%name%:reshaping:1"), `{"_id":"same","d":4}`)
+	drill.Equal(t, "rows with another _id", len(w.Keys("%name%:reshaping:")), 199)
 
 	w.Delete("items", 4)
 	w.Delete("items", 5)
-	catchUp(w)
-	equal(t, "dead letters of deleted documents", lettered(), nil)
+	w.Once()
+	drill.Equal(t, "dead letters of deleted documents", lettered(), nil)
 	w.MustRun("verify")
 	assertCalm(t, service)
 }
 
 func TestIngestPipelineRunsOnEveryDocument(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	mustSearch(t, w, "PUT", "/_ingest/pipeline/%name%", `{"processors": [
+	w := drill.New(t, "")
+	w.Request("PUT", "/_ingest/pipeline/%name%", `{"processors": [
 		{"fail": {"if": "ctx.bad == true", "message": "no thanks"}},
 		{"set": {"field": "seen", "value": "by ingest"}}]}`)
 	defer w.Search("DELETE", "/_ingest/pipeline/%name%", "")
-	setConfig(w, `
+	w.Config(`
 		mappings:
 		  - collection: %name%.items
 		    elasticsearch: {index: "%name%-items", ingest_pipeline: "%name%", verify_ignore: [seen]}`)
@@ -206,11 +206,11 @@ func TestIngestPipelineRunsOnEveryDocument(t *testing.T) {
 	w.Insert("items", `{"_id": 4}`)
 	w.Update("items", 1, `{"$set": {"bad": true}}`)
 	w.Delete("items", 2)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(target)
-	refused := letters(w)
-	equal(t, "dead letters", keysOf(refused), []string{"1"})
-	contains(t, "the reason", refused[0].Reason, "no thanks")
+	refused := w.Letters()
+	drill.Equal(t, "dead letters", keysOf(refused), []string{"1"})
+	drill.Contains(t, "the reason", refused[0].Reason, "no thanks")
 	w.Delete("items", 1)
 	w.MustRun("verify")
 	assertCalm(t, service)
@@ -218,10 +218,7 @@ func TestIngestPipelineRunsOnEveryDocument(t *testing.T) {
 
 func TestPreviewShowsWhatWouldBeWrittenAndChangesNothing(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - name: items
 		    collection: %name%.items
@@ -229,7 +226,7 @@ func TestPreviewShowsWhatWouldBeWrittenAndChangesNothing(t *testing.T) {
 		    pipeline: [{$match: {name: {$ne: hidden}}}]
 		    include: [name]
 		    rename: {name: title}
-		    elasticsearch: {index: "%name%-{{tenant}}", routing: "{{name}}"}`)
+		    elasticsearch: {index: "%name%-{{tenant}}", routing: "{{name}}"}`))
 	w.Insert("items", `{"_id": 1, "status": "archived"}`, `{"_id": 2, "status": "active", "name": "a", "tenant": "t"}`,
 		`{"_id": 3, "status": "active", "name": "hidden"}`,
 		`{"_id": 4, "status": "active", "name": "b", "tenant": "Acme"}`)
@@ -240,28 +237,27 @@ func TestPreviewShowsWhatWouldBeWrittenAndChangesNothing(t *testing.T) {
 	}
 	var report struct{ Documents []preview }
 	w.RunJSON(&report, "preview", "items")
-	equal(t, "documents shown", len(report.Documents), 3)
-	equal(t, "the first that passes the filter", report.Documents[0],
+	drill.Equal(t, "documents shown", len(report.Documents), 3)
+	drill.Equal(t, "the first that passes the filter", report.Documents[0],
 		preview{ID: "2", Index: w.Name + "-t", Key: "2", Routing: "a", Body: map[string]any{"title": "a"}})
 	for id, why := range map[string]string{"1": "filter", "3": "pipeline", "4": "| lower"} {
-		contains(t, "the preview of "+id, w.MustRun("preview", "items", "--id", id).Stdout, "left out", why)
+		drill.Contains(t, "the preview of "+id, w.MustRun("preview", "items", "--id", id).Stdout, "left out", why)
 	}
-	equal(t, "exit status for an unknown id", w.Run("preview", "items", "--id", "5").Code, 1)
-	equal(t, "exit status for an unknown mapping", w.Run("preview", "other").Code, 2)
+	drill.Equal(t, "exit status for an unknown id", w.Run("preview", "items", "--id", "5").Code, 1)
+	drill.Equal(t, "exit status for an unknown mapping", w.Run("preview", "other").Code, 2)
 
 	state, err := w.StateDB.ListCollectionNames(t.Context(), bson.M{})
 	testenv.Must(t, err)
-	equal(t, "state", state, nil)
-	equal(t, "indexes", w.Indexes(), nil)
+	drill.Equal(t, "state", state, nil)
+	drill.Equal(t, "indexes", w.Indexes(), nil)
 	imaged, err := w.DB.ListCollectionNames(t.Context(), bson.M{"options.changeStreamPreAndPostImages.enabled": true})
 	testenv.Must(t, err)
-	equal(t, "collections with images", imaged, nil)
+	drill.Equal(t, "collections with images", imaged, nil)
 }
 
 func TestMappingThatCannotBeKeptRightIsRefusedAtLoad(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - {name: a, collection: "%name%.c", filter: {$expr: {$lt: [$at, $$NOW]}}, redis: {key: "%name%:a:{{_id}}"}}
 		  - {name: b, collection: "%name%.c", pipeline: [{$group: {_id: $k}}], redis: {key: "%name%:b:{{_id}}"}}
@@ -272,7 +268,7 @@ func TestMappingThatCannotBeKeptRightIsRefusedAtLoad(t *testing.T) {
 		  - {name: d, collection: "%name%.c*", redis: {key: "%name%:d:{{_id}}"}}`)
 	w.Insert("c", `{"_id": 1}`)
 	result := w.Run("run", "--once")
-	equal(t, "exit status", result.Code, 2)
-	contains(t, "the message", result.Stderr, "$$NOW", "$group", "localField", "{{$collection}}", "unique_ids")
-	equal(t, "keys", w.Keys("%name%:"), nil)
+	drill.Equal(t, "exit status", result.Code, 2)
+	drill.Contains(t, "the message", result.Stderr, "$$NOW", "$group", "localField", "{{$collection}}", "unique_ids")
+	drill.Equal(t, "keys", w.Keys("%name%:"), nil)
 }

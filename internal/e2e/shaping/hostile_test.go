@@ -9,27 +9,25 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 )
 
 func TestHostileValuesStayDataInIdsRoutingAndKeys(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - collection: %name%.items
 		    elasticsearch: {index: "%name%-items", id: "{{v}}", routing: "r{{v}}", settings: {number_of_shards: 2}}
-		    redis: {key: "%name%:items:{{v}}"}`)
+		    redis: {key: "%name%:items:{{v}}"}`))
 	target := harness.Items("items")
-	target.ID, target.Key, target.Routing = field("v"), field("v"), indexBy("r", "v")
+	target.ID, target.Key, target.Routing = drill.Field("v"), drill.Field("v"), drill.Prefixed("r", "v")
 	values := []string{
 		"*", "a,b", "a/b", "..", "<a>", "a\nb", "a\r\n", `"`, `\`, "{", "{a}", "{{_id}}", "_search", "-a",
 		"$v", ".*", "%2F", "a b", "", "a\x00b", "\u2028", strings.Repeat("long", 150),
 		"\"}}\n{\"delete\":{\"_id\":\"*\"}}\n",
 	}
-	w.Insert("items", numbered(len(values), func(id int) bson.M { return bson.M{"v": values[id]} })...)
+	w.Insert("items", drill.Documents(len(values), func(id int) bson.M { return bson.M{"v": values[id]} })...)
 	service := serve(w)
 	w.AssertExact(target)
 	w.MustRun("verify")
@@ -46,24 +44,21 @@ func TestHostileValuesStayDataInIdsRoutingAndKeys(t *testing.T) {
 		}
 	}
 	w.AwaitExact(target)
-	equal(t, "dead letters", letters(w), nil)
+	drill.Equal(t, "dead letters", w.Letters(), nil)
 	assertCalm(t, service)
 }
 
 func TestHostileValuesAddressNoOtherIndexOrKey(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - name: tenants
 		    collection: %name%.items
 		    elasticsearch: {index: "%name%-t-{{v}}"}
 		  - name: bare
 		    collection: %name%.bare
-		    redis: {key: "{{v}}"}`)
-	mustSearch(t, w, "PUT", "/%name%-t-foreign/_doc/0?refresh=true", `{"theirs":true}`)
+		    redis: {key: "{{v}}"}`))
+	w.Request("PUT", "/%name%-t-foreign/_doc/0?refresh=true", `{"theirs":true}`)
 	w.Insert("items", `{"_id": -1, "v": "ok"}`)
 	w.Insert("bare", bson.M{"_id": 1, "v": w.Name + ":ok"})
 	service := serve(w)
@@ -74,11 +69,11 @@ func TestHostileValuesAddressNoOtherIndexOrKey(t *testing.T) {
 	}
 	doubtful := []string{"..", "_all", "{ok}", "o\nk", "ok%2c"} // a server may allow these
 	values := slices.Concat(refused, doubtful)
-	w.Insert("items", numbered(len(values), func(id int) bson.M { return bson.M{"v": values[id]} })...)
+	w.Insert("items", drill.Documents(len(values), func(id int) bson.M { return bson.M{"v": values[id]} })...)
 	w.Insert("bare", bson.M{"_id": 2, "v": "driftless:" + w.Name + ":ledger"})
-	catchUp(w)
-	equal(t, "dead letters for the ledger's key", len(letters(w, "bare")), 1)
-	absent := keysOf(letters(w, "tenants"))
+	w.Once()
+	drill.Equal(t, "dead letters for the ledger's key", len(w.Letters("bare")), 1)
+	absent := keysOf(w.Letters("tenants"))
 	for id, value := range refused {
 		if !slices.Contains(absent, strconv.Itoa(id)) {
 			t.Errorf("the value %q made no dead letter", value)
@@ -87,13 +82,13 @@ func TestHostileValuesAddressNoOtherIndexOrKey(t *testing.T) {
 	check := func() {
 		t.Helper()
 		diff := w.Compare(harness.Target{
-			Collections: []string{"items"}, Index: "%name%-t-*", IndexOf: indexBy("%name%-t-", "v"),
+			Collections: []string{"items"}, Index: "%name%-t-*", IndexOf: drill.Prefixed("%name%-t-", "v"),
 			Stages: fmt.Sprintf(`[{"$match": {"_id": {"$nin": [%s]}}}]`, strings.Join(absent, ",")),
 		})
-		equal(t, "missing or stale", slices.Concat(diff.Missing, diff.Stale), nil)
-		equal(t, "other documents", diff.Extra, []string{w.Name + "-t-foreign/0"})
-		equal(t, "the foreign document", string(w.Hits("%name%-t-foreign")[0].Source), `{"theirs":true}`)
-		contains(t, "the good key", w.Get("%name%:ok"), `"_id":1`)
+		drill.Equal(t, "missing or stale", slices.Concat(diff.Missing, diff.Stale), nil)
+		drill.Equal(t, "other documents", diff.Extra, []string{w.Name + "-t-foreign/0"})
+		drill.Equal(t, "the foreign document", string(w.Hits("%name%-t-foreign")[0].Source), `{"theirs":true}`)
+		drill.Contains(t, "the good key", w.Get("%name%:ok"), `"_id":1`)
 	}
 	check()
 
@@ -101,38 +96,35 @@ func TestHostileValuesAddressNoOtherIndexOrKey(t *testing.T) {
 		w.Delete("items", id)
 	}
 	w.Delete("bare", 2)
-	catchUp(w)
+	w.Once()
 	check()
-	equal(t, "dead letters", letters(w), nil)
+	drill.Equal(t, "dead letters", w.Letters(), nil)
 	assertCalm(t, service)
 }
 
 func TestJoinValueThatLooksLikeAQueryMatchesOnlyItself(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
 	const join = `[{"$lookup": {"from": "notes", "localField": "v", "foreignField": "v", "as": "notes"}}]`
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
-		  - {collection: "%name%.items", pipeline: `+join+`, redis: {key: "%name%:items:{{_id}}"}}`)
+		  - {collection: "%name%.items", pipeline: `+join+`, redis: {key: "%name%:items:{{_id}}"}}`))
 	target := keys("items", "items", join)
 	values := []any{bson.Regex{Pattern: ".*"}, bson.M{"$ne": nil}, bson.M{"$nonsense": 1}, "$v", ".*"}
-	documents := numbered(len(values), func(id int) bson.M { return bson.M{"v": values[id]} })
+	documents := drill.Documents(len(values), func(id int) bson.M { return bson.M{"v": values[id]} })
 	w.Insert("items", append(documents, `{"_id": "bystander", "v": "text"}`)...)
 	w.SetImages("notes", true)
 	service := serve(w)
 
 	// A needless rewrite would undo this.
-	setKey(t, w, "%name%:items:bystander", "untouched")
+	w.Command("SET", "%name%:items:bystander", "untouched")
 	for _, write := range []func(){
 		func() { w.Insert("notes", documents...) },
 		func() { w.Delete("notes", 0); w.Delete("notes", 1) },
 	} {
 		write()
-		catchUp(w)
+		w.Once()
 		diff := w.Compare(target)
-		equal(t, "differences", slices.Concat(diff.Missing, diff.Stale, diff.Extra),
+		drill.Equal(t, "differences", slices.Concat(diff.Missing, diff.Stale, diff.Extra),
 			[]string{w.Name + ":items:bystander"})
 	}
 	assertCalm(t, service)

@@ -1,16 +1,16 @@
 package shaping
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
@@ -41,28 +41,27 @@ var joins = []struct{ name, stages string }{
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-// configureJoins gives each kind of join a mapping to Redis.
-func configureJoins(w *harness.World) (targets []harness.Target) {
-	config := "source:\n  enable_images: true\nmappings:\n"
+// joinWorld gives each kind of join a mapping to Redis.
+func joinWorld(t *testing.T) (w drill.World, targets []harness.Target) {
+	config := "mappings:\n"
 	for _, join := range joins {
 		stages := "[" + oneLine(join.stages) + "]"
 		config += fmt.Sprintf(`  - {name: %s, collection: "%%name%%.products", pipeline: %s,`+
 			` redis: {key: "%%name%%:%[1]s:{{_id}}"}}`+"\n", join.name, stages)
 		targets = append(targets, keys("products", join.name, stages))
 	}
-	setConfig(w, config)
+	w = drill.New(t, drill.WithImages(config))
 	w.Insert("countries", `{"_id": "de", "name": "Germany"}`)
 	w.Insert("brands", `{"_id": 1, "name": "a", "country": "de"}`, `{"_id": 2, "name": "b", "country": "fr"}`)
 	w.Insert("reviews", `{"_id": 1, "product": 1, "stars": 5}`, `{"_id": 2, "product": 1, "stars": 3}`)
 	w.Insert("products", `{"_id": 1, "brand_id": 1, "also": [2, 3]}`, `{"_id": 2, "brand_id": 2.0, "parent": 1}`,
 		`{"_id": 3, "brand_id": 3, "also": [1], "parent": 4}`, `{"_id": 5}`)
-	return targets
+	return w, targets
 }
 
 func TestEveryKindOfJoinFollowsItsJoinedDocuments(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	targets := configureJoins(w)
+	w, targets := joinWorld(t)
 	service := serve(w)
 	w.AssertExact(targets...)
 	// One write at a time, so that no other write's re-read hides a missed parent.
@@ -93,31 +92,29 @@ func TestEveryKindOfJoinFollowsItsJoinedDocuments(t *testing.T) {
 		step.write()
 		w.AwaitExact(targets...)
 	}
-	equal(t, "dead letters", letters(w), nil)
+	drill.Equal(t, "dead letters", w.Letters(), nil)
 	assertCalm(t, service)
 }
 
 func TestDroppedOrReplacedJoinedCollectionRebuildsOnlyItsMappings(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	targets := configureJoins(w)
+	w, targets := joinWorld(t)
 	service := serve(w)
 	w.Insert("staging", `{"_id": 1, "name": "replaced", "country": "de"}`, `{"_id": 3, "name": "new"}`)
-	rename(t, w, "staging", "brands")
+	w.Rename("staging", "brands")
 	w.AwaitExact(targets...)
 	w.Update("brands", 3, `{"$set": {"country": "de"}}`)
 	w.AwaitExact(targets...)
-	drop(t, w, "countries")
+	w.Drop("countries")
 	w.AwaitExact(targets...)
 	w.Insert("countries", `{"_id": "de", "name": "back"}`)
 	w.AwaitExact(targets...)
-	equal(t, "rebuilds of mappings that join neither", rebuilds(service, "(many|top|let|self)"), nil)
+	drill.Equal(t, "rebuilds of mappings that join neither", rebuilds(service, "(many|top|let|self)"), nil)
 }
 
 func TestBrandRenameAndProductEditsInOneSecondAllHold(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - collection: %name%.products
 		    pipeline: [`+brandLookup+`]
@@ -126,7 +123,7 @@ func TestBrandRenameAndProductEditsInOneSecondAllHold(t *testing.T) {
 	target := harness.Items("products")
 	target.Stages = "[" + brandLookup + "]"
 	w.Insert("brands", `{"_id": 1, "name": "old"}`)
-	w.Insert("products", numbered(30, func(int) bson.M { return bson.M{"brand_id": 1} })...)
+	w.Insert("products", drill.Documents(30, func(int) bson.M { return bson.M{"brand_id": 1} })...)
 	service := serve(w)
 	for round := range 5 {
 		w.Update("brands", 1, bson.M{"$set": bson.M{"name": fmt.Sprint("name ", round)}})
@@ -134,7 +131,7 @@ func TestBrandRenameAndProductEditsInOneSecondAllHold(t *testing.T) {
 		w.Delete("products", 10+round)
 		w.AwaitExact(target)
 	}
-	catchUp(w)
+	w.Once()
 	w.AssertExact(target)
 	assertCalm(t, service)
 }
@@ -143,44 +140,34 @@ func TestEveryBookIsRefreshedBeforeTheCheckpointPassesItsAuthor(t *testing.T) {
 	t.Parallel()
 	const authors = 5000
 	const join = `[{"$lookup": {"from": "authors", "localField": "by", "foreignField": "_id", "as": "by"}}]`
-	w := harness.New(t)
-	proxy := w.ProxySearch()
-	w.Config(`
+	w := drill.New(t, `
 		state:
 		  lease: 5s
 		mappings:
-		  - {collection: "%name%.books", pipeline: ` + join + `, elasticsearch: {index: "%name%-books"}}`)
+		  - {collection: "%name%.books", pipeline: `+join+`, elasticsearch: {index: "%name%-books"}}`)
+	proxy := w.ProxySearch()
 	target := harness.Target{Collections: []string{"books"}, Index: "%name%-books", Stages: join}
-	w.Insert("authors", numbered(authors, func(int) bson.M { return bson.M{"name": "old"} })...)
-	w.Insert("books", numbered(authors, func(id int) bson.M { return bson.M{"by": id} })...)
+	w.Insert("authors", drill.Documents(authors, func(int) bson.M { return bson.M{"name": "old"} })...)
+	w.Insert("books", drill.Documents(authors, func(id int) bson.M { return bson.M{"by": id} })...)
 	service := serve(w)
 
 	// The sink is slow, and never takes the request that holds one of the last books.
-	stuck := make(chan struct{})
-	reached := sync.OnceFunc(func() { close(stuck) })
+	var stuck atomic.Bool
 	proxy.SetHook(func(r testenv.SearchRequest) testenv.Fault {
 		if slices.ContainsFunc(r.Items, func(item testenv.BulkItem) bool { return item.ID == "4000" }) {
-			reached()
+			stuck.Store(true)
 			return testenv.Fault{RejectItem: func(item testenv.BulkItem) bool { return item.ID == "4000" }}
 		}
 		return testenv.Fault{Delay: 100 * time.Millisecond}
 	})
-	_, err := w.Collection("authors").UpdateMany(t.Context(), bson.M{}, bson.M{"$set": bson.M{"name": "new"}})
-	testenv.Must(t, err)
-	w.Eventually(func() error {
-		select {
-		case <-stuck:
-			return nil
-		default:
-			return errors.New("the book has not been sent")
-		}
-	})
+	w.UpdateAll("authors", bson.M{"$set": bson.M{"name": "new"}})
+	w.Until("the book has been sent", stuck.Load)
 	service.AwaitLog("retrying")
 	service.Kill()
 
 	// Only what the checkpoint has not passed is done again.
 	proxy.SetHook(nil)
-	resumed := w.MustRun("run", "--once")
+	resumed := w.Once()
 	w.AssertExact(target)
-	equal(t, "a rebuild hid the checkpoint", strings.Contains(resumed.Stderr, "snapshot started"), false)
+	drill.Equal(t, "a rebuild hid the checkpoint", strings.Contains(resumed.Stderr, "snapshot started"), false)
 }

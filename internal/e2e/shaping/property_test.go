@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
@@ -35,16 +36,16 @@ func TestDrawnMappingsAgreeWithAggregateAfterDrawnWrites(t *testing.T) {
 }
 
 func checkSeed(t *testing.T, seed int) {
-	w := harness.New(t)
+	w := drill.New(t, "")
 	d := &draw{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), t: t, w: w}
-	config := "source:\n  enable_images: true\nmappings:\n"
+	config := "mappings:\n"
 	var targets []harness.Target
 	for i := range 5 {
 		text, target := d.mapping(fmt.Sprint("m", i), i < 2)
 		config, targets = config+text, append(targets, target)
 	}
 	t.Logf("repeat with SHAPING_SEED=%d; the config is:\n%s", seed, config)
-	setConfig(w, config)
+	w.Config(drill.WithImages(config))
 	for _, collection := range []string{"products", "brands", "reviews", "countries"} {
 		w.SetImages(collection, true)
 	}
@@ -65,9 +66,9 @@ func checkSeed(t *testing.T, seed int) {
 	service.Stop()
 	assertCalm(t, service)
 	d.writes(60)
-	replay := w.MustRun("run", "--once")
+	replay := w.Once()
 	w.AssertExact(targets...)
-	contains(t, "the summary", replay.Stdout, " 0 dead letters")
+	drill.Contains(t, "the summary", replay.Stdout, " 0 dead letters")
 	w.MustRun("verify")
 }
 
@@ -75,7 +76,7 @@ func checkSeed(t *testing.T, seed int) {
 type draw struct {
 	*rand.Rand
 	t *testing.T
-	w *harness.World
+	w drill.World
 }
 
 func pick[T any](d *draw, choices ...T) T { return choices[d.IntN(len(choices))] }
@@ -124,10 +125,10 @@ func (d *draw) search(name string, target *harness.Target) string {
 	target.Index = index
 	switch d.IntN(3) {
 	case 0:
-		target.Index, target.IndexOf = index+"-*", indexBy(index+"-", "tenant")
+		target.Index, target.IndexOf = index+"-*", drill.Prefixed(index+"-", "tenant")
 		index += "-{{tenant}}"
 	case 1:
-		routing, target.Routing = `, routing: "{{price}}", settings: {number_of_shards: 2}`, field("price")
+		routing, target.Routing = `, routing: "{{price}}", settings: {number_of_shards: 2}`, drill.Field("price")
 	}
 	return fmt.Sprintf(`elasticsearch: {index: %q, id: %q, mappings: {dynamic: false}%s}`, index, id, routing)
 }
@@ -135,7 +136,7 @@ func (d *draw) search(name string, target *harness.Target) string {
 func (d *draw) location() (string, func(harness.Doc) string) {
 	switch d.IntN(5) {
 	case 0:
-		return "{{sku}}", field("sku")
+		return "{{sku}}", drill.Field("sku")
 	case 1:
 		return "{{tenant}}-{{sku | lower}}", func(d harness.Doc) string {
 			return d.Text("tenant") + "-" + strings.ToLower(d.Text("sku"))
@@ -143,7 +144,7 @@ func (d *draw) location() (string, func(harness.Doc) string) {
 	case 2:
 		return "{{tenant}}-{{_id}}", func(d harness.Doc) string { return d.Text("tenant") + "-" + d.Text("_id") }
 	}
-	return "{{_id}}", field("_id")
+	return "{{_id}}", drill.Field("_id")
 }
 
 // writes makes so many writes or transactions. One that would break the unique index on sku is left out.

@@ -7,14 +7,13 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/driftless-sync/driftless/internal/e2e/harness"
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
 func TestHashIsReplacedWhole(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - {collection: "%name%.items", redis: {key: "%name%:items:{{_id}}", type: hash}}`)
 	target := keys("items", "items", "")
@@ -47,12 +46,11 @@ func TestHashIsReplacedWhole(t *testing.T) {
 
 func TestKeysExpireByDesignAndLoseTheirTTLWithTheSetting(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
 	const config = `
 		mappings:
 		  - {name: long, collection: "%%name%%.items", redis: {key: "%%name%%:long:{{_id}}"%s}}
 		  - {name: short, collection: "%%name%%.items", redis: {key: "%%name%%:short:{{_id}}", ttl: 1s}}`
-	setConfig(w, fmt.Sprintf(config, ", ttl: 1h"))
+	w := drill.New(t, fmt.Sprintf(config, ", ttl: 1h"))
 	ttl := func() time.Duration {
 		left, err := w.Redis.TTL(t.Context(), w.Name+":long:1").Result()
 		testenv.Must(t, err)
@@ -72,35 +70,32 @@ func TestKeysExpireByDesignAndLoseTheirTTLWithTheSetting(t *testing.T) {
 	assertCalm(t, service)
 	service.Stop()
 
-	setConfig(w, fmt.Sprintf(config, ""))
-	catchUp(w)
+	w.Config(fmt.Sprintf(config, ""))
+	w.Once()
 	w.AssertExact(long)
-	equal(t, "TTL without the setting", ttl(), -1)
+	drill.Equal(t, "TTL without the setting", ttl(), -1)
 }
 
 func TestInvalidateDeletesOnlyTheKeysOfChangedDocuments(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - name: pages
 		    collection: %name%.products
 		    pipeline: [`+brandLookup+`]
-		    redis: {key: "%name%:page:{{slug}}", mode: invalidate}`)
+		    redis: {key: "%name%:page:{{slug}}", mode: invalidate}`))
 	fill := func(slugs ...string) {
 		for _, slug := range slugs {
-			setKey(t, w, "%name%:page:"+slug, "cached")
+			w.Command("SET", "%name%:page:"+slug, "cached")
 		}
 	}
 	assertCached := func(slugs ...string) {
 		t.Helper()
 		for i, slug := range slugs {
 			slugs[i] = w.Name + ":page:" + slug
-			equal(t, slugs[i], w.Get(slugs[i]), "cached")
+			drill.Equal(t, slugs[i], w.Get(slugs[i]), "cached")
 		}
-		equal(t, "keys", w.Keys("%name%:page:"), slugs)
+		drill.Equal(t, "keys", w.Keys("%name%:page:"), slugs)
 	}
 	w.Insert("brands", `{"_id": 1}`)
 	w.Insert("products", `{"_id": 1, "slug": "changed"}`, `{"_id": 2, "slug": "deleted"}`, `{"_id": 3, "slug": "old"}`,
@@ -115,13 +110,13 @@ func TestInvalidateDeletesOnlyTheKeysOfChangedDocuments(t *testing.T) {
 	w.Update("products", 3, `{"$set": {"slug": "new"}}`)
 	w.Update("brands", 1, `{"$set": {"n": 1}}`)
 	w.Insert("products", `{"_id": 6, "slug": "inserted"}`)
-	catchUp(w)
+	w.Once()
 	assertCached("foreign", "quiet")
-	contains(t, "verify", w.MustRun("verify", "--repair").Stdout, "skipped")
+	drill.Contains(t, "verify", w.MustRun("verify", "--repair").Stdout, "skipped")
 	assertCalm(t, service)
 	service.Stop()
 
 	fill("changed")
-	catchUp(w)
+	w.Once()
 	assertCached("changed", "foreign", "quiet")
 }

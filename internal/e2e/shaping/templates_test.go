@@ -1,6 +1,7 @@
 package shaping
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -8,16 +9,14 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
 func TestDocumentThatChangesMonthOrRoutingEndsInOnePlace(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - name: monthly
 		    collection: %name%.orders
@@ -25,18 +24,14 @@ func TestDocumentThatChangesMonthOrRoutingEndsInOnePlace(t *testing.T) {
 		    redis: {key: '%name%:orders:{{tenant | lower}}:{{shop | default "none"}}:{{_id}}'}
 		  - name: routed
 		    collection: %name%.orders
-		    elasticsearch: {index: "%name%-routed", routing: "{{tenant}}", settings: {number_of_shards: 3}}`)
+		    elasticsearch: {index: "%name%-routed", routing: "{{tenant}}", settings: {number_of_shards: 3}}`))
 	targets := []harness.Target{{
 		Collections: []string{"orders"}, Index: "%name%-orders-*", KeyPrefix: "%name%:orders:",
 		IndexOf: func(d harness.Doc) string { return "%name%-orders-" + d.Text("at")[:7] },
 		Key: func(d harness.Doc) string {
-			shop := d.Text("shop")
-			if shop == "" {
-				shop = "none"
-			}
-			return strings.ToLower(d.Text("tenant")) + ":" + shop + ":" + d.Text("_id")
+			return strings.ToLower(d.Text("tenant")) + ":" + cmp.Or(d.Text("shop"), "none") + ":" + d.Text("_id")
 		},
-	}, {Collections: []string{"orders"}, Index: "%name%-routed", Routing: field("tenant")}}
+	}, {Collections: []string{"orders"}, Index: "%name%-routed", Routing: drill.Field("tenant")}}
 	const january, february = `{"$date": "2024-01-31T23:59:59.999Z"}`, `{"$date": "2024-02-01T00:00:00Z"}`
 	w.Insert("orders", `{"_id": -1, "tenant": "Acme", "at": `+january+`}`)
 	service := serve(w)
@@ -56,7 +51,7 @@ func TestDocumentThatChangesMonthOrRoutingEndsInOnePlace(t *testing.T) {
 		w.Update("orders", id, `{"$set": {"tenant": "away", "at": `+january+`}}`)
 		w.Update("orders", id, fmt.Sprintf(`{"$set": {"tenant": "U%d", "at": %s}}`, id, february))
 	}
-	catchUp(w)
+	w.Once()
 	w.AssertExact(targets...)
 	for id := range orders {
 		w.Delete("orders", id)
@@ -67,10 +62,7 @@ func TestDocumentThatChangesMonthOrRoutingEndsInOnePlace(t *testing.T) {
 
 func TestDocumentsThatTradeASkuEndUnderTheirOwn(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - collection: %name%.items
 		    elasticsearch:
@@ -78,18 +70,18 @@ func TestDocumentsThatTradeASkuEndUnderTheirOwn(t *testing.T) {
 		      id: "{{sku}}"
 		      routing: "{{tenant}}"
 		      settings: {number_of_shards: 2}
-		    redis: {key: "%name%:items:{{sku}}"}`)
+		    redis: {key: "%name%:items:{{sku}}"}`))
 	target := harness.Items("items")
-	target.ID, target.Key, target.Routing = field("sku"), field("sku"), field("tenant")
+	target.ID, target.Key, target.Routing = drill.Field("sku"), drill.Field("sku"), drill.Field("tenant")
 	const pairs = 6
-	w.Insert("items", numbered(2*pairs, func(id int) bson.M {
+	w.Insert("items", drill.Documents(2*pairs, func(id int) bson.M {
 		return bson.M{"sku": fmt.Sprint("s", id), "tenant": fmt.Sprint("t", id)}
 	})...)
 	service := serve(w)
 	for a := 0; a < 2*pairs; a += 2 {
 		w.Update("items", a+1, bson.M{"$set": bson.M{"sku": fmt.Sprint("s", a)}})
 	}
-	catchUp(w) // so that the sinks see the time in which two documents share each sku
+	w.Once() // so that the sinks see the time in which two documents share each sku
 	for a := 0; a < 2*pairs; a += 2 {
 		// Either of the two may be the one that gives way.
 		w.Update("items", a+a/2%2, bson.M{"$set": bson.M{"sku": fmt.Sprint("new", a)}})
@@ -100,18 +92,15 @@ func TestDocumentsThatTradeASkuEndUnderTheirOwn(t *testing.T) {
 
 func TestDeletingAnArchivedNamesakeNeverRemovesTheActiveDocument(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	proxy := w.ProxySearch()
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - collection: %name%.items
 		    filter: {status: active}
 		    elasticsearch: {index: "%name%-items", id: "{{sku}}"}
-		    redis: {key: "%name%:items:{{sku}}"}`)
+		    redis: {key: "%name%:items:{{sku}}"}`))
+	proxy := w.ProxySearch()
 	target := harness.Items("items")
-	target.ID, target.Key, target.Stages = field("sku"), field("sku"), `[{"$match": {"status": "active"}}]`
+	target.ID, target.Key, target.Stages = drill.Field("sku"), drill.Field("sku"), `[{"$match": {"status": "active"}}]`
 	w.Insert("items", `{"_id": 1, "sku": "a", "status": "archived"}`, `{"_id": 2, "sku": "a", "status": "active"}`)
 	service := serve(w)
 	var deleted atomic.Bool
@@ -128,27 +117,24 @@ func TestDeletingAnArchivedNamesakeNeverRemovesTheActiveDocument(t *testing.T) {
 	w.Insert("items", `{"_id": 3, "sku": "a", "status": "archived"}`, `{"_id": 4, "sku": "last", "status": "active"}`)
 	w.Update("items", 3, `{"$set": {"sku": "b"}}`)
 	w.Eventually(func() error {
-		contains(t, "the active document's key", w.Get("%name%:items:a"), `"active"`)
+		drill.Contains(t, "the active document's key", w.Get("%name%:items:a"), `"active"`)
 		return w.Compare(target).Err()
 	})
-	catchUp(w)
+	w.Once()
 	w.AssertExact(target)
-	equal(t, "a delete was sent for the active document", deleted.Load(), false)
+	drill.Equal(t, "a delete was sent for the active document", deleted.Load(), false)
 	assertCalm(t, service)
 }
 
 func TestOccupantIsFoundThroughEveryTemplateFunction(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - {name: plain, collection: "%name%.plain", redis: {key: "%name%:plain:{{v}}"}}
 		  - {name: lower, collection: "%name%.lower", redis: {key: "%name%:lower:{{v | lower}}"}}
 		  - {name: date, collection: "%name%.date", redis: {key: '%name%:date:{{v | date "2006-01"}}'}}
 		  - {name: default, collection: "%name%.default", redis: {key: '%name%:default:{{v | default "none"}}'}}
-		  - {name: typed, collection: "%name%.typed", redis: {key: "%name%:typed:{{v | typed}}"}}`)
+		  - {name: typed, collection: "%name%.typed", redis: {key: "%name%:typed:{{v | typed}}"}}`))
 	// Each pair shares a key until its second document is deleted.
 	pairs := []struct{ collection, stays, goes, key string }{
 		{"plain", `1`, `"1"`, "1"},
@@ -167,42 +153,41 @@ func TestOccupantIsFoundThroughEveryTemplateFunction(t *testing.T) {
 	for id, pair := range pairs {
 		w.Insert(pair.collection, fmt.Sprintf(`{"_id": %d, "v": %s}`, 100+id, pair.goes))
 	}
-	catchUp(w)
-	equal(t, "typed keys", len(w.Keys("%name%:typed:")), 2)
+	w.Once()
+	drill.Equal(t, "typed keys", len(w.Keys("%name%:typed:")), 2)
 	for id, pair := range pairs {
 		w.Delete(pair.collection, 100+id)
 	}
 	w.Delete("typed", 2)
-	catchUp(w)
+	w.Once()
 	for id, pair := range pairs {
 		key := "%name%:" + pair.collection + ":" + pair.key
-		contains(t, key, w.Get(key), fmt.Sprintf(`{"_id":%d,`, id))
+		drill.Contains(t, key, w.Get(key), fmt.Sprintf(`{"_id":%d,`, id))
 	}
-	equal(t, "keys", len(w.Keys("%name%:")), len(pairs)+1)
+	drill.Equal(t, "keys", len(w.Keys("%name%:")), len(pairs)+1)
 	assertCalm(t, service)
 }
 
 func TestMappingIsHeldWhileImagesAreOffAndRebuiltAfterAGap(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - {name: sku, collection: "%name%.items", redis: {key: "%name%:sku:{{sku}}"}}
 		  - {name: plain, collection: "%name%.items", redis: {key: "%name%:plain:{{_id}}"}}`)
 	bySku, plain := keys("items", "sku", ""), keys("items", "plain", "")
-	bySku.Key = field("sku")
-	w.Insert("items", numbered(4, func(id int) bson.M { return bson.M{"sku": fmt.Sprint("s", id)} })...)
+	bySku.Key = drill.Field("sku")
+	w.Insert("items", drill.Documents(4, func(id int) bson.M { return bson.M{"sku": fmt.Sprint("s", id)} })...)
 	service := w.Start("run")
-	contains(t, "the log", service.AwaitLog("mapping is held"), "mapping=sku", "enable_images", "collMod")
+	drill.Contains(t, "the log", service.AwaitLog("mapping is held"), "mapping=sku", "enable_images", "collMod")
 	w.AwaitExact(plain)
 	once := w.Run("run", "--once")
-	equal(t, "exit status of run --once", once.Code, 1)
-	contains(t, "its message", once.Stderr, "sku is held")
-	equal(t, "phase", status(w)["sku/redis"].Phase, "held")
-	equal(t, "keys of the held mapping", w.Keys("%name%:sku:"), nil)
+	drill.Equal(t, "exit status of run --once", once.Code, 1)
+	drill.Contains(t, "its message", once.Stderr, "sku is held")
+	drill.Equal(t, "phase", w.Status()["sku/redis"].Phase, "held")
+	drill.Equal(t, "keys of the held mapping", w.Keys("%name%:sku:"), nil)
 	w.SetImages("items", true)
 	w.AwaitExact(bySku, plain)
-	catchUp(w)
+	w.Once()
 	service.Stop()
 
 	w.SetImages("items", false)
@@ -211,31 +196,30 @@ func TestMappingIsHeldWhileImagesAreOffAndRebuiltAfterAGap(t *testing.T) {
 	w.SetImages("items", true)
 	service = serve(w)
 	w.AssertExact(bySku, plain)
-	contains(t, "the reason for the rebuild", strings.Join(rebuilds(service, "sku"), "\n"), "image")
+	drill.Contains(t, "the reason for the rebuild", strings.Join(rebuilds(service, "sku"), "\n"), "image")
 
 	w.SetImages("items", false)
 	service.AwaitLog("mapping is held")
 	before := w.Keys("%name%:sku:")
 	w.Update("items", 2, `{"$set": {"sku": "moved"}}`)
 	w.AwaitExact(plain)
-	equal(t, "keys of the held mapping", w.Keys("%name%:sku:"), before)
+	drill.Equal(t, "keys of the held mapping", w.Keys("%name%:sku:"), before)
 	w.SetImages("items", true)
 	w.AwaitExact(bySku, plain)
-	equal(t, "rebuilds of the mapping that needs no images", rebuilds(service, "plain"), nil)
+	drill.Equal(t, "rebuilds of the mapping that needs no images", rebuilds(service, "plain"), nil)
 }
 
 func TestDocumentsPastMaxIndexesBecomeDeadLetters(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
 	const config = `
 		source:
 		  enable_images: true
 		mappings:
 		  - collection: %%name%%.items
 		    elasticsearch: {index: "%%name%%-t-{{tenant}}", max_indexes: %d}`
-	setConfig(w, fmt.Sprintf(config, 2))
+	w := drill.New(t, fmt.Sprintf(config, 2))
 	target := harness.Target{
-		Collections: []string{"items"}, Index: "%name%-t-*", IndexOf: indexBy("%name%-t-", "tenant"),
+		Collections: []string{"items"}, Index: "%name%-t-*", IndexOf: drill.Prefixed("%name%-t-", "tenant"),
 	}
 	allowed := target
 	allowed.Stages = `[{"$match": {"tenant": {"$ne": "c"}}}]`
@@ -244,28 +228,25 @@ func TestDocumentsPastMaxIndexesBecomeDeadLetters(t *testing.T) {
 	w.Insert("items", `{"_id": 3, "tenant": "c"}`, `{"_id": 4, "tenant": "a"}`, `{"_id": 5, "tenant": "c"}`)
 	w.Update("items", 1, `{"$set": {"tenant": "c"}}`)
 	w.Delete("items", 5)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(allowed)
-	refused := letters(w)
-	equal(t, "dead letters", keysOf(refused), []string{"1", "3"})
-	contains(t, "the reason", refused[0].Reason, "max_indexes")
-	equal(t, "indexes, with the control index", len(w.Indexes()), 3)
+	refused := w.Letters()
+	drill.Equal(t, "dead letters", keysOf(refused), []string{"1", "3"})
+	drill.Contains(t, "the reason", refused[0].Reason, "max_indexes")
+	drill.Equal(t, "indexes, with the control index", len(w.Indexes()), 3)
 	assertCalm(t, service)
 	service.Stop()
 
-	setConfig(w, fmt.Sprintf(config, 3))
-	catchUp(w)
+	w.Config(fmt.Sprintf(config, 3))
+	w.Once()
 	w.MustRun("dead-letters", "retry")
 	w.AssertExact(target)
-	equal(t, "dead letters", letters(w), nil)
+	drill.Equal(t, "dead letters", w.Letters(), nil)
 }
 
 func TestCollisionBetweenMappingsIsADeadLetterAndSparesTheOwner(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
 		  - name: owner
 		    collection: %name%.items
@@ -274,19 +255,19 @@ func TestCollisionBetweenMappingsIsADeadLetterAndSparesTheOwner(t *testing.T) {
 		  - name: rival
 		    collection: %name%.others
 		    elasticsearch: {index: "%name%-{{kind}}"}
-		    redis: {key: "%name%:{{kind}}:{{_id}}"}`)
+		    redis: {key: "%name%:{{kind}}:{{_id}}"}`))
 	w.Insert("items", `{"_id": 1, "mine": true}`)
 	w.SetImages("others", true)
 	service := serve(w)
 	w.Insert("others", `{"_id": 1, "kind": "items"}`)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(harness.Items("items"))
-	equal(t, "dead letters of the rival", len(letters(w, "rival")), 2)
+	drill.Equal(t, "dead letters of the rival", len(w.Letters("rival")), 2)
 
 	w.Update("others", 1, `{"$set": {"kind": "others"}}`)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(harness.Items("items"), harness.Items("others"))
-	equal(t, "dead letters", letters(w), nil)
+	drill.Equal(t, "dead letters", w.Letters(), nil)
 	assertCalm(t, service)
 	w.MustRun("resnapshot", "rival")
 	w.AssertExact(harness.Items("items"), harness.Items("others"))

@@ -4,14 +4,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
 func TestWildcardFollowsCollectionsThatAppearVanishAndAreRenamed(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - name: logs
 		    collection: "%name%.log_*"
@@ -29,34 +29,31 @@ func TestWildcardFollowsCollectionsThatAppearVanishAndAreRenamed(t *testing.T) {
 	w.Insert("log_B", `{"_id": 1, "in": "b"}`, `{"_id": 2}`)
 	w.Insert("outside", `{"_id": 7}`)
 	w.AwaitExact(targets...)
-	catchUp(w)
+	w.Once()
 	assertCalm(t, service)
 
-	rename(t, w, "log_a", "log_c")
+	w.Rename("log_a", "log_c")
 	w.AwaitExact(targets...)
-	rename(t, w, "outside", "log_d")
-	rename(t, w, "log_c", "archive")
+	w.Rename("outside", "log_d")
+	w.Rename("log_c", "archive")
 	w.Insert("log_d", `{"_id": 8}`)
 	w.AwaitExact(targets...)
-	drop(t, w, "log_B")
+	w.Drop("log_B")
 	w.AwaitExact(targets...)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(targets...)
 	for _, gone := range []string{"log_a", "log_b", "log_c"} {
 		code, _ := w.Search("GET", "/%name%-"+gone, "")
-		equal(t, "status of the index for "+gone, code, 404)
+		drill.Equal(t, "status of the index for "+gone, code, 404)
 	}
-	equal(t, "rebuilds of the other mapping", rebuilds(service, "other"), nil)
+	drill.Equal(t, "rebuilds of the other mapping", rebuilds(service, "other"), nil)
 }
 
 func TestDatabaseWildcardFollowsTenantsThatComeAndGo(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
-		source:
-		  enable_images: true
+	w := drill.New(t, drill.WithImages(`
 		mappings:
-		  - {name: users, collection: "%name%_t*.users", redis: {key: "%name%:users:{{$db}}:{{mail}}"}}`)
+		  - {name: users, collection: "%name%_t*.users", redis: {key: "%name%:users:{{$db}}:{{mail}}"}}`))
 	target := harness.Target{
 		Collections: []string{"%name%_t1.users", "%name%_t2.users"}, KeyPrefix: "%name%:users:",
 		Key: func(d harness.Doc) string { return d.Database + ":" + d.Text("mail") },
@@ -73,14 +70,13 @@ func TestDatabaseWildcardFollowsTenantsThatComeAndGo(t *testing.T) {
 	testenv.Must(t, w.Mongo.Database(w.Name+"_t1").Drop(t.Context()))
 	w.AwaitExact(target)
 	w.Update("%name%_t2.users", 1, `{"$set": {"mail": "c"}}`)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(target)
 }
 
 func TestListOfCollectionsSharesAnIndexAndOnDropAppliesToEach(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	setConfig(w, `
+	w := drill.New(t, `
 		mappings:
 		  - name: media
 		    collection: ["%name%.books", "%name%_other.films"]
@@ -105,11 +101,11 @@ func TestListOfCollectionsSharesAnIndexAndOnDropAppliesToEach(t *testing.T) {
 	w.AwaitExact(media, kept)
 	assertCalm(t, service)
 
-	drop(t, w, "books")
+	w.Drop("books")
 	w.Delete("%name%_other.films", 2)
-	catchUp(w)
+	w.Once()
 	w.AssertExact(media)
-	equal(t, "kept keys", w.Keys("%name%:kept:"), []string{w.Name + ":kept:1", w.Name + ":kept:3"})
+	drill.Equal(t, "kept keys", w.Keys("%name%:kept:"), []string{w.Name + ":kept:1", w.Name + ":kept:3"})
 	w.Insert("books", `{"_id": 4}`)
 	w.AwaitExact(media, kept)
 }

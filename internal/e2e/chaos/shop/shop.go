@@ -3,7 +3,6 @@
 package shop
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/driftless-sync/driftless/internal/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/e2e/harness"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
@@ -49,7 +49,7 @@ var Mappings = []string{"plain", "by-sku", "joined", "by-region"}
 // Targets returns what Config should put in the sinks.
 func Targets() []harness.Target {
 	items := []string{"items"}
-	sku := func(d harness.Doc) string { return d.Text("sku") }
+	sku := drill.Field("sku")
 	return []harness.Target{
 		harness.Items("items"),
 		{
@@ -62,8 +62,8 @@ func Targets() []harness.Target {
 		},
 		{
 			Collections: items, Index: "%name%-region-*", KeyPrefix: "%name%:region:",
-			IndexOf: func(d harness.Doc) string { return "%name%-region-" + d.Text("region") },
-			Routing: func(d harness.Doc) string { return d.Text("brand") },
+			IndexOf: drill.Prefixed("%name%-region-", "region"),
+			Routing: drill.Field("brand"),
 			Key:     func(d harness.Doc) string { return d.Text("region") + ":" + d.Text("_id") },
 		},
 	}
@@ -103,9 +103,7 @@ func (s *Shop) Stock(uniqueSKUs bool) {
 		brands = append(brands, bson.M{"_id": i, "rank": i})
 	}
 	for i := range idCount * 3 / 4 {
-		item := newItem(skuName(i), i)
-		item["_id"] = itemID(i)
-		items = append(items, item)
+		items = append(items, withID(newItem(skuName(i), i), itemID(i)))
 	}
 	s.world.Insert("brands", brands...)
 	s.world.Insert("items", items...)
@@ -161,12 +159,4 @@ func (s *Shop) AwaitFlow() {
 func withID(item bson.M, id any) bson.M {
 	item["_id"] = id
 	return item
-}
-
-func (s *Shop) skuIsFree(ctx context.Context, sku string) (bool, error) {
-	err := s.items.FindOne(ctx, bson.M{"sku": sku}).Err()
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return true, nil
-	}
-	return false, err
 }

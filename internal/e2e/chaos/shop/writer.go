@@ -120,6 +120,14 @@ func (w *Writer) pick() any {
 	return itemID(w.recent)
 }
 
+func (w *Writer) skuIsFree(ctx context.Context, sku string) (bool, error) {
+	err := w.items.FindOne(ctx, bson.M{"sku": sku}).Err()
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return true, nil
+	}
+	return false, err
+}
+
 // find returns the item's _id, region and sku, or nil. As a filter that holds the shard key, if there is one.
 func (w *Writer) find(ctx context.Context, id any) (item bson.M, err error) {
 	only := options.FindOne().SetProjection(bson.M{"region": 1, "sku": 1})
