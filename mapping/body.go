@@ -82,7 +82,8 @@ func isReserved(name []byte) bool {
 	}
 	switch string(name) {
 	case "_index", "_source", "_routing", "_version", "_seq_no", "_primary_term", "_field_names", "_ignored",
-		"_doc_count", "_nested_path", "_data_stream_timestamp":
+		"_doc_count", "_nested_path", "_data_stream_timestamp", "_feature", "_tier", "_tsid", "_ts_routing_hash",
+		"_index_mode", "_ignored_source":
 		return true
 	}
 	return false

@@ -57,7 +57,8 @@ func (w *World) compareIndex(ctx context.Context, target Target, rows []row, dif
 
 var reservedFields = []string{
 	"_index", "_source", "_routing", "_version", "_seq_no", "_primary_term", "_field_names", "_ignored", "_doc_count",
-	"_nested_path", "_data_stream_timestamp",
+	"_nested_path", "_data_stream_timestamp", "_feature", "_tier", "_tsid", "_ts_routing_hash", "_index_mode",
+	"_ignored_source",
 }
 
 func compareHit(target Target, want row, hit Hit) error {

@@ -102,6 +102,18 @@ func TestHostileValuesAddressNoOtherIndexOrKey(t *testing.T) {
 	assertCalm(t, service)
 }
 
+func TestFieldsWithReservedNamesReachTheIndex(t *testing.T) {
+	t.Parallel()
+	w := drill.New(t, drill.Search)
+	for name := range strings.FieldsSeq(`_index _source _routing _version _seq_no _primary_term _field_names _ignored
+		_ignored_source _doc_count _nested_path _data_stream_timestamp _feature _tier _tsid _ts_routing_hash _index_mode`) {
+		w.Insert("items", bson.M{"_id": name, name: "text"})
+	}
+	w.Once()
+	drill.Equal(t, "dead letters", w.Letters(), nil)
+	w.AssertExact(drill.InSearch)
+}
+
 func TestJoinValueThatLooksLikeAQueryMatchesOnlyItself(t *testing.T) {
 	t.Parallel()
 	const join = `[{"$lookup": {"from": "notes", "localField": "v", "foreignField": "v", "as": "notes"}}]`
