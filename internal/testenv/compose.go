@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -50,7 +49,7 @@ func (s *Servers) startContainers(ctx context.Context, _ ServersOptions) error {
 		ready                  func(context.Context, string) error
 	}{
 		{&s.MongoURI, "mongodb", "MONGODB_PORT", "mongodb://127.0.0.1:%d/?replicaSet=rs0", mongoWritable},
-		{&s.SearchURL, "opensearch", "SEARCH_PORT", "http://127.0.0.1:%d", searchReady},
+		{&s.SearchURL, "opensearch", "SEARCH_PORT", "http://127.0.0.1:%d", searchReady(nil)},
 		{&s.RedisURL, "redis", "REDIS_PORT", "redis://127.0.0.1:%d/0", redisReady},
 	} {
 		if *service.url != "" {
@@ -74,19 +73,4 @@ func (s *Servers) startContainers(ctx context.Context, _ ServersOptions) error {
 		return nil
 	}
 	return g.Restart(ctx)
-}
-
-// ModuleRoot returns the top of the checkout that holds the working directory.
-func ModuleRoot() (string, error) {
-	dir, err := os.Getwd()
-	if err != nil {
-		return "", err
-	}
-	for !exists(filepath.Join(dir, "go.mod")) {
-		if dir == filepath.Dir(dir) {
-			return "", errors.New("no go.mod above the working directory: run this inside the Driftless checkout")
-		}
-		dir = filepath.Dir(dir)
-	}
-	return dir, nil
 }

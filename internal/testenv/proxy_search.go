@@ -65,14 +65,14 @@ func ProxySearch(tb testing.TB, serverURL string) *SearchProxy {
 // ProxySearchTLS is ProxySearch with HTTPS towards the clients, for servers that have no TLS of their own.
 func ProxySearchTLS(tb testing.TB, serverURL string, config *tls.Config) *SearchProxy {
 	tb.Helper()
-	p, err := StartSearchProxy(serverURL, config)
+	p, err := startSearchProxy(serverURL, config)
 	Must(tb, err)
 	tb.Cleanup(p.Close)
 	return p
 }
 
-// StartSearchProxy starts a proxy to a search server. It serves HTTPS unless config is nil.
-func StartSearchProxy(serverURL string, config *tls.Config) (*SearchProxy, error) {
+// startSearchProxy starts a proxy to a search server. It serves HTTPS unless config is nil.
+func startSearchProxy(serverURL string, config *tls.Config) (*SearchProxy, error) {
 	target, err := url.Parse(serverURL)
 	if err != nil {
 		return nil, errors.New("a proxy needs a valid server URL")

@@ -46,14 +46,14 @@ type replyTrap struct {
 // ProxyTCP starts a proxy, for as long as the test lasts, to the first host of a MongoDB, Redis or HTTP URL.
 func ProxyTCP(tb testing.TB, serverURL string) *TCPProxy {
 	tb.Helper()
-	p, err := StartTCPProxy(serverURL)
+	p, err := startTCPProxy(serverURL)
 	Must(tb, err)
 	tb.Cleanup(p.Close)
 	return p
 }
 
-// StartTCPProxy starts a proxy to the first host of a MongoDB, Redis or HTTP URL.
-func StartTCPProxy(serverURL string) (*TCPProxy, error) {
+// startTCPProxy starts a proxy to the first host of a MongoDB, Redis or HTTP URL.
+func startTCPProxy(serverURL string) (*TCPProxy, error) {
 	u, err := url.Parse(otherHosts.ReplaceAllString(serverURL, "$1"))
 	if err != nil || u.Port() == "" {
 		return nil, errors.New("a proxy needs a server URL with a host and a port")
@@ -151,6 +151,13 @@ func (p *TCPProxy) Heal() error {
 		}
 	})
 	return nil
+}
+
+// Connections returns how many connections are open, which tells whether a cut has anything to break.
+func (p *TCPProxy) Connections() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.links)
 }
 
 // Close ends the proxy and its connections.

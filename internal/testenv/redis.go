@@ -46,14 +46,14 @@ type RedisServer struct {
 // PrivateRedis starts a Redis that lasts as long as the test.
 func PrivateRedis(tb testing.TB, options RedisOptions) *RedisServer {
 	tb.Helper()
-	server, err := StartRedis(tb.Context(), options)
+	server, err := startRedis(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)
 	return server
 }
 
-// StartRedis starts a Redis and waits until it takes writes.
-func StartRedis(ctx context.Context, options RedisOptions) (*RedisServer, error) {
+// startRedis starts a Redis and waits until it takes writes.
+func startRedis(ctx context.Context, options RedisOptions) (*RedisServer, error) {
 	if options.Cluster && options.Sentinel {
 		return nil, errors.New("the options Cluster and Sentinel cannot be combined")
 	}

@@ -1,7 +1,6 @@
 package testenv
 
 import (
-	"archive/zip"
 	"cmp"
 	"context"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"os/exec"
 	"os/user"
 	"path/filepath"
 	"regexp"
@@ -20,32 +18,34 @@ import (
 	"testing"
 )
 
-// SearchOptions describes a private one-node OpenSearch or Elasticsearch, without TLS or passwords.
+// SearchOptions describes a private one-node OpenSearch or Elasticsearch.
 type SearchOptions struct {
 	Version  string
 	HeapMB   int      // default 512
 	Plain    bool     // keep the makers' JVM tuning, and data on disk; the default starts sooner and peaks lower
 	Settings []string // more lines of the configuration, such as "http.max_content_length: 1mb"
+	// TLS turns security on: HTTPS with a client certificate, users, roles and API keys. It needs Elasticsearch.
+	TLS *CA
 }
 
 // SearchServer is a private search server.
 type SearchServer struct {
 	*group
-	URL string
+	URL string // with security on, it holds the login of a superuser
 }
 
 // PrivateSearch starts a search server that lasts as long as the test. It costs ten seconds of CPU or more, so
 // prefer a proxy to the shared one.
 func PrivateSearch(tb testing.TB, options SearchOptions) *SearchServer {
 	tb.Helper()
-	server, err := StartSearch(tb.Context(), options)
+	server, err := startSearch(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)
 	return server
 }
 
-// StartSearch starts a search server and waits until it takes writes.
-func StartSearch(ctx context.Context, options SearchOptions) (*SearchServer, error) {
+// startSearch starts a search server and waits until it takes writes.
+func startSearch(ctx context.Context, options SearchOptions) (*SearchServer, error) {
 	release, err := chooseRelease(options.Version, "DRIFTLESS_TEST_SEARCH_VERSION",
 		OpenSearch3, OpenSearch2, Elasticsearch9, Elasticsearch8)
 	if err != nil {
@@ -54,6 +54,8 @@ func StartSearch(ctx context.Context, options SearchOptions) (*SearchServer, err
 	install := installOpenSearch
 	if release.product == "elasticsearch" {
 		install = installElasticsearch
+	} else if options.TLS != nil {
+		return nil, errors.New("conda-forge's OpenSearch has no security plugin: ask for a version of Elasticsearch")
 	}
 	distribution, err := install(ctx, release.number)
 	if err != nil {
@@ -72,61 +74,6 @@ func StartSearch(ctx context.Context, options SearchOptions) (*SearchServer, err
 		return nil, err
 	}
 	return s, nil
-}
-
-// searchDistribution is an installed search server.
-type searchDistribution struct {
-	product    string // also the name of its script and of its configuration file
-	prefix     string // of its environment variables
-	home, java string
-	settings   []string
-}
-
-const openSearchHome = "libexec/opensearch"
-
-func installOpenSearch(ctx context.Context, version string) (searchDistribution, error) {
-	prefix, err := installConda(ctx, "opensearch", version)
-	jdk := prefix
-	if err == nil && hasVersionPrefix(version, "2") { // its package brings a JDK on which it cannot start
-		jdk, err = installJDK(ctx)
-	}
-	return searchDistribution{
-		product: "opensearch", prefix: "OPENSEARCH",
-		home: filepath.Join(prefix, openSearchHome), java: filepath.Join(jdk, "lib", "jvm"),
-	}, err
-}
-
-func installJDK(ctx context.Context) (string, error) { return installConda(ctx, "openjdk", "21") }
-
-// installElasticsearch gets the minimal server that Elastic publishes for testing plugins.
-func installElasticsearch(ctx context.Context, version string) (searchDistribution, error) {
-	jdk, err := installJDK(ctx)
-	if err != nil {
-		return searchDistribution{}, err
-	}
-	name := "elasticsearch-" + version
-	dir, err := installOnce(ctx, name, func(dir string) error {
-		if _, err := exec.LookPath("mvn"); err != nil {
-			return errors.New("install Maven: Elasticsearch is fetched with mvn")
-		}
-		fmt.Fprintf(os.Stderr, "Installing Elasticsearch %s from Maven Central into %s\n", version, dir)
-		err := runInstaller(ctx, filepath.Dir(dir), "mvn", "--batch-mode", "--quiet", "dependency:copy",
-			"-Dartifact=org.elasticsearch.distribution.integ-test-zip:elasticsearch:"+version+":zip",
-			"-DoutputDirectory="+dir)
-		if err != nil {
-			return err
-		}
-		archive, err := zip.OpenReader(filepath.Join(dir, name+".zip"))
-		if err != nil {
-			return err
-		}
-		defer archive.Close()
-		return errors.Join(os.CopyFS(dir, archive), os.Remove(filepath.Join(dir, name+".zip")))
-	})
-	return searchDistribution{
-		product: "elasticsearch", prefix: "ES", home: filepath.Join(dir, name), java: filepath.Join(jdk, "lib", "jvm"),
-		settings: []string{"xpack.security.enabled: false"},
-	}, err
 }
 
 func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
@@ -148,10 +95,21 @@ func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
 		fmt.Sprintf("path.logs: %q", filepath.Join(node.dir, "logs")),
 		"cluster.routing.allocation.disk.threshold_enabled: false", // or a fairly full disk blocks writes
 		"cluster.max_shards_per_node: 20000",
-	}, d.settings, options.Settings)
+	}, options.Settings)
+	if options.TLS != nil {
+		s.URL = "https://" + searchSuperuser + "@" + node.Addr
+		settings = append(settings, securitySettings...)
+	} else if d.product == "elasticsearch" {
+		settings = append(settings, "xpack.security.enabled: false")
+	}
 	config, tmp := filepath.Join(node.dir, "config"), filepath.Join(node.dir, "tmp")
 	if err := errors.Join(d.writeConfig(config, settings), os.Mkdir(tmp, 0o755)); err != nil {
 		return err
+	}
+	if options.TLS != nil {
+		if err := writeSecurityFiles(config, options.TLS); err != nil {
+			return err
+		}
 	}
 	jvm := fmt.Sprintf("-Xms%[1]dm -Xmx%[1]dm", cmp.Or(options.HeapMB, 512))
 	if !options.Plain { // the optimising compiler would take a core from the tests for minutes
@@ -162,7 +120,8 @@ func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
 		d.prefix + "_JAVA_HOME=" + d.java, d.prefix + "_JAVA_OPTS=" + jvm,
 		d.prefix + "_PATH_CONF=" + config, d.prefix + "_TMPDIR=" + tmp,
 	}
-	node.ready = func(ctx context.Context) error { return searchReady(ctx, s.URL) }
+	node.ready = func(ctx context.Context) error { return searchReady(options.TLS)(ctx, s.URL) }
+	node.patience = 3 * patience // a JVM needs far more CPU to start than the other servers, and gets no larger share
 	if os.Geteuid() != 0 {
 		return nil
 	}
@@ -210,20 +169,23 @@ func nobody() (*syscall.Credential, error) {
 	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, errors.Join(uidErr, gidErr)
 }
 
-func searchReady(ctx context.Context, url string) error {
-	health := url + "/_cluster/health?wait_for_status=yellow&timeout=1s"
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, health, nil)
-	if err != nil {
-		return err
+// searchReady returns the test for a server with that authority's certificates, or for a plain one if it is nil.
+func searchReady(ca *CA) func(ctx context.Context, url string) error {
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.ClientConfig(), DisableKeepAlives: true}}
+	return func(ctx context.Context, url string) error {
+		health := url + "/_cluster/health?wait_for_status=yellow&timeout=1s"
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, health, nil)
+		if err != nil {
+			return err
+		}
+		response, err := client.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			return errors.New("cluster health: " + response.Status)
+		}
+		return nil
 	}
-	request.Close = true
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return errors.New("cluster health: " + response.Status)
-	}
-	return nil
 }

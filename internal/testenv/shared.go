@@ -88,7 +88,7 @@ func (s *Servers) startNative(ctx context.Context, options ServersOptions) error
 	starting, ctx := errgroup.WithContext(ctx)
 	if s.SearchURL == "" {
 		starting.Go(func() error {
-			server, err := StartSearch(ctx, SearchOptions{Plain: options.Plain, HeapMB: 2048})
+			server, err := startSearch(ctx, SearchOptions{Plain: options.Plain, HeapMB: 2048})
 			if err == nil {
 				s.SearchURL, s.closers[0] = server.URL, server.Close
 			}
@@ -97,7 +97,7 @@ func (s *Servers) startNative(ctx context.Context, options ServersOptions) error
 	}
 	if s.MongoURI == "" {
 		starting.Go(func() error {
-			server, err := StartMongo(ctx, MongoOptions{Plain: options.Plain, CacheMB: 1024})
+			server, err := startMongo(ctx, MongoOptions{Plain: options.Plain, CacheMB: 1024})
 			if err == nil {
 				s.MongoURI, s.closers[1] = server.URI, server.Close
 			}
@@ -106,7 +106,7 @@ func (s *Servers) startNative(ctx context.Context, options ServersOptions) error
 	}
 	if s.RedisURL == "" {
 		starting.Go(func() error {
-			server, err := StartRedis(ctx, RedisOptions{Volatile: true})
+			server, err := startRedis(ctx, RedisOptions{Volatile: true})
 			if err == nil {
 				s.RedisURL, s.closers[2] = server.URL, server.Close
 			}

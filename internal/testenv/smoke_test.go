@@ -197,7 +197,7 @@ func TestWithoutToolsTheErrorSaysWhatToInstall(t *testing.T) {
 	t.Setenv(RedisVariable, "")
 	_, err := StartServers(t.Context(), ServersOptions{})
 	equal(t, errors.Is(err, errNoServers), true)
-	_, err = StartMongo(t.Context(), MongoOptions{})
+	_, err = startMongo(t.Context(), MongoOptions{})
 	equal(t, errors.Is(err, errNoConda), true)
 }
 

@@ -8,34 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 )
-
-// BuildDriftless builds the command of this checkout into dir, and returns its path.
-func BuildDriftless(ctx context.Context, dir string) (string, error) {
-	root, err := ModuleRoot()
-	if err != nil {
-		return "", err
-	}
-	binary, err := filepath.Abs(filepath.Join(dir, "driftless"))
-	if err != nil {
-		return "", err
-	}
-	build := exec.Command("go", "build", "-o", binary, "./cmd/driftless")
-	build.Dir, build.Stderr = root, os.Stderr
-	process, err := StartProcess(build)
-	if err != nil {
-		return "", err
-	}
-	defer context.AfterFunc(ctx, process.Kill)() // the compilers too
-	if process.ExitCode() != 0 {
-		return "", errors.Join(errors.New("go build ./cmd/driftless failed"), ctx.Err())
-	}
-	return binary, nil
-}
 
 // ErrNotFound is a search server's status 404.
 var ErrNotFound = errors.New("not found")
