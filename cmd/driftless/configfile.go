@@ -23,6 +23,14 @@ func (a *app) loadConfig() (cfg *config.Config, err error) {
 	return a.config, err
 }
 
+// commandLine spells another command for the same config.
+func (a *app) commandLine(name string) string {
+	if a.configPath == "" {
+		return "driftless " + name
+	}
+	return "driftless " + name + " -c " + plain(a.configPath)
+}
+
 func addForceFlag(command *cobra.Command, force *bool) {
 	command.Flags().BoolVar(force, "force", false, "overwrite the config file")
 }

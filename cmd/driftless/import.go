@@ -75,6 +75,7 @@ func (a *app) importMonstache(path string, force bool) error {
 		lines = append(lines, note.String())
 	}
 	a.printNotes(lines)
-	a.printf("Next: see to the notes, then run `driftless check`. docs/monstache.md describes the cut-over.\n")
+	a.printf("Next: see to the notes, then run `%s`. docs/monstache.md describes the cut-over.\n",
+		a.commandLine("check"))
 	return nil
 }

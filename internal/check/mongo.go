@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -15,9 +14,6 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
-
-// safeOplogWindow covers an outage that nobody sees until the next day.
-const safeOplogWindow = 24 * time.Hour
 
 func (c *checker) mongo(ctx context.Context) {
 	sharded, sourceFit := c.topology(ctx, c.Clients.Source, "source.uri")
@@ -78,8 +74,10 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 			c.add(Error, topicRights, "MongoDB refuses the login in "+key,
 				"correct the user and password, and add authSource=admin unless the user is of the URI's database")
 		} else {
-			c.add(Error, topicMongo, fmt.Sprintf("cannot reach MongoDB at %s: %v", key, err), "start it or correct "+key+
-				"; run rs.initiate() on a new replica set; add directConnection=true if its members' names do not resolve here")
+			fix := "start it or correct " + key + "; run rs.initiate() on a new replica set; " +
+				"add directConnection=true if its members' names do not resolve here"
+			c.add(Error, topicMongo, fmt.Sprintf("cannot reach MongoDB at %s: %v", key, err),
+				reachFix(err, strings.TrimSuffix(key, ".uri"), fix))
 		}
 		return false, false
 	}
@@ -113,51 +111,6 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 	return sharded, false
 }
 
-func (c *checker) oplog(ctx context.Context, sharded bool) error {
-	if sharded {
-		c.add(Note, topicOplog, "the oplog window cannot be read through mongos, so status shows no headroom",
-			"run rs.printReplicationInfo() on each shard")
-		return nil
-	}
-	var reply struct {
-		Now    bson.Timestamp `bson:"operationTime"`
-		Cursor struct {
-			First []struct {
-				TS bson.Timestamp
-				O  struct{ Msg any }
-			} `bson:"firstBatch"`
-		}
-	}
-	err := c.Clients.Source.Database("local").RunCommand(ctx, bson.D{
-		{Key: "find", Value: "oplog.rs"}, {Key: "projection", Value: bson.M{"ts": 1, "o.msg": 1}},
-		{Key: "limit", Value: 1}, {Key: "singleBatch", Value: true},
-	}).Decode(&reply)
-	if unauthorized(err) {
-		user, err := whoAmI(ctx, c.Clients.Source)
-		c.add(Note, topicOplog, "the user may not read the oplog, so its window is unknown and status shows no headroom",
-			user.grantAction("driftlessOplog", "find", mapping.Namespace{DB: "local", Collection: "oplog.rs"}))
-		return err
-	}
-	if err != nil {
-		return err
-	}
-	if len(reply.Cursor.First) == 0 {
-		return errors.New("it is empty")
-	}
-	oldest := reply.Cursor.First[0]
-	window := time.Duration(max(0, int64(reply.Now.T)-int64(oldest.TS.T))) * time.Second
-	switch c.oplogRolled = oldest.O.Msg != "initiating set"; {
-	case !c.oplogRolled:
-		c.add(OK, topicOplog, fmt.Sprintf("the oplog still holds all %s since the replica set began", window), "")
-	case window < safeOplogWindow:
-		c.add(Warning, topicOplog, fmt.Sprintf("the oplog reaches back %s: a longer outage costs a full snapshot", window),
-			"on each member: db.adminCommand({replSetResizeOplog: 1, minRetentionHours: 24})")
-	default:
-		c.add(OK, topicOplog, fmt.Sprintf("the oplog reaches back %s", window), "")
-	}
-	return nil
-}
-
 func (c *checker) collections(ctx context.Context, t *target) (err error) {
 	if t.collections, err = snapshot.NewReader(c.Clients.Source, nil).Collections(ctx, t.Mapping); err != nil {
 		return err
@@ -182,60 +135,4 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 		}
 	}
 	return nil
-}
-
-func (t *target) needsImages(of snapshot.Collection) bool {
-	return of.Source && t.NeedsPreImage() || of.Joined && slices.ContainsFunc(t.Joins(), func(join *mapping.Join) bool {
-		return join.From == of.Namespace.Collection && join.NeedsImages()
-	})
-}
-
-// images covers what outlooks cannot know: whether enable_images has the right to work, and whether images last.
-func (c *checker) images(ctx context.Context) error {
-	user, err := whoAmI(ctx, c.Clients.Source)
-	if err != nil {
-		return err
-	}
-	needed := false
-	for _, t := range c.targets {
-		for _, listed := range t.collections {
-			ns, needs := listed.Namespace, t.needsImages(listed)
-			needed = needed || needs
-			switch {
-			case !listed.Watchable():
-			case listed.Images && needs:
-				c.add(OK, topicImages, fmt.Sprintf("%s has the pre-images that mapping %s needs", ns, t.name), "")
-			case listed.Images || !c.Config.Source.EnableImages:
-			case user.may("collMod", ns):
-				c.add(Note, topicImages, fmt.Sprintf("enable_images will turn images on for %s", ns), "")
-			default:
-				level := Warning
-				if needs {
-					level = Error
-				}
-				c.add(level, topicImages, fmt.Sprintf("enable_images lacks the collMod right on %s", ns),
-					user.grantAction("driftlessImages_"+ns.DB, "collMod", mapping.Namespace{DB: ns.DB}))
-			}
-		}
-	}
-	if needed {
-		c.imageExpiry(ctx)
-	}
-	return nil
-}
-
-func (c *checker) imageExpiry(ctx context.Context) {
-	var reply bson.Raw
-	ask := bson.D{{Key: "getClusterParameter", Value: "changeStreamOptions"}}
-	if err := admin(ctx, c.Clients.Source, ask, &reply); err != nil {
-		c.add(Note, topicImages, "cannot see whether images expire before the oplog does",
-			`as an administrator: db.adminCommand({getClusterParameter: "changeStreamOptions"})`)
-		return
-	}
-	seconds, set := reply.Lookup("clusterParameters", "0", "preAndPostImages", "expireAfterSeconds").AsInt64OK()
-	if set && seconds < int64(safeOplogWindow.Seconds()) {
-		c.add(Warning, topicImages,
-			fmt.Sprintf("images expire after %d s: a longer outage can cost a full snapshot", seconds),
-			`db.adminCommand({setClusterParameter: {changeStreamOptions: {preAndPostImages: {expireAfterSeconds: "off"}}}})`)
-	}
 }

@@ -31,12 +31,12 @@ func (c *checker) redis(ctx context.Context) {
 			c.setUser(sinkfacts.Rules(sinkfacts.ConnectCalls...)...))
 	case err != nil:
 		c.add(Error, topicRedis, fmt.Sprintf("cannot reach Redis: %v", err),
-			"start it, or correct url, cluster, sentinel and tls under sinks.redis")
+			reachFix(err, "sinks.redis", "start it, or correct url, cluster, sentinel and tls under sinks.redis"))
 	}
 	before := c.Errors
 	for _, node := range nodes {
 		c.step(ctx, topicRedis, "inspect Redis", func(ctx context.Context) error {
-			if err := c.redisInfo(ctx, node); err != nil {
+			if fit, err := c.redisInfo(ctx, node); !fit {
 				return err
 			}
 			return c.redisRights(ctx, node)
@@ -83,14 +83,15 @@ func (c *checker) setUser(rules ...string) string {
 	return strings.Join(words, " ")
 }
 
-func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) error {
+// redisInfo reports whether the node is of the kind that the config takes it for.
+func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, err error) {
 	text, err := node.Info(ctx).Result()
 	if redis.IsPermissionError(err) {
 		c.add(Note, topicEviction, "the Redis user may not see the version and the eviction policy", c.setUser("+info"))
-		return nil
+		return true, nil
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
 	info := map[string]string{}
 	for line := range strings.Lines(text) {
@@ -101,6 +102,11 @@ func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) error {
 	if version := info["valkey_version"]; version != "" {
 		server = "Valkey " + version
 	}
+	if sink := c.Config.Sinks.Redis; sink.Cluster {
+		server += ", a cluster"
+	} else if sink.Sentinel != "" {
+		server += ", the master " + sink.Sentinel
+	}
 	switch {
 	case info["redis_mode"] == "sentinel" || info["server_mode"] == "sentinel":
 		c.add(Error, topicRedis, "sinks.redis.url is a sentinel", "set sentinel: MASTER_NAME under sinks.redis")
@@ -110,8 +116,14 @@ func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) error {
 		c.add(Error, topicRedis, "sinks.redis.url is a replica", "give the address of its master, "+info["master_host"])
 	default:
 		c.add(OK, topicRedis, "the cache is "+server, "")
+		c.eviction(info["maxmemory_policy"])
+		return true, nil
 	}
-	switch policy := info["maxmemory_policy"]; {
+	return false, nil
+}
+
+func (c *checker) eviction(policy string) {
+	switch {
 	case strings.HasPrefix(policy, "allkeys-"):
 		c.add(Warning, topicEviction, "at its memory limit, the policy "+policy+" evicts keys that nothing writes again, "+
 			"and can evict the ledger, which costs a rebuild", "redis-cli CONFIG SET maxmemory-policy noeviction "+
@@ -119,7 +131,6 @@ func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) error {
 	case policy != "":
 		c.add(OK, topicEviction, "the policy "+policy+" never evicts the ledger", "")
 	}
-	return nil
 }
 
 func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {

@@ -34,7 +34,7 @@ func (c *checker) readTemplates(ctx context.Context) (templates []template, err 
 		switch err := c.ask(ctx, path, "", reply); {
 		case errors.Is(err, forbidden):
 			c.add(Note, topicTemplates, "the user may not see whether index templates match our indexes",
-				"grant the cluster privilege manage_index_templates, or run this check as an administrator")
+				"grant the cluster privilege monitor, or run this check as an administrator")
 		case err != nil && !errors.Is(err, absent):
 			return nil, err
 		}

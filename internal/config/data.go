@@ -19,6 +19,7 @@ var (
 	yamlNonFinite  = regexp.MustCompile(`^([+-]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$`)
 	doubtfulNumber = regexp.MustCompile(`^[+-]?(0\d+|\d+(_\d+)+)$`)
 	doubtfulBool   = regexp.MustCompile(`^(yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF)$`)
+	doubtfulFloat  = regexp.MustCompile(`^(NaN|[+-]?Infinity)$`)
 	doubtfulDate   = regexp.MustCompile(`^\d{4}-\d\d-\d\d([Tt ]\d\d:\d\d.*)?$`)
 	shellHelper    = regexp.MustCompile(`^(new )?(ObjectId|ISODate|Date|UUID|Number(Int|Long|Decimal))\(`)
 )
@@ -177,6 +178,8 @@ func (d *decoder) bsonScalar(n *node) any {
 	case n.quoted:
 	case doubtfulDate.MatchString(n.text):
 		d.fail(n, "could be a date or text here: write {$date: 2024-01-31} for a date, or quote the text")
+	case doubtfulFloat.MatchString(n.text):
+		d.fail(n, "could be a number or text here: write .nan, .inf or -.inf for a number, or quote the text")
 	case shellHelper.MatchString(n.text):
 		d.fail(n, `the shell's helpers are not YAML: write {$oid: "..."}, {$date: "..."} or {$numberLong: "..."}`)
 	}

@@ -7,14 +7,13 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/driftless-sync/driftless/internal/config/rawurl"
 )
 
-const encodePassword = "in a user name or password, percent-encode @ : / ? # % and spaces (@ is %40)"
-
 var (
-	secretOption = regexp.MustCompile(`(?i)^(\w*password|authMechanismProperties)$`)
-	fileOption   = regexp.MustCompile(`(?i)^(tls|ssl)\w*file$`)
-	optionName   = regexp.MustCompile(`^[A-Za-z]{1,40}$`)
+	fileOption = regexp.MustCompile(`(?i)^(tls|ssl)\w*file$`)
+	optionName = regexp.MustCompile(`^[A-Za-z]{1,40}$`)
 )
 
 // mongoURI vets and tidies a connection string. The driver's messages quote parts of a malformed one, so they are
@@ -24,16 +23,13 @@ func (d *decoder) mongoURI(n *node, uri string) string {
 	if uri == "" {
 		return ""
 	}
-	scheme, rest := splitScheme(uri, "mongodb")
+	scheme, rest := rawurl.CutScheme(uri, "mongodb")
 	if scheme != "mongodb" && scheme != "mongodb+srv" {
 		d.fail(n, "must start with mongodb:// or mongodb+srv://")
 		return ""
 	}
 	base, query, _ := strings.Cut(rest, "?")
-	if at := strings.LastIndexByte(base, '@'); at >= 0 {
-		_, password, _ := strings.Cut(base[:at], ":")
-		d.secrets.addEncoded(password)
-	}
+	d.secrets.addEncoded(rawurl.Split(base).Password)
 	if !strings.Contains(base, "/") && query != "" {
 		base += "/"
 	}
@@ -65,7 +61,7 @@ func (d *decoder) mongoOptions(n *node, probe, query string) string {
 	before := d.failures
 	for i, option := range options {
 		name, value, _ := strings.Cut(option, "=")
-		if secretOption.MatchString(name) {
+		if rawurl.HasSecretOption("?" + name + "=") {
 			d.secrets.addEncoded(value)
 			if _, token, ok := strings.Cut(value, "AWS_SESSION_TOKEN:"); ok {
 				token, _, _ = strings.Cut(token, ",")
@@ -99,18 +95,9 @@ func (d *decoder) mongoOptions(n *node, probe, query string) string {
 
 // mongoHosts returns the sorted hosts of a vetted connection string.
 func mongoHosts(uri string) []string {
-	_, rest := splitScheme(uri, "")
+	_, rest := rawurl.CutScheme(uri, "")
 	rest, _, _ = strings.Cut(rest, "/")
-	hosts := strings.Split(strings.ToLower(rest[strings.LastIndexByte(rest, '@')+1:]), ",")
+	hosts := strings.Split(strings.ToLower(rawurl.Split(rest).Rest), ",")
 	slices.Sort(hosts)
 	return hosts
-}
-
-var schemePrefix = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+-]*)://`)
-
-func splitScheme(address, fallback string) (scheme, rest string) {
-	if match := schemePrefix.FindStringSubmatch(address); match != nil {
-		return strings.ToLower(match[1]), address[len(match[0]):]
-	}
-	return fallback, address
 }

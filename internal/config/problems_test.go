@@ -69,6 +69,8 @@ func TestEachFaultGetsOneProblemAtItsLine(t *testing.T) {
 		{valid + "    filter: {a:1}\n", 7, "space after each colon"},
 		{valid + "    filter: {a: yes}\n", 7, "true or false"},
 		{valid + "    filter: {a: 01234}\n", 7, "leading 0"},
+		{valid + "    filter: {a: {$lt: Infinity}}\n", 7, ".inf"},
+		{valid + "    filter: {a: NaN}\n", 7, ".nan"},
 		{valid + "    filter: {a: 2024-01-02}\n", 7, "$date"},
 		{valid + "    filter: {a: ObjectId(\"1\")}\n", 7, "$oid"},
 		{valid + "    filter: {a: 9223372036854775808}\n", 7, "64-bit"},

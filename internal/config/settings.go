@@ -97,13 +97,18 @@ func (d *decoder) state(n *node) State {
 		state.Database = "driftless"
 	case !databaseName.MatchString(name):
 		d.fail(s.get("database"), `must be up to 63 characters, without spaces or any of /\."$*<>:|?`)
-	case name == "admin" || name == "config" || name == "local":
+	case IsServerDatabase(name):
 		d.fail(s.get("database"), "must not be one of MongoDB's own databases")
 	}
 	if state.TLS != nil && state.URI == "" && d.failures == before {
 		d.fail(s.get("tls"), "needs state.uri: without it the state uses the source's connection")
 	}
 	return state
+}
+
+// IsServerDatabase reports whether a database is one of MongoDB's own, which can be neither a source nor the state.
+func IsServerDatabase(name string) bool {
+	return name == "admin" || name == "config" || name == "local"
 }
 
 func (d *decoder) http(n *node) HTTP {
@@ -144,4 +149,19 @@ func (d *decoder) verify(n *node) Verify {
 		Rate:   d.integer(s.get("rate"), 1000, 0, math.MaxInt32),
 		Repair: d.boolean(s.get("repair")),
 	}
+}
+
+func (d *decoder) sinks(n *node) Sinks {
+	s := d.section(n)
+	var sinks Sinks
+	if search := s.get(Elasticsearch); search != nil {
+		sinks.Elasticsearch = d.searchSink(search)
+	}
+	if cache := s.get(Redis); cache != nil {
+		sinks.Redis = d.redisSink(cache)
+	}
+	if n != nil && len(n.children) == 0 && (n.kind == kindMap || n.kind == kindNull) {
+		d.fail(n, "is empty: add elasticsearch, redis or both, each with a url")
+	}
+	return sinks
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"strings"
 )
 
 const maxPEMBytes = 8 << 20
@@ -46,19 +47,43 @@ func (d *decoder) tls(n *node) *TLS {
 
 func (d *decoder) pemPath(n *node) string {
 	path := d.word(n)
-	if bytes.Contains([]byte(path), []byte("-----BEGIN")) {
+	if strings.Contains(path, "-----BEGIN") {
 		d.fail(n, "must be the path of a PEM file, not its content")
 		return ""
 	}
 	return d.resolve(path)
 }
 
-// Load reads the files. It returns nil for a nil TLS, and an *Error for files that cannot be used.
-func (t *TLS) Load() (*tls.Config, error) {
-	if t == nil {
-		return nil, nil //nolint:nilnil // No settings make no config.
-	}
+// Certificates holds the TLS settings of each connection, and nil for one that has none.
+type Certificates struct {
+	Source, State, Search, Redis *tls.Config
+}
+
+// LoadCertificates reads the PEM files. It fails with an *Error that lists every one that cannot be used.
+func (c *Config) LoadCertificates() (Certificates, error) {
 	var problems []Problem
+	load := func(settings *TLS) *tls.Config {
+		loaded, more := settings.load()
+		problems = append(problems, more...)
+		return loaded
+	}
+	certs := Certificates{Source: load(c.Source.TLS), State: load(c.State.TLS)}
+	if sink := c.Sinks.Elasticsearch; sink != nil {
+		certs.Search = load(sink.TLS)
+	}
+	if sink := c.Sinks.Redis; sink != nil {
+		certs.Redis = load(sink.TLS)
+	}
+	if len(problems) > 0 {
+		return Certificates{}, NewError(problems...)
+	}
+	return certs, nil
+}
+
+func (t *TLS) load() (loaded *tls.Config, problems []Problem) {
+	if t == nil {
+		return nil, nil
+	}
 	fail := func(format string, args ...any) {
 		problem := t.place
 		problem.Message = fmt.Sprintf(format, args...)
@@ -72,7 +97,7 @@ func (t *TLS) Load() (*tls.Config, error) {
 		return bytes.TrimPrefix(data, []byte("\uFEFF")), err == nil
 	}
 
-	loaded := &tls.Config{MinVersion: tls.VersionTLS12}
+	loaded = &tls.Config{MinVersion: tls.VersionTLS12}
 	if t.CAFile != "" {
 		loaded.RootCAs = x509.NewCertPool()
 		if pem, ok := read("ca_file", t.CAFile); ok && !loaded.RootCAs.AppendCertsFromPEM(pem) {
@@ -95,8 +120,5 @@ func (t *TLS) Load() (*tls.Config, error) {
 		}
 		loaded.Certificates = []tls.Certificate{pair}
 	}
-	if len(problems) > 0 {
-		return nil, NewError(problems...)
-	}
-	return loaded, nil
+	return loaded, problems
 }

@@ -7,8 +7,6 @@ package connect
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -40,7 +38,7 @@ type closer struct {
 // Open makes the clients, and waits for no server. Files and URIs that cannot be used are a *config.Error. The only
 // other failure is the DNS lookup that a mongodb+srv:// URI needs, which wraps a *net.DNSError and may be tried again.
 func Open(cfg *config.Config) (*Clients, error) {
-	certs, err := loadCertificates(cfg)
+	certs, err := cfg.LoadCertificates()
 	if err != nil {
 		return nil, err
 	}
@@ -52,15 +50,15 @@ func Open(cfg *config.Config) (*Clients, error) {
 	return c, nil
 }
 
-func (c *Clients) open(cfg *config.Config, certs certificates) (err error) {
-	if c.Source, err = openMongo(cfg, "source.uri", cfg.Source.URI, certs.source); err != nil {
+func (c *Clients) open(cfg *config.Config, certs config.Certificates) (err error) {
+	if c.Source, err = openMongo(cfg, "source.uri", cfg.Source.URI, certs.Source); err != nil {
 		return err
 	}
 	c.closers = append(c.closers, closer{"source", c.Source.Disconnect})
 
 	state := c.Source
 	if cfg.State.URI != "" {
-		if state, err = openMongo(cfg, "state.uri", cfg.State.URI, certs.state); err != nil {
+		if state, err = openMongo(cfg, "state.uri", cfg.State.URI, certs.State); err != nil {
 			return err
 		}
 		c.closers = append(c.closers, closer{"state", state.Disconnect})
@@ -68,7 +66,7 @@ func (c *Clients) open(cfg *config.Config, certs certificates) (err error) {
 	c.State = state.Database(cfg.State.Database)
 
 	if sink := cfg.Sinks.Elasticsearch; sink != nil {
-		search, err := openSearch(sink, certs.search)
+		search, err := openSearch(sink, certs.Search)
 		if err != nil {
 			return unusable(cfg, "sinks.elasticsearch", err)
 		}
@@ -76,7 +74,7 @@ func (c *Clients) open(cfg *config.Config, certs certificates) (err error) {
 		c.closers = append(c.closers, closer{config.Elasticsearch, search.close})
 	}
 	if sink := cfg.Sinks.Redis; sink != nil {
-		cache, err := openRedis(sink, certs.redis)
+		cache, err := openRedis(sink, certs.Redis)
 		if err != nil {
 			return unusable(cfg, "sinks.redis", err)
 		}
@@ -96,33 +94,6 @@ func (c *Clients) Close(ctx context.Context) error {
 	}
 	c.closers = nil
 	return all.ErrorOrNil()
-}
-
-// certificates holds nil for a connection that has no tls settings.
-type certificates struct {
-	source, state, search, redis *tls.Config
-}
-
-func loadCertificates(cfg *config.Config) (certificates, error) {
-	var problems []config.Problem
-	load := func(settings *config.TLS) *tls.Config {
-		loaded, err := settings.Load()
-		if bad, ok := errors.AsType[*config.Error](err); ok {
-			problems = append(problems, bad.Problems()...)
-		}
-		return loaded
-	}
-	certs := certificates{source: load(cfg.Source.TLS), state: load(cfg.State.TLS)}
-	if sink := cfg.Sinks.Elasticsearch; sink != nil {
-		certs.search = load(sink.TLS)
-	}
-	if sink := cfg.Sinks.Redis; sink != nil {
-		certs.redis = load(sink.TLS)
-	}
-	if len(problems) > 0 {
-		return certificates{}, config.NewError(problems...)
-	}
-	return certs, nil
 }
 
 func unusable(cfg *config.Config, key string, err error) error {

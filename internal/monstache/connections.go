@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/config/rawurl"
 )
 
 type search struct {
@@ -21,19 +22,17 @@ type search struct {
 	} `yaml:",omitempty"`
 }
 
-var secretOption = regexp.MustCompile(`(?i)[?&;](\w*password|authMechanismProperties)=`)
-
 func (c *converter) connections() {
 	c.out.Source.URI = c.mongoURI()
 	sink := &c.out.Sinks.Elasticsearch
 	user, password := c.in.User, c.in.Password
 	for _, address := range c.in.URLs {
-		scheme, name, word, host := splitCredentials(address)
-		if decoded, err := url.PathUnescape(name); err == nil {
-			name = decoded
+		parts := rawurl.Split(address)
+		if decoded, err := url.PathUnescape(parts.User); err == nil {
+			parts.User = decoded
 		}
-		user, password = cmp.Or(user, name), cmp.Or(password, word)
-		sink.URL = append(sink.URL, scheme+host)
+		user, password = cmp.Or(user, parts.User), cmp.Or(password, parts.Password)
+		sink.URL = append(sink.URL, parts.Start+parts.Rest)
 	}
 	if len(sink.URL) == 0 {
 		sink.URL = []string{"http://localhost:9200"}
@@ -82,29 +81,16 @@ func (c *converter) mongoURI() string {
 		c.note("mongo-url", "not in the file, so the default is written: correct it if a flag or a variable set it")
 		return "mongodb://localhost:27017"
 	}
-	scheme, user, password, rest := splitCredentials(uri)
+	parts := rawurl.Split(uri)
 	switch {
-	case secretOption.MatchString(uri):
+	case rawurl.HasSecretOption(uri):
 		return c.secret("mongo-url", "MONGODB_URI", "the whole URL", uri)
-	case password == "":
+	case parts.Password == "":
 		return uri
 	}
-	password = c.secret("mongo-url", "MONGODB_PASSWORD", "the password, percent-encoded as in the URL", password)
-	return scheme + user + ":" + password + "@" + rest
+	password := c.secret("mongo-url", "MONGODB_PASSWORD", "the password, percent-encoded as in the URL", parts.Password)
+	return parts.Start + parts.User + ":" + password + "@" + parts.Rest
 }
-
-// splitCredentials cuts at the last @, so that no part of a malformed password is taken for the host.
-func splitCredentials(address string) (scheme, user, password, rest string) {
-	at := strings.LastIndexByte(address, '@')
-	if at < 0 {
-		return "", "", "", address
-	}
-	scheme = schemePrefix.FindString(address)
-	user, password, _ = strings.Cut(address[len(scheme):at], ":")
-	return scheme, user, password, address[at+1:]
-}
-
-var schemePrefix = regexp.MustCompile(`^\s*[A-Za-z+]+://`)
 
 // secret returns a reference that stands in for value.
 func (c *converter) secret(setting, variable, what, value string) string {

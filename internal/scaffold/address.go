@@ -5,20 +5,20 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/config/rawurl"
 )
 
-var (
-	scheme       = regexp.MustCompile(`^\s*[A-Za-z+]+://`)
-	reference    = regexp.MustCompile(`^\$\{(\w+|file:[^{}]+)\}$`)
-	secretOption = regexp.MustCompile(`(?i)[?&;](\w*password|authMechanismProperties)=`)
-)
+var reference = regexp.MustCompile(`^\$\{(\w+|file:[^{}]+)\}$`)
 
 // databaseIn returns the database of a vetted connection string, unless it is only there for the login.
 func databaseIn(uri string) string {
-	base, _, _ := strings.Cut(strings.TrimPrefix(uri, scheme.FindString(uri)), "?")
+	_, rest := rawurl.CutScheme(uri, "")
+	base, _, _ := strings.Cut(rest, "?")
 	_, path, _ := strings.Cut(base, "/")
 	name, err := url.PathUnescape(path)
-	if err != nil || isServerDatabase(name) {
+	if err != nil || config.IsServerDatabase(name) {
 		return ""
 	}
 	return name
@@ -33,7 +33,7 @@ func (p *page) hidePasswords() {
 // hide puts a variable in the place of an address's password, or of the whole address if it may hold more secrets.
 func (p *page) hide(address, flag, passwordVariable, wholeVariable string) string {
 	credentials, hosts, found := strings.Cut(address, "@")
-	if secretOption.MatchString(address) || strings.Contains(hosts, "@") || found && strings.HasPrefix(address, "${") {
+	if rawurl.HasSecretOption(address) || strings.Contains(hosts, "@") || found && strings.HasPrefix(address, "${") {
 		p.notes = append(p.notes, fmt.Sprintf("set %s to the value of %s, which holds a secret", wholeVariable, flag))
 		return "${" + wholeVariable + "}"
 	}

@@ -16,7 +16,9 @@ type page struct {
 	database    string
 	collections []*collection
 	notes       []string
-	out         bytes.Buffer
+	// out and mappings are what the last render made.
+	out      bytes.Buffer
+	mappings []Mapping
 }
 
 func (p *page) line(depth int, format string, args ...any) {
@@ -25,6 +27,7 @@ func (p *page) line(depth int, format string, args ...any) {
 
 func (p *page) render() []byte {
 	p.out.Reset()
+	p.mappings = nil
 	const maxName = 40
 	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(p.database), "-"), "-_")
 	p.line(0, `# Written by driftless init. Delete the mappings that you do not need, then run:
@@ -37,7 +40,7 @@ name: %s
 
 source:
   uri: %s
-  # Joins, and ids or keys made of other fields than _id, need MongoDB's pre-images. true turns them on.
+  # Templates and joins on other fields than _id need MongoDB's pre-images. true turns them on.
   enable_images: false
 
 # Checkpoints and dead letters are kept in this database of the source, which needs write rights.
@@ -51,6 +54,8 @@ state:
 sinks:`, scalar(cmp.Or(name[:min(len(name), maxName)], "default")), scalar(p.opts.URI))
 	if p.opts.Search != "" {
 		p.line(1, "elasticsearch: # or OpenSearch\n    url: %s", scalar(p.opts.Search))
+		p.line(2, "# api_key: ${ES_API_KEY} # or username and password")
+		p.line(2, "# tls: {ca_file: ca.pem} # for https with a CA of its own")
 	}
 	if p.opts.Redis != "" {
 		p.line(1, "redis: # or Valkey\n    url: %s", scalar(p.opts.Redis))
@@ -84,19 +89,23 @@ func (p *page) mapping(c *collection, short string) {
 	if c.textIDs && c.otherIDs {
 		id, why = "{{_id | typed}}", ` # ids have several types, and typed keeps 1 and "1" apart`
 	}
+	made := Mapping{Name: c.name}
 	if p.opts.Search != "" {
+		made.Index = slug(p.database) + "-" + short
 		p.line(2, "elasticsearch:")
-		p.line(3, "index: %s # the alias to search", scalar(slug(p.database)+"-"+short))
+		p.line(3, "index: %s # the alias to search", scalar(made.Index))
 		if why != "" {
 			p.line(3, "id: %s%s", scalar(id), why)
 		}
 		p.indexMappings(c)
 	}
 	if p.opts.Redis != "" {
+		made.Key = slug(p.database) + ":" + short + ":" + id
 		p.line(2, "redis:")
-		p.line(3, "key: %s%s", scalar(slug(p.database)+":"+short+":"+id), why)
+		p.line(3, "key: %s%s", scalar(made.Key), why)
 		p.line(3, "# ttl: 24h")
 	}
+	p.mappings = append(p.mappings, made)
 }
 
 func (p *page) indexMappings(c *collection) {

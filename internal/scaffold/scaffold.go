@@ -35,10 +35,14 @@ type Options struct {
 
 // Draft is a config that is yet to be saved.
 type Draft struct {
-	Text []byte
-	// Mappings names the mappings, and Notes say what the user must do or know.
-	Mappings, Notes []string
+	Text     []byte
+	Mappings []Mapping
+	// Notes say what the user must do or know.
+	Notes []string
 }
+
+// Mapping says where one collection goes. Index or Key is empty without that sink.
+type Mapping struct{ Name, Index, Key string }
 
 // OptionError is a fault in the options, in words that name the flag.
 type OptionError string
@@ -86,11 +90,8 @@ func write(ctx context.Context, opts Options, cfg *config.Config) (Draft, error)
 		return Draft{}, fmt.Errorf("the database %q gives no valid config: %w", name, err)
 	}
 	page.hidePasswords()
-	draft := Draft{Text: page.render(), Notes: page.notes}
-	for _, c := range page.collections {
-		draft.Mappings = append(draft.Mappings, c.name)
-	}
-	return draft, nil
+	text := page.render()
+	return Draft{Text: text, Mappings: page.mappings, Notes: page.notes}, nil
 }
 
 // vet reads the addresses as a config would.
@@ -129,7 +130,7 @@ func onlyDatabase(ctx context.Context, client *mongo.Client, state string) (stri
 	if err != nil {
 		return "", fmt.Errorf("cannot list the databases; name one with --database: %w", err)
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return name == state || isServerDatabase(name) })
+	names = slices.DeleteFunc(names, func(name string) bool { return name == state || config.IsServerDatabase(name) })
 	switch len(names) {
 	case 0:
 		return "", errors.New("MongoDB shows this user no database: insert a document first, or grant the role read")
@@ -139,10 +140,6 @@ func onlyDatabase(ctx context.Context, client *mongo.Client, state string) (stri
 	const most = 20
 	return "", OptionError(fmt.Sprintf("say which database to sync with --database, such as one of %q",
 		names[:min(len(names), most)]))
-}
-
-func isServerDatabase(name string) bool {
-	return name == "admin" || name == "config" || name == "local"
 }
 
 // survey samples every collection that can be synced.

@@ -144,7 +144,7 @@ func (f *failure) Error() string {
 		return sinks.ErrDenied.Error() + ": the search server does not accept the credentials (HTTP 401): " +
 			"check api_key, username and password, or aws under sinks.elasticsearch"
 	case f.kind() == kindDenied:
-		return fmt.Sprintf("%v: %s: grant the privileges listed in docs/storage-search.md", sinks.ErrDenied, f.text())
+		return fmt.Sprintf("%v: %s: grant the privileges listed in docs/privileges.md", sinks.ErrDenied, f.text())
 	}
 	return "the search server answered " + f.text()
 }

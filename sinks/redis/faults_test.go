@@ -244,10 +244,10 @@ func TestWrongCredentialsAndRightsAreDenied(t *testing.T) {
 
 func TestDocumentedRightsAreEnough(t *testing.T) {
 	admin := onPrivate(t)
-	page, err := os.ReadFile("../../docs/storage-redis.md")
+	page, err := os.ReadFile("../../docs/privileges.md")
 	admin.must(err)
 	if !strings.Contains(strings.Join(strings.Fields(string(page)), " "), requiredACL) {
-		t.Errorf("docs/storage-redis.md does not list %s", requiredACL)
+		t.Errorf("docs/privileges.md does not list %s", requiredACL)
 	}
 	admin.setUser("sync", "~t* "+requiredACL)
 	client := connect(t, "redis://sync:hunter2@"+admin.client.(*redis.Client).Options().Addr)

@@ -133,20 +133,40 @@ func TestCheckFindsForeignNamesAndTemplatesThatMiss(t *testing.T) {
 		  - {name: b, collection: "%name%.items", elasticsearch: {index: "%name%-by-{{_id}}"}}
 		  - {name: c, collection: "%name%.items", elasticsearch: {index: "%name%-items", ingest_pipeline: "%name%"}}`)
 	w.Insert("items", `{"_id": 1}`)
-	search(t, w, "PUT", "/%name%-taken", `{"aliases": {"%name%-by-7": {}, "%name%-items-old": {}}}`)
+	search(t, w, "PUT", "/%name%-taken", `{"aliases": {"%name%-by-1": {}, "%name%-by-7": {}, "%name%-items-old": {}}}`)
 	template := func(patterns string) {
 		search(t, w, "PUT", "/_index_template/%name%", `{"index_patterns": `+patterns+`}`)
 	}
 	template(`["%name%-items"]`)
 	defer w.Search("DELETE", "/_index_template/%name%", "")
 	r := check(t, w)
-	r.has(1, 3)
+	r.has(3, 2)
 	r.fix("error", "elasticsearch", "ingest pipeline")
-	contains(t, r.fix("warning", "names", "-taken, so mapping a"), "driftless resnapshot a --take-over")
-	r.fix("warning", "names", "-by-7, so mapping b")
+	contains(t, r.fix("error", "names", "-taken, so mapping a"), "driftless resnapshot a --take-over")
+	r.fix("error", "names", "-by-1, so mapping b cannot")
+	r.fix("warning", "names", "-by-7, so mapping b may")
 	_, patterns, _ := strings.Cut(r.fix("warning", "templates", "mapping c"), `"index_patterns": `)
 	template(patterns)
-	check(t, w).has(1, 2)
+	check(t, w).has(3, 1)
+}
+
+func TestCheckFailsOnANameJustIfARunWould(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.Config(`mappings: [{collection: "%name%.items", elasticsearch: {index: "%name%-items"}}]`)
+	w.Insert("items", `{"_id": 1}`)
+	search(t, w, "PUT", "/%name%-other", `{"aliases": {"%name%-items": {}}}`)
+	check(t, w).has(1, 0)
+	if result := w.Run("run", "--once"); result.Code != 1 {
+		t.Fatalf("run --once exited with %d", result.Code)
+	}
+
+	w.MustRun("resnapshot", "--take-over")
+	search(t, w, "PUT", "/%name%-other/_alias/%name%-items", "")
+	r := check(t, w)
+	r.has(0, 1)
+	r.fix("warning", "names", "also points at .*-other, so its next rebuild")
+	w.MustRun("run", "--once")
 }
 
 func TestCheckReportsEveryServerThatIsDown(t *testing.T) {
@@ -163,6 +183,25 @@ func TestCheckReportsEveryServerThatIsDown(t *testing.T) {
 	}
 	if result := w.Run("check"); result.Code != 1 || strings.Contains(result.Stdout+result.Stderr, "hunter2") {
 		t.Error("check did not fail, or showed a password")
+	}
+}
+
+func TestCheckNamesTheTLSSettingThatIsMissing(t *testing.T) {
+	t.Parallel()
+	ca := testenv.NewCA(t)
+	source := testenv.PrivateMongo(t, testenv.MongoOptions{TLS: ca})
+	cache := testenv.PrivateRedis(t, testenv.RedisOptions{TLS: ca})
+	w := newWorld(t, harness.WithMongo(source), harness.WithRedis(cache))
+	w.MongoURI, w.RedisURL = source.BareURI+"&serverSelectionTimeoutMS=2000", cache.Nodes[0].Addr
+	for tls, fix := range map[string]string{"false": "wants TLS", "true": ".tls.ca_file"} {
+		w.Config(`
+			source: {uri: "%mongo%", tls: ` + tls + `}
+			sinks: {redis: {url: "%redis%", tls: ` + tls + `}}
+			mappings: [{collection: a.b, redis: {key: "b:{{_id}}"}}]`)
+		r := check(t, w)
+		r.has(2, 0)
+		contains(t, r.fix("error", "mongodb", "cannot reach"), fix)
+		contains(t, r.fix("error", "redis", "cannot reach"), fix)
 	}
 }
 
@@ -193,7 +232,7 @@ func TestCheckWarnsOfAShortOplogAndExpiringImages(t *testing.T) {
 	r.fix("note", "snapshots", "every mapping in redis would start a snapshot")
 }
 
-// No search server here has security or is too old, so these replies are made up, after Elasticsearch's API.
+// The shared search server is neither secured nor too old, so these replies are made up, after Elasticsearch's API.
 func TestCheckReadsVersionsAndRightsOfTheSearchServer(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ version, topic, message string }{

@@ -45,7 +45,8 @@ func configRunsAsItIs(t *testing.T, w *harness.World) {
 	if result := w.Run(args...); result.Code != 2 || read(t, w.Dir, "driftless.yaml") != "mine" {
 		t.Fatal("init did not refuse to overwrite the file")
 	}
-	contains(t, w.MustRun(append(args, "--force")...).Stdout, "with 1 mapping", `"cheap" is left out`)
+	contains(t, w.MustRun(append(args, "--force")...).Stdout, "with 1 mapping", `"cheap" is left out`,
+		w.Expand("items goes to the index %name%-items and the keys %name%:items:{{_id}}"))
 	contains(t, read(t, w.Dir, "driftless.yaml"), "at: {type: date}", "h: {type: long}", "name: {type: text")
 	check(t, w).has(0, 0)
 	w.MustRun("run", "--once")

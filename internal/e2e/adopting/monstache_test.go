@@ -55,7 +55,7 @@ func TestCutOverHasNoGapAndAWayBack(t *testing.T) {
 	defer keepSearching(t, w.Expand("%search%/%name%-app/_count?q=n:1"))()
 
 	imported(t, w, "%name%.items")
-	check(t, w).fix("warning", "names", "did not create")
+	check(t, w).fix("error", "names", "did not create")
 	imported(t, w, "%name%-v2")
 	check(t, w).has(0, 0)
 	contains(t, w.MustRun("preview", "%name%.items").Stdout, `"n": 1`)

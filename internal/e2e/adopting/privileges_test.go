@@ -54,7 +54,7 @@ func documentedPrivilegesAreEnough(t *testing.T, w *harness.World) {
 	names := strings.NewReplacer(`"sync"`, `"`+w.Name+`"`, `"shop"`, `"`+w.Name+`"`, "PASSWORD", password)
 	commands := fromDocs(t, "privileges.md", `(?sm)^db.getSiblingDB\("admin"\).runCommand\((.*?)\)$`, 3)
 	command(t, w.Mongo.Database("admin"), names.Replace(commands[0]))
-	setUser(t, w, "on >"+password+" ~%name%:items:* "+fromDocs(t, "storage-redis.md", "(?s)## Rights.*?```(.*?)```", 1)[0])
+	setUser(t, w, "on >"+password+" ~%name%:items:* "+fromDocs(t, "privileges.md", "(?s)## Redis.*?```(.*?)```", 1)[0])
 	w.Insert("items", `{"_id": 1}`, `{"_id": 2}`, `{"_id": 3}`)
 
 	// The user sees one database, so init needs no name.

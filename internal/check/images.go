@@ -1,0 +1,60 @@
+package check
+
+import (
+	"context"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+// images covers what outlooks cannot know: whether enable_images has the right to work, and whether images last.
+func (c *checker) images(ctx context.Context) error {
+	user, err := whoAmI(ctx, c.Clients.Source)
+	if err != nil {
+		return err
+	}
+	needed := false
+	for _, t := range c.targets {
+		for _, listed := range t.collections {
+			ns, needs := listed.Namespace, t.needsImages(listed)
+			needed = needed || needs
+			switch {
+			case !listed.Watchable():
+			case listed.Images && needs:
+				c.add(OK, topicImages, fmt.Sprintf("%s has the pre-images that mapping %s needs", ns, t.name), "")
+			case listed.Images || !c.Config.Source.EnableImages:
+			case user.may("collMod", ns):
+				c.add(Note, topicImages, fmt.Sprintf("enable_images will turn images on for %s", ns), "")
+			default:
+				level := Warning
+				if needs {
+					level = Error
+				}
+				c.add(level, topicImages, fmt.Sprintf("enable_images lacks the collMod right on %s", ns),
+					user.grantAction("driftlessImages_"+ns.DB, "collMod", mapping.Namespace{DB: ns.DB}))
+			}
+		}
+	}
+	if needed {
+		c.imageExpiry(ctx)
+	}
+	return nil
+}
+
+func (c *checker) imageExpiry(ctx context.Context) {
+	var reply bson.Raw
+	ask := bson.D{{Key: "getClusterParameter", Value: "changeStreamOptions"}}
+	if err := admin(ctx, c.Clients.Source, ask, &reply); err != nil {
+		c.add(Note, topicImages, "cannot see whether images expire before the oplog does",
+			`as an administrator: db.adminCommand({getClusterParameter: "changeStreamOptions"})`)
+		return
+	}
+	seconds, set := reply.Lookup("clusterParameters", "0", "preAndPostImages", "expireAfterSeconds").AsInt64OK()
+	if set && seconds < int64(safeOplogWindow.Seconds()) {
+		c.add(Warning, topicImages,
+			fmt.Sprintf("images expire after %d s: a longer outage can cost a full snapshot", seconds),
+			`db.adminCommand({setClusterParameter: {changeStreamOptions: {preAndPostImages: {expireAfterSeconds: "off"}}}})`)
+	}
+}

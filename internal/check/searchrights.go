@@ -1,0 +1,101 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/glob"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/sinks/elasticsearch"
+)
+
+// grant is one entry of an Elasticsearch role.
+type grant struct {
+	Names      []string `json:"names"`
+	Privileges []string `json:"privileges"`
+}
+
+func roleFix(grants ...grant) string {
+	return `give the user this role: PUT _security/role/driftless {"indices": ` + literal(grants) + `}`
+}
+
+// lacking returns the names on which the user lacks a privilege. Only Elasticsearch with security on answers.
+func (c *checker) lacking(ctx context.Context, g grant) (names []string, answered bool) {
+	var reply struct{ Index map[string]map[string]bool }
+	if c.ask(ctx, "/_security/user/_has_privileges", `{"index": [`+literal(g)+`]}`, &reply) != nil {
+		return nil, false
+	}
+	for _, name := range g.Names {
+		if slices.ContainsFunc(g.Privileges, func(privilege string) bool { return !reply.Index[name][privilege] }) {
+			names = append(names, name)
+		}
+	}
+	return names, true
+}
+
+// ownNames returns the fewest patterns that cover all that the deployment creates.
+func (c *checker) ownNames() []string {
+	all := []string{sinkfacts.ControlPrefix(c.Config.Name) + "*"}
+	for _, t := range c.targetsIn(config.Elasticsearch) {
+		all = append(all, mapping.Prefix(t.Definition().Index)+"*")
+	}
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(slices.Clone(all)), func(narrow string) bool {
+		return slices.ContainsFunc(all, func(wide string) bool { return wide != narrow && glob.Match(wide, narrow) })
+	})
+}
+
+func (c *checker) searchRights(ctx context.Context) error {
+	own := grant{c.ownNames(), []string{"manage", "read", "write"}}
+	lacking, answered := c.lacking(ctx, own)
+	_, err := elasticsearch.New(c.Clients.Search, c.Config.Name).Survey(ctx, 0)
+	switch sink := c.Config.Sinks.Elasticsearch; {
+	case len(lacking) > 0:
+		c.add(Error, topicRights, "the search user lacks manage, read or write on "+some(lacking), roleFix(own))
+	case errors.Is(err, sinks.ErrDenied):
+		c.add(Error, topicRights, err.Error(),
+			"grant the privileges in docs/privileges.md on "+strings.Join(own.Names, ", "))
+	case err != nil:
+		return err
+	case answered:
+		c.add(OK, topicRights, "the search user may manage, read and write our indexes", "")
+		return c.aliasRights(ctx, own)
+	case sink.Username != "" || sink.APIKey != "" || sink.AWS != nil || sink.TLS != nil:
+		c.add(Note, topicRights, "the search server does not tell whether the user may write", "driftless run --once")
+	}
+	return nil
+}
+
+// aliasRights covers the aliases that others have put on our indexes, which each rebuild must move.
+func (c *checker) aliasRights(ctx context.Context, own grant) error {
+	var indexes map[string]struct{ Aliases map[string]struct{} }
+	// _alias would leave out the very ones that the user has no right to.
+	path := "/" + sinkfacts.InPath("*"+c.infix()+"*") + "?expand_wildcards=all&features=aliases"
+	if err := c.ask(ctx, path, "", &indexes); err != nil {
+		return err
+	}
+	carried := map[string]bool{}
+	for _, index := range indexes {
+		for alias := range index.Aliases {
+			if !slices.ContainsFunc(own.Names, func(pattern string) bool { return glob.Match(pattern, alias) }) {
+				carried[alias] = true
+			}
+		}
+	}
+	if len(carried) == 0 {
+		return nil
+	}
+	theirs := grant{slices.Sorted(maps.Keys(carried)), []string{"manage"}}
+	if lacking, _ := c.lacking(ctx, theirs); len(lacking) > 0 {
+		c.add(Warning, topicRights, fmt.Sprintf("the search user lacks manage on %s, an alias of our indexes that the "+
+			"next rebuild must move", some(lacking)), roleFix(own, theirs))
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package check
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// target is one mapping in one sink.
+type target struct {
+	*mapping.Mapping
+	name, sink string
+	// runs is set once it is known that the source would not hold the target.
+	runs bool
+	// collections and samples stay empty if the source cannot be read.
+	collections []snapshot.Collection
+	samples     []sample
+}
+
+// placeholder finds the {{...}} of a template. Braces around one are literal.
+var placeholder = regexp.MustCompile(`\{\{\s*([^{}|]+?)\s*(\|(?:"(?:[^"\\]|\\.)*"|[^"}])*)?\}\}`)
+
+// patterns returns what a template can render over the target's collections, with * for what only a document tells.
+func (t *target) patterns(template string) []string {
+	sources := slices.Clone(t.Patterns())
+	if listed := t.sources(); len(listed) > 0 {
+		sources = listed
+	}
+	var patterns []string
+	for _, ns := range sources {
+		patterns = append(patterns, placeholder.ReplaceAllStringFunc(template, func(text string) string {
+			match := placeholder.FindStringSubmatch(text)
+			value, known := map[string]string{"$db": ns.DB, "$collection": ns.Collection}[match[1]]
+			switch {
+			case !known:
+				return "*"
+			case t.Definition().Format == mapping.FormatSearch || strings.Contains(match[2], "lower"):
+				return strings.ToLower(value)
+			}
+			return value
+		}))
+	}
+	slices.Sort(patterns)
+	return slices.Compact(patterns)
+}
+
+func (t *target) sources() (sources []mapping.Namespace) {
+	for _, c := range t.collections {
+		if c.Source && c.Watchable() {
+			sources = append(sources, c.Namespace)
+		}
+	}
+	return sources
+}
+
+func (t *target) needsImages(of snapshot.Collection) bool {
+	return of.Source && t.NeedsPreImage() || of.Joined && slices.ContainsFunc(t.Joins(), func(join *mapping.Join) bool {
+		return join.From == of.Namespace.Collection && join.NeedsImages()
+	})
+}

@@ -1,0 +1,106 @@
+package config
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net"
+	"net/url"
+	"strings"
+	"unicode"
+
+	"github.com/driftless-sync/driftless/internal/config/rawurl"
+)
+
+func (d *decoder) searchSink(n *node) *SearchSink {
+	s := d.section(n)
+	sink := &SearchSink{TLS: d.tls(s.get("tls"))}
+	before := d.failures
+	sink.URLs = d.searchURLs(s.get("url"), sink.TLS != nil)
+	switch cloud := d.cloudURL(s.get("cloud_id")); {
+	case cloud != nil && len(sink.URLs) > 0:
+		d.fail(s.get("cloud_id"), "give url or cloud_id, not both")
+	case cloud != nil:
+		sink.URLs = []*url.URL{cloud}
+	case len(sink.URLs) == 0 && d.failures == before:
+		s.missing["url"] = "give the server's address, such as http://localhost:9200, or a cloud_id"
+	}
+
+	before = d.failures
+	sink.Username, sink.Password = d.credentials(s, sink.URLs)
+	if (sink.Username == "") != (sink.Password == "") && d.failures == before {
+		if sink.Username == "" {
+			s.missing["username"] = "a password needs one"
+		} else {
+			s.missing["password"] = "a username needs one; quote it if it starts with # or &"
+		}
+	}
+	sink.APIKey = d.apiKey(s.get("api_key"))
+	if aws := s.get("aws"); aws != nil {
+		region := d.section(aws).requireText("region", "name the domain's region, such as eu-west-1")
+		sink.AWS = &AWS{Region: strings.TrimSpace(region)}
+	}
+	if basic, key := sink.Username != "", sink.APIKey != ""; basic && key || sink.AWS != nil && (basic || key) {
+		d.fail(n, "give only one of username and password, api_key and aws")
+	}
+	return sink
+}
+
+func (d *decoder) searchURLs(n *node, secure bool) []*url.URL {
+	scheme := "http"
+	if secure {
+		scheme = "https"
+	}
+	var urls []*url.URL
+	for _, address := range d.addresses(n) {
+		fallback := scheme
+		if host, _, _ := strings.Cut(address.text, "/"); strings.HasSuffix(host, ":443") {
+			fallback = "https"
+		}
+		switch u := d.url(address, fallback, "https://user:password@host:9200"); {
+		case u == nil:
+		case u.Scheme != "http" && u.Scheme != "https":
+			d.fail(address.node, "must start with http:// or https://")
+		case u.RawQuery != "":
+			d.fail(address.node, "must not have a query (?...)")
+		default:
+			if u.Port() == "" && fallback == "http" && rawurl.Split(address.text).Start == "" {
+				u.Host = net.JoinHostPort(u.Hostname(), "9200")
+			}
+			urls = append(urls, u)
+		}
+	}
+	return urls
+}
+
+// cloudURL decodes an Elastic Cloud id: a label, a colon, and base64 of domain[:port]$cluster[:port]$kibana.
+func (d *decoder) cloudURL(n *node) *url.URL {
+	id := d.word(n)
+	if id == "" {
+		return nil
+	}
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(id[strings.LastIndexByte(id, ':')+1:], "="))
+	if parts := strings.Split(string(decoded), "$"); err == nil && len(parts) >= 2 {
+		domain, domainPort, _ := strings.Cut(parts[0], ":")
+		cluster, clusterPort, _ := strings.Cut(parts[1], ":")
+		host := strings.TrimSuffix(cluster+"."+domain+":"+cmp.Or(clusterPort, domainPort), ":")
+		if u, err := url.Parse("https://" + host); err == nil && u.Host == host && domain != "" && cluster != "" {
+			return u
+		}
+	}
+	d.fail(n, "is not a cloud id: copy it whole from the deployment's page, or give url instead")
+	return nil
+}
+
+// apiKey takes the encoded key, or id:key.
+func (d *decoder) apiKey(n *node) string {
+	key := strings.TrimPrefix(d.word(n), "ApiKey ")
+	d.secrets.add(key)
+	if strings.ContainsFunc(key, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		d.fail(n, "must be one line without spaces")
+	}
+	if _, secret, ok := strings.Cut(key, ":"); ok {
+		key = base64.StdEncoding.EncodeToString([]byte(key))
+		d.secrets.add(secret, key)
+	}
+	return key
+}
