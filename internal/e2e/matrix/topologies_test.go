@@ -58,6 +58,19 @@ func (s *site) assertNoRebuild() {
 	drill.Equal(s.t, "snapshots", len(s.services[0].LogLines("snapshot started")), 2*len(shop.Mappings))
 }
 
+// check runs the command, which must find no error, and say each of these things.
+func (s *site) check(patterns ...string) {
+	s.t.Helper()
+	drill.Mentions(s.t, s.MustRun("check").Stdout, append(patterns, "(?m)^0 errors")...)
+}
+
+// checkWithPlainRedisURL leaves the topology out of the config, which must be the only error.
+func (s *site) checkWithPlainRedisURL(fix string) {
+	s.t.Helper()
+	s.Config(`sinks: {elasticsearch: {url: "%search%"}, redis: {url: "%redis%"}}` + "\n" + shop.Config)
+	drill.Mentions(s.t, s.Fails(1, "check", "found 1 error").Stdout, fix)
+}
+
 func (s *site) resnapshotAndVerify() {
 	s.duringWrites("resnapshot", func(*shop.Writer) { s.MustRun("resnapshot") })
 	s.duringWrites("verify", func(*shop.Writer) { s.MustRun("verify") })
@@ -118,7 +131,9 @@ func TestTwoShardsWithChunkMovesAndShardKeyUpdates(t *testing.T) {
 			items := s.Name + ".items"
 			key := func(region, sku any) bson.D { return bson.D{{Key: "region", Value: region}, {Key: "sku", Value: sku}} }
 			move := func(region, shard string) {
-				command := bson.D{{Key: "moveChunk", Value: items}, {Key: "find", Value: key(region, "sku-4")}, {Key: "to", Value: shard}}
+				command := bson.D{
+					{Key: "moveChunk", Value: items}, {Key: "find", Value: key(region, "sku-4")}, {Key: "to", Value: shard},
+				}
 				// MongoDB gives a move up when a transaction is in its way.
 				s.Eventually(func() error { return mongo.Client.Database("admin").RunCommand(t.Context(), command).Err() })
 			}
@@ -133,7 +148,9 @@ func TestTwoShardsWithChunkMovesAndShardKeyUpdates(t *testing.T) {
 			move("east", "shard0")
 			move("west", "shard1")
 
+			s.check("a sharded cluster", "oplog window cannot be read through mongos", "would start a snapshot")
 			s.duringWrites("first snapshot", func(*shop.Writer) { s.serve(partitions) })
+			s.check("starts no snapshot", "has the pre-images")
 			s.duringWrites("shard-key updates", func(writer *shop.Writer) { writer.AwaitWrites(200) })
 			s.duringWrites("chunk moves", func(*shop.Writer) {
 				move("east", "shard1")
@@ -166,6 +183,8 @@ func TestRedisClusterWithSlotMoves(t *testing.T) {
 	})
 	s.assertNoRebuild()
 	s.resnapshotAndVerify()
+	s.check(`Redis [\d.]+, a cluster`, "may write the ledger", "starts no snapshot")
+	s.checkWithPlainRedisURL("set cluster: true")
 }
 
 func TestSentinelWithFailovers(t *testing.T) {
@@ -188,6 +207,8 @@ func TestSentinelWithFailovers(t *testing.T) {
 		s.AwaitFlow()
 	})
 	s.resnapshotAndVerify()
+	s.check("the master "+testenv.SentinelMaster, "may write the ledger", "starts no snapshot")
+	s.checkWithPlainRedisURL("set sentinel: MASTER_NAME")
 }
 
 var linkIsUp = regexp.MustCompile(`master-link-status[ :]ok`)
