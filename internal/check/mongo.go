@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/driftless-sync/driftless/internal/glob"
+	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -115,8 +116,9 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 	if t.collections, err = snapshot.NewReader(c.Clients.Source, nil).Collections(ctx, t.Mapping); err != nil {
 		return err
 	}
+	store := state.NewStore(c.Clients.State, c.Config.Name)
 	t.collections = slices.DeleteFunc(t.collections, func(listed snapshot.Collection) bool {
-		return listed.Namespace.DB == c.Config.State.Database && strings.HasPrefix(listed.Namespace.Collection, "driftless_")
+		return store.Owns(listed.Namespace)
 	})
 	missing := func(ns mapping.Namespace, verb string) {
 		if !slices.ContainsFunc(t.collections, func(listed snapshot.Collection) bool {
