@@ -5,8 +5,10 @@ run:
 
 linters:
   default: standard
-  enable: [bodyclose, depguard, errorlint, misspell, nolintlint, revive, unconvert, unparam]
+  enable: [bodyclose, depguard, errorlint, lll, misspell, nolintlint, revive, unconvert, unparam]
   settings:
+    lll:
+      line-length: 120
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -53,9 +55,16 @@ linters:
             - *wiring
             - *config
             - *yaml
-            - {pkg: github.com/driftless-sync/driftless/sinks/, desc: sync knows only the sink contract}
-            - {pkg: github.com/elastic/, desc: sync knows only the sink contract}
-            - {pkg: github.com/redis/, desc: sync knows only the sink contract}
+            - &concrete {pkg: github.com/driftless-sync/driftless/sinks/, desc: sync knows only the sink contract}
+            - &elastic {pkg: github.com/elastic/, desc: sync knows only the sink contract}
+            - &redis {pkg: github.com/redis/, desc: sync knows only the sink contract}
+        parts-of-sync:
+          files: ["${base-path}/internal/state/**", "${base-path}/internal/verify/**", "!$test"]
+          deny: [*sync, *wiring, *config, *yaml, *concrete, *elastic, *redis]
+        leaves:
+          files: ["${base-path}/internal/retry/**", "${base-path}/internal/mongoerr/**"]
+          deny:
+            - {pkg: github.com/driftless-sync/driftless, desc: any package may import this one}
         oracle:
           files: ["${base-path}/internal/e2e/harness/**"]
           list-mode: lax
@@ -66,6 +75,9 @@ linters:
             - {pkg: github.com/driftless-sync/driftless, desc: the oracle shares no code with the product}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A case in a table reads best on one line.
+      - {path: _test\.go, linters: [lll]}
 
 formatters:
   enable: [gofmt, goimports]

@@ -12,7 +12,7 @@ import (
 // attach makes the tail write to exactly the generations in the catalog that this partition has a share in.
 func (t *term) attach(ctx context.Context) error {
 	catalog := t.catalog.Load()
-	if catalog == t.attached && t.behind == t.attachedBehind {
+	if catalog == t.attached {
 		return nil
 	}
 	// The stream must cover a generation before its Since is taken.
@@ -61,11 +61,11 @@ func (t *term) attach(ctx context.Context) error {
 	defer t.catalogMu.Unlock()
 	t.replicas.Store(&replicas)
 	t.shareRecords()
-	t.attached, t.attachedBehind = catalog, t.behind
+	t.attached = catalog
 	return nil
 }
 
-// follow opens the stream, or opens it again if the generations or the lag call for another.
+// follow opens the stream, or opens it again if the generations or the tempo call for another.
 func (t *term) follow(ctx context.Context, catalog *state.Catalog) error {
 	var mappings []*mapping.Mapping
 	for _, target := range catalog.Targets {
@@ -86,10 +86,8 @@ func (t *term) follow(ctx context.Context, catalog *state.Catalog) error {
 			}
 		}
 	}
-	wanted := newScope(mappings, snapshot.Partition{Index: t.partition, Count: t.service.opts.Partitions}, t.behind)
-	wanted.hurried = t.candidate.role.transient || slices.ContainsFunc(catalog.Targets, func(target state.Target) bool {
-		return unfinished(&target, t.lease.Layout())
-	})
+	wanted := newScope(mappings, t.share(), t.tempo.behind)
+	wanted.hurried = t.tempo.hurried
 	if t.feed != nil {
 		if t.feed.scope.equal(wanted) {
 			return nil
@@ -108,6 +106,10 @@ func (t *term) follow(ctx context.Context, catalog *state.Catalog) error {
 	t.progress.advance(s.position, false)
 	t.feed = startFeed(ctx, s)
 	return nil
+}
+
+func (t *term) share() snapshot.Partition {
+	return snapshot.Partition{Index: t.partition, Count: t.service.opts.Partitions}
 }
 
 // hasShare reports whether this partition syncs any of a mapping. One whose documents can take each other's locations
@@ -150,7 +152,7 @@ func (t *term) newReplica(ctx context.Context, target *state.Target, generation 
 		letters: leasedLetters{Letters: letters, lease: t.lease, owner: target.Owner},
 	}
 	if m.Exclusive() {
-		r.partition = snapshot.Partition{Index: t.partition, Count: t.service.opts.Partitions}
+		r.partition = t.share()
 	}
 	r.record.Store(generation)
 	r.lettered.Store(len(some) > 0)

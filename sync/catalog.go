@@ -65,3 +65,14 @@ func (t *term) compile(definition mapping.Definition) (*mapping.Mapping, error) 
 	t.compiled[definition.Name] = append(t.compiled[definition.Name], m)
 	return m, nil
 }
+
+// liftHolds forgets why generations were held, so that what holds them is tried, and reported, afresh.
+func liftHolds(catalog *state.Catalog) {
+	for i := range catalog.Targets {
+		target := &catalog.Targets[i]
+		target.Hold = ""
+		for j := range target.Generations {
+			target.Generations[j].Hold = ""
+		}
+	}
+}

@@ -114,6 +114,7 @@ func (t *term) startSpan(ctx context.Context, group *errgroup.Group, r *replica,
 
 // runCopy is copyPart as a job. A collection that goes away under it does not end the term: the tail comes to the
 // reason, or the review finds that there is none, and either gives the generation a gap, which abandons the copy.
+// If neither has happened after a minute, the term does end.
 func (t *term) runCopy(ctx context.Context, r *replica) error {
 	err := t.copyPart(ctx, r)
 	if errors.Is(err, snapshot.ErrReplaced) || isRejected(err) {

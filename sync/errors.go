@@ -44,7 +44,8 @@ const (
 	fatal
 )
 
-// classify is the one place that decides. The sinks and mongoerr only say what a server's answer means.
+// classify decides on every failure that ends a term, a bid or a command. What concerns one generation alone, such as
+// sinks.ErrNotOurs or snapshot.ErrReplaced, has become a hold or a gap before that.
 func classify(err error) class {
 	var unfit unfitError
 	switch {

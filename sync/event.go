@@ -21,7 +21,6 @@ const (
 	renamed
 	// altered is a collection that was created or had its options changed.
 	altered
-	invalidated
 	// irrelevant is known to change no document.
 	irrelevant
 )
@@ -29,8 +28,8 @@ const (
 var eventKinds = map[string]eventKind{
 	"insert": inserted, "update": updated, "replace": replaced, "delete": deleted,
 	"drop": dropped, "rename": renamed, "reshardCollection": renamed,
-	"create": altered, "modify": altered, "invalidate": invalidated,
-	"dropDatabase": irrelevant, "createIndexes": irrelevant, "dropIndexes": irrelevant,
+	"create": altered, "modify": altered,
+	"invalidate": irrelevant, "dropDatabase": irrelevant, "createIndexes": irrelevant, "dropIndexes": irrelevant,
 	"shardCollection": irrelevant, "refineCollectionShardKey": irrelevant,
 }
 

@@ -3,6 +3,8 @@ package sync
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
@@ -85,6 +87,10 @@ func (t *term) startJobs(ctx context.Context) {
 			t.jobs.steps[target.Owner] = t.spawn(ctx, step)
 		}
 	}
+}
+
+func (j *jobs) copying() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(j.copies)), (*job).running)
 }
 
 // abandonCopies stops the chosen copies for good, and waits for them.

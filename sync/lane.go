@@ -25,7 +25,8 @@ type lane struct {
 
 	// latest is the running term, or the last that got as far as reading its checkpoint.
 	latest atomic.Pointer[term]
-	// adopted is set once the catalog has been compared with the config, which only a starting process does.
+	// adopted is set once the catalog has been compared with the config. Later terms leave the catalog as it is,
+	// unless it was dropped or restored.
 	adopted bool
 	// admitted is set once the sink and the source have accepted this process.
 	admitted bool

@@ -13,7 +13,7 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
-// flushBytes is the size of bodies at which an outbox is sent without waiting for the rest.
+// flushBytes is the size of bodies at which reads pause for a flush. Images need no such bound: they have feedBytes.
 const flushBytes = 4 << 20
 
 // bodyBuffers spares the collector the largest allocation of each batch.
@@ -125,7 +125,7 @@ func (o *outbox) flushIfFull(ctx context.Context) error {
 	return o.flush(ctx)
 }
 
-// flush returns once everything in the outbox is acknowledged or a stored dead letter, and leaves it empty.
+// flush returns once every parcel is acknowledged or a stored dead letter. Only settled stays, for close.
 func (o *outbox) flush(ctx context.Context) error {
 	if err := o.deliver(ctx); err != nil {
 		return err

@@ -11,14 +11,17 @@ import (
 	"github.com/driftless-sync/driftless/internal/state"
 )
 
-const commandPoll = 100 * time.Millisecond
+const (
+	commandPoll   = 100 * time.Millisecond
+	watchInterval = 500 * time.Millisecond
+)
 
 // watch ends the command once a problem has lasted longer than the patience. It times each on its own clock, since one
 // in the state may be left over from a process that has ended.
 func (c *command) watch(ctx context.Context) {
 	type sighting struct{ since, seenAt time.Time }
 	sightings := map[string]sighting{}
-	for retry.Sleep(ctx, min(pollInterval, c.opts.Patience/4)) == nil {
+	for retry.Sleep(ctx, min(watchInterval, c.opts.Patience/4)) == nil {
 		current := map[string]sighting{}
 		for source, problem := range c.problems(ctx) {
 			seen, known := sightings[source]
@@ -42,7 +45,7 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 		}
 		problems[fmt.Sprint(sink, "/", partition)] = problem
 	}
-	ctx, cancel := context.WithTimeout(ctx, pollInterval)
+	ctx, cancel := context.WithTimeout(ctx, watchInterval)
 	defer cancel()
 	// If the state cannot be read, the command's own calls say so.
 	leases, _ := c.store.Leases(ctx)

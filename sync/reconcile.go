@@ -1,9 +1,15 @@
 package sync
 
-import "context"
+import (
+	"context"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/state"
+)
 
 // poll picks up what other processes have recorded.
 func (t *term) poll(ctx context.Context) error {
+	t.polledAt = time.Now()
 	requests, err := t.lease.Requests(ctx, t.lane.Name)
 	if err != nil {
 		return err
@@ -13,6 +19,10 @@ func (t *term) poll(ctx context.Context) error {
 		catalog, err := t.service.store.Catalog(ctx, t.lane.Name, t.catalog.Load().Revision)
 		if err != nil {
 			return err
+		}
+		// Once there are fewer partitions, no later leader fences the sink against this one.
+		if catalog.Layout > t.lease.Layout() {
+			return state.ErrDeposed
 		}
 		t.takeCatalog(catalog)
 	}

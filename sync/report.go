@@ -64,14 +64,3 @@ func (l *lane) reportChanges(after *state.Catalog) {
 		}
 	}
 }
-
-// liftHolds forgets why generations were held, so that what holds them is tried, and reported, afresh.
-func liftHolds(catalog *state.Catalog) {
-	for i := range catalog.Targets {
-		target := &catalog.Targets[i]
-		target.Hold = ""
-		for j := range target.Generations {
-			target.Generations[j].Hold = ""
-		}
-	}
-}

@@ -21,7 +21,7 @@ type scope struct {
 	partition snapshot.Partition
 
 	preImages, postImages, updateDescriptions bool
-	// hurried makes a quiet stream report its position often, for the sake of a copy or a command that waits for it.
+	// hurried makes a quiet stream report its position often, at the price of more requests.
 	hurried bool
 }
 

@@ -135,7 +135,7 @@ func (t *term) publish(ctx context.Context, target *state.Target, g *state.Gener
 	return t.advance(ctx, g.Number, state.Sweeping)
 }
 
-// sweep starts only once the tail has let go of the older generations.
+// sweep starts only once this partition's tail has let go of the older generations. The sink ignores the others.
 func (t *term) sweep(ctx context.Context, target *state.Target, g *state.Generation) error {
 	if err := t.removeBelow(ctx, target.Owner, g.Number); err != nil {
 		return err

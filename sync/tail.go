@@ -12,12 +12,10 @@ import (
 )
 
 const (
-	// pollInterval is how often the tail looks for requests, and for what other partitions have recorded.
+	// pollInterval is the longest that the tail goes without looking for requests, and for what other partitions have
+	// recorded. It is above streamAwait, so that an idle lane polls when its stream has woken it anyway.
 	pollInterval = streamAwait + 100*time.Millisecond
-	// A lane that is farBehind does without post-images until it is nearlyCurrent.
-	farBehind     = 3 * time.Second
-	nearlyCurrent = time.Second
-	drainLimit    = 3 * time.Second
+	drainLimit   = 3 * time.Second
 	// generationsAtOnce bounds how many generations one batch is applied to concurrently.
 	generationsAtOnce = 8
 )
@@ -29,24 +27,23 @@ func (t *term) tail(ctx, stop context.Context) error {
 		_ = retry.Sleep(ctx, drainLimit)
 		t.fail(context.Canceled)
 	})()
-	poll := time.NewTicker(pollInterval)
-	defer poll.Stop()
+	pollDue := time.NewTimer(0)
+	defer pollDue.Stop()
 	err := t.poll(ctx)
 	for err == nil {
+		pollDue.Reset(pollInterval - time.Since(t.polledAt))
 		var batches <-chan batch
 		if t.feed != nil {
 			batches = t.feed.batches
 		}
 		select {
 		case b, open := <-batches:
-			// Waking up is most of what an idle process costs, so it polls while it is awake anyway.
-			if err = t.take(ctx, b, open); err == nil && len(b.events) == 0 {
-				poll.Reset(pollInterval)
+			if err = t.take(ctx, b, open); err == nil && time.Since(t.polledAt) > streamAwait*4/5 {
 				err = t.poll(ctx)
 			}
 		case <-t.wakeup:
 			err = t.reconcile(ctx)
-		case <-poll.C:
+		case <-pollDue.C:
 			err = t.poll(ctx)
 		case <-stop.Done():
 			return t.drain(ctx)
@@ -82,11 +79,11 @@ func (t *term) take(ctx context.Context, b batch, open bool) error {
 		return err
 	}
 	t.progress.advance(b.position, worked)
-
-	lag := time.Since(b.position.CurrentAt)
-	if behind := lag > farBehind || t.behind && lag > nearlyCurrent && len(b.events) > 0; behind != t.behind {
-		t.behind = behind
-		t.wake()
+	if next := t.tempo.after(b, t.candidate.role.transient || t.jobs.copying()); next != t.tempo {
+		t.tempo = next
+		if err := t.follow(ctx, t.attached); err != nil {
+			return err
+		}
 	}
 	if len(t.waiting) > 0 {
 		return t.answerWaiting(ctx)

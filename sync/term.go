@@ -28,7 +28,7 @@ type term struct {
 	fail context.CancelCauseFunc
 	// background counts the goroutines that must have ended before the last checkpoint.
 	background sync.WaitGroup
-	// wakeup tells the tail that the catalog has changed or a job has ended.
+	// wakeup tells the tail to reconcile: the catalog has changed, a job has ended or a review is due.
 	wakeup chan struct{}
 
 	progress    *progress
@@ -39,18 +39,22 @@ type term struct {
 	// replicas has the generations that this partition has a share in. Only the tail's goroutine changes it.
 	replicas atomic.Pointer[[]*replica]
 
+	// beganAt is zero until begin has succeeded.
 	beganAt time.Time
 
 	// The rest belongs to the tail's goroutine.
-	feed   *feed
-	behind bool
-	// attached is the catalog that the stream and the replicas were last fitted to, and attachedBehind the lag.
-	attached       *state.Catalog
-	attachedBehind bool
-	compiled       map[string][]*mapping.Mapping
-	jobs           jobs
-	reviews        map[string]*review
-	waiting        []state.Request
+	// feed is nil while this partition has nothing to follow.
+	feed     *feed
+	tempo    tempo
+	polledAt time.Time
+	// attached is the catalog that the stream and the replicas were last fitted to.
+	attached *state.Catalog
+
+	compiled map[string][]*mapping.Mapping
+	jobs     jobs
+	reviews  map[string]*review
+	// waiting holds the requests that are answered once the tail has reached their time.
+	waiting []state.Request
 }
 
 func (l *lane) newTerm(lasting context.Context, lease *state.Lease) *term {
@@ -154,7 +158,9 @@ func (t *term) begin(ctx context.Context) error {
 	if err := t.checkSink(ctx); err != nil {
 		return err
 	}
-	t.behind = !start.from.Position.Time.IsZero() && now.T > start.from.Position.Time.T+uint32(farBehind.Seconds())
+	from := start.from.Position.Time
+	t.tempo.behind = !from.IsZero() && now.T > from.T+uint32(farBehind.Seconds())
+	t.tempo.hurried = t.candidate.role.transient
 	if err := t.follow(ctx, t.catalog.Load()); err != nil {
 		return err
 	}

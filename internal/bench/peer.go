@@ -25,12 +25,13 @@ var (
 	defaults      = tuning{name: peerDefault}
 	forThroughput = tuning{name: peerTuned, parks: true, toml: `enable-easy-json = true
 elasticsearch-max-bytes = 4194304
+direct-read-split-max = -1
 gtm-settings = {channel-size = 4096, buffer-size = 32, buffer-duration = "75ms"}`}
 	forDelay = tuning{name: peerTuned, toml: "enable-easy-json = true\nelasticsearch-max-docs = 1"}
 )
 
 const (
-	throughputNote = " The tuned peer has `enable-easy-json`, bulks of 4 MB and a channel of 4,096 events."
+	throughputNote = " The tuned peer has `enable-easy-json`, bulks of 4 MB, one reader and a channel of 4,096 events."
 	delayNote      = " The tuned peer has `enable-easy-json` and sends each document alone."
 )
 

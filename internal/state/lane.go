@@ -36,7 +36,8 @@ type Checkpoint struct {
 	SavedAt time.Time `bson:"saved_at"`
 }
 
-// Position is a place in the oplog. The zero value is none: the lane is new, or its history is lost.
+// Position is a place in the oplog. The zero value is none: the lane is new, has nothing to follow, or has lost its
+// history.
 type Position struct {
 	// Token resumes the stream whose filter Stream names. Any other stream resumes at Time, which may repeat events.
 	Token  bson.Raw       `bson:"token,omitempty"`
