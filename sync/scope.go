@@ -58,7 +58,9 @@ func newScope(mappings []*mapping.Mapping, partition snapshot.Partition, behind 
 			needsImages = needsImages || join.NeedsImages()
 		}
 		s.preImages = s.preImages || needsImages
-		s.postImages = s.postImages || needsImages || !behind && !m.NeedsRead()
+		// A copy that is kept after a drop should have the last updates, and by then they cannot be read.
+		wantsImages := !behind || m.Definition().KeepOnDrop
+		s.postImages = s.postImages || needsImages || wantsImages && !m.NeedsRead()
 		s.updateDescriptions = s.updateDescriptions || needsImages || m.Narrows()
 	}
 	return s

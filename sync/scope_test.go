@@ -37,6 +37,7 @@ func TestImagesAreAskedForOnlyWhereTheyHelp(t *testing.T) {
 	}{
 		"by id":              {mapping.Definition{Key: "{{_id}}"}, false, false, true},
 		"by id, far behind":  {mapping.Definition{Key: "{{_id}}"}, true, false, false},
+		"kept, far behind":   {mapping.Definition{Key: "{{_id}}", KeepOnDrop: true}, true, false, true},
 		"filtered":           {mapping.Definition{Key: "{{_id}}", Filter: fromJSON(t, `{"n": 1}`)}, false, false, false},
 		"by sku, far behind": {mapping.Definition{Key: "{{sku}}"}, true, true, true},
 	} {
