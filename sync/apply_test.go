@@ -3,7 +3,9 @@ package sync
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -20,15 +22,15 @@ type hotPath struct {
 	sinks.Writer
 	replica          *replica
 	rows             []snapshot.Row
-	upserts, deletes int
+	upserts, deletes atomic.Int64
 }
 
-const hotPage = 1000
+const hotPage = documentsPerPart
 
-func newHotPath(tb testing.TB, documents int) *hotPath {
+func newHotPath(tb testing.TB, documents, size int) *hotPath {
 	h := &hotPath{}
 	for id := range int32(documents) {
-		raw := toBSON(bson.M{"_id": id, "price": 1.5, "text": strings.Repeat("x", 900)})
+		raw := toBSON(bson.M{"_id": id, "price": 1.5, "text": strings.Repeat("x", size)})
 		h.rows = append(h.rows, snapshot.Row{ID: modelID(id), Source: raw, Shaped: raw})
 	}
 	h.replica = &replica{
@@ -40,9 +42,9 @@ func newHotPath(tb testing.TB, documents int) *hotPath {
 }
 
 func (h *hotPath) Keys(_ context.Context, q snapshot.Query, ids []bson.RawValue, visit func(snapshot.Page) error) error {
-	for from := 0; from < len(ids); from += hotPage {
-		to := min(from+hotPage, len(ids))
-		if err := visit(snapshot.Page{At: q.NotBefore, Asked: ids[from:to], Rows: h.rows[from:to]}); err != nil {
+	for asked := range slices.Chunk(ids, hotPage/4) {
+		rows := h.rows[asked[0].Int32():][:len(asked)]
+		if err := visit(snapshot.Page{At: q.NotBefore, Asked: asked, Rows: rows}); err != nil {
 			return err
 		}
 	}
@@ -56,9 +58,9 @@ func (h *hotPath) Range(_ context.Context, _ snapshot.Query, _ snapshot.Span, vi
 func (h *hotPath) Write(_ context.Context, _ sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
 	for _, write := range writes {
 		if write.Version.IsDelete() {
-			h.deletes++
+			h.deletes.Add(1)
 		} else {
-			h.upserts++
+			h.upserts.Add(1)
 		}
 	}
 	return make([]sinks.Result, len(writes)), nil
@@ -100,19 +102,20 @@ var hotPaths = map[string]struct {
 	"reads":  {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, false) }, 6.2},
 }
 
-func TestDocumentsThatStayWhereTheyAreCostNoDelete(t *testing.T) {
-	const severalFlushes = 3 * flushBytes / 900
+func TestEachDocumentIsWrittenOnceAndNoneThatStayedIsDeleted(t *testing.T) {
+	const documents, size = 2*documentsPerPart + 1, 2 * flushBytes / documentsPerPart // several parts, and flushes in each
 	for name, path := range hotPaths {
-		h := newHotPath(t, severalFlushes)
-		if path.work(h, t)(); h.upserts != severalFlushes || h.deletes != 0 {
-			t.Errorf("%s: %d documents took %d upserts and %d deletes", name, severalFlushes, h.upserts, h.deletes)
+		h := newHotPath(t, documents, size)
+		path.work(h, t)()
+		if upserts, deletes := h.upserts.Load(), h.deletes.Load(); upserts != documents || deletes != 0 {
+			t.Errorf("%s: %d documents took %d upserts and %d deletes", name, documents, upserts, deletes)
 		}
 	}
 }
 
 func TestAllocationsForEachDocumentAreFew(t *testing.T) {
 	for name, path := range hotPaths {
-		if got := testing.AllocsPerRun(5, path.work(newHotPath(t, hotPage), t)) / hotPage; got > path.allocations {
+		if got := testing.AllocsPerRun(5, path.work(newHotPath(t, hotPage, 900), t)) / hotPage; got > path.allocations {
 			t.Errorf("%s makes %.2f allocations for each document, and may make %g", name, got, path.allocations)
 		}
 	}
@@ -122,7 +125,7 @@ func BenchmarkDocumentsToWrites(b *testing.B) {
 	for name, path := range hotPaths {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			work := path.work(newHotPath(b, hotPage), b)
+			work := path.work(newHotPath(b, hotPage, 900), b)
 			for b.Loop() {
 				work()
 			}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
@@ -57,9 +58,29 @@ type vacancy struct {
 	tenant bson.Raw
 }
 
+const (
+	documentsPerPart = 1000
+	partsAtOnce      = 4
+)
+
 // apply makes the generation agree with the changes. Only the tail calls it, one call at a time, so a write that is
 // being retried is never overtaken by the next one to its location.
 func (r *replica) apply(ctx context.Context, c *changes) error {
+	if len(c.documents) <= documentsPerPart || len(c.joined) > 0 || !r.mapping.Exclusive() {
+		return r.applyPart(ctx, c)
+	}
+	// These documents share no location, so the sink can work on one part while the next is being read.
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(partsAtOnce)
+	for documents := range slices.Chunk(c.documents, documentsPerPart) {
+		part := *c
+		part.documents = documents
+		group.Go(func() error { return r.applyPart(ctx, &part) })
+	}
+	return group.Wait()
+}
+
+func (r *replica) applyPart(ctx context.Context, c *changes) error {
 	out := r.newOutbox()
 	vacancies, err := r.place(ctx, c, out)
 	if err != nil {
