@@ -62,7 +62,7 @@ linters:
           files: ["${base-path}/internal/state/**", "${base-path}/internal/verify/**", "!$test"]
           deny: [*sync, *wiring, *config, *yaml, *concrete, *elastic, *redis]
         leaves:
-          files: ["${base-path}/internal/retry/**", "${base-path}/internal/mongoerr/**"]
+          files: ["${base-path}/internal/{braces,glob,mongoerr,retry}/**", "!$test"]
           deny:
             - {pkg: github.com/driftless-sync/driftless, desc: any package may import this one}
         oracle:

@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -59,7 +60,7 @@ func FuzzTemplate(f *testing.F) {
 				continue
 			}
 			if !utf8.ValidString(l.String()) || strings.ContainsAny(l.Index, "*,/\"\n ") ||
-				!strings.HasPrefix(l.String(), mapping.Prefix(template)) {
+				!strings.HasPrefix(l.String(), braces.Prefix(template)) {
 				t.Errorf("got %q", l)
 			}
 			if _, ok := m.Rivals(products, products, []bson.Raw{source}); !ok {

@@ -47,10 +47,6 @@ func TestTemplates(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", template, err, want)
 		}
 	}
-	if mapping.Prefix("a{{{_id}}}") != "a{" || mapping.Prefix("{a}") != "{a}" || !mapping.Static("{a}") ||
-		mapping.Static("{{a}}") {
-		t.Error("Prefix or Static misreads braces")
-	}
 }
 
 func TestValuesCannotAddressAnotherIndex(t *testing.T) {

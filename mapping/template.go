@@ -4,33 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/driftless-sync/driftless/internal/braces"
 )
-
-// Static reports whether a template has no {{...}}.
-func Static(template string) bool { return !strings.Contains(template, "{{") }
-
-// Prefix returns the literal text of a template before its first {{...}}.
-func Prefix(template string) string {
-	literal, _, _ := cutLiteral(template)
-	return literal
-}
-
-// cutLiteral cuts at the first {{. In a longer run of braces that is the last two, so {{{_id}}} is {, the id and }.
-func cutLiteral(text string) (literal, inside string, found bool) {
-	i := strings.Index(text, "{{")
-	if i < 0 {
-		return text, "", false
-	}
-	for strings.HasPrefix(text[i+2:], "{") {
-		i++
-	}
-	return text[:i], text[i+2:], true
-}
 
 const (
 	variableDB         = "$db"
@@ -78,71 +57,29 @@ func parseTemplate(text string) (template, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the template is not valid UTF-8")
 	}
+	pieces, err := braces.Split(text)
+	if err != nil {
+		return nil, err
+	}
 	var t template
-	for text != "" {
-		literal, inside, found := cutLiteral(text)
-		if literal != "" {
-			t = append(t, part{literal: literal})
+	for _, piece := range pieces {
+		p := part{literal: piece.Literal}
+		if piece.Groups != nil {
+			if p, err = parseAction(piece.Groups); err != nil {
+				return nil, err
+			}
 		}
-		if !found {
-			break
-		}
-		groups, rest, err := splitAction(inside)
-		if err != nil {
-			return nil, err
-		}
-		p, err := parseAction(groups)
-		if err != nil {
-			return nil, err
-		}
-		t, text = append(t, p), rest
+		t = append(t, p)
 	}
 	return t, nil
 }
 
-type word struct {
-	text   string
-	quoted bool
-}
-
-// splitAction reads up to the closing }}, and returns the words between the bars.
-func splitAction(text string) (groups [][]word, rest string, err error) {
-	var group []word
-	for {
-		text = strings.TrimLeftFunc(text, unicode.IsSpace)
-		switch {
-		case strings.HasPrefix(text, "}}"):
-			return append(groups, group), text[2:], nil
-		case text == "" || text[0] == '{' || text[0] == '}':
-			return nil, "", errors.New("a {{ is not closed: end it with }}")
-		case text[0] == '|':
-			groups, group, text = append(groups, group), nil, text[1:]
-		case text[0] == '"':
-			quoted, err := strconv.QuotedPrefix(text)
-			unquoted, _ := strconv.Unquote(quoted)
-			if err != nil || !utf8.ValidString(unquoted) {
-				return nil, "", errors.New(`a quoted text is not closed, or has a bad escape: ` +
-					`write \" for " and \\ for \`)
-			}
-			group, text = append(group, word{text: unquoted, quoted: true}), text[len(quoted):]
-		default:
-			end := strings.IndexFunc(text, func(r rune) bool {
-				return unicode.IsSpace(r) || strings.ContainsRune(`{}|"`, r)
-			})
-			if end < 0 {
-				end = len(text)
-			}
-			group, text = append(group, word{text: text[:end]}), text[end:]
-		}
-	}
-}
-
-func parseAction(groups [][]word) (p part, err error) {
+func parseAction(groups [][]braces.Word) (p part, err error) {
 	if len(groups[0]) != 1 {
 		return p, errors.New(`a {{...}} starts with one field, and a | comes before each function, as in ` +
 			`{{sku | lower}}; put a field name that has spaces in double quotes`)
 	}
-	switch name := groups[0][0].text; {
+	switch name := groups[0][0].Text; {
 	case name == variableDB || name == variableCollection:
 		p.variable = name
 	case strings.HasPrefix(name, "$"):
@@ -170,22 +107,22 @@ func parseAction(groups [][]word) (p part, err error) {
 	return p, nil
 }
 
-func parseCall(words []word) (call, error) {
+func parseCall(words []braces.Word) (call, error) {
 	if len(words) == 0 {
 		return call{}, errors.New("a | has no function after it: add lower, date, default or typed")
 	}
-	c := call{function: words[0].text}
+	c := call{function: words[0].Text}
 	switch c.function {
 	case functionLower, functionTyped:
 		if len(words) > 1 {
 			return c, fmt.Errorf("%s takes no argument: put a | before the next function", c.function)
 		}
 	case functionDate, functionDefault:
-		if len(words) != 2 || !words[1].quoted {
+		if len(words) != 2 || !words[1].Quoted {
 			return c, fmt.Errorf(`%s takes one text in double quotes, `+
 				`as in {{created | date "2006-01" | default "none"}}`, c.function)
 		}
-		c.argument = words[1].text
+		c.argument = words[1].Text
 		if c.function == functionDate && probeTimes[0].Format(c.argument) == probeTimes[1].Format(c.argument) {
 			return c, fmt.Errorf(`the layout %q holds no part of a date: write how 2 January 2006, 15:04:05 `+
 				`should look, such as "2006-01" for the month`, c.argument)

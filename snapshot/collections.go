@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -31,6 +32,13 @@ type Collection struct {
 
 // Watchable reports whether the collection has a change stream.
 func (c Collection) Watchable() bool { return c.Kind == "collection" }
+
+// NeedsImages reports whether the mapping for which the collection was listed cannot do without its images.
+func (c Collection) NeedsImages(m *mapping.Mapping) bool {
+	return c.Source && m.NeedsPreImage() || c.Joined && slices.ContainsFunc(m.Joins(), func(join *mapping.Join) bool {
+		return join.From == c.Namespace.Collection && join.NeedsImages()
+	})
+}
 
 // Collections lists what the mapping reads and exists now, in the order of Compare. A wildcard passes over views and
 // time-series collections; one that the mapping names is listed, so that it can be refused.
@@ -72,11 +80,10 @@ func (r *Reader) scope(ctx context.Context, m *mapping.Mapping) (databases, name
 	for _, join := range m.Joins() {
 		names = append(names, join.From)
 	}
-	isWildcard := func(name string) bool { return strings.Contains(name, "*") }
-	if slices.ContainsFunc(names, isWildcard) {
+	if slices.ContainsFunc(names, glob.IsWild) {
 		names = nil
 	}
-	if slices.ContainsFunc(databases, isWildcard) {
+	if slices.ContainsFunc(databases, glob.IsWild) {
 		databases, err = r.client.ListDatabaseNames(ctx, bson.D{}, options.ListDatabases().SetAuthorizedDatabases(true))
 		if err != nil {
 			return nil, nil, fmt.Errorf("listing databases: %w", err)

@@ -3,7 +3,6 @@ package sync
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -48,7 +47,7 @@ func (s *Service) obstacle(ctx context.Context, m *mapping.Mapping, listed []sna
 		case !c.Watchable():
 			return fmt.Sprintf("%s is a time-series collection, which has no change stream: copy what you need into an "+
 				"ordinary collection, for example with $merge, and sync that", c.Namespace), nil
-		case !c.Images && needsImages(m, c):
+		case !c.Images && c.NeedsImages(m):
 			return fmt.Sprintf("the mapping needs pre-images of %s, which are off: set source.enable_images: true, or run "+
 				"db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
 				c.Namespace, c.Namespace.DB, c.Namespace.Collection), nil
@@ -62,12 +61,6 @@ func (s *Service) obstacle(ctx context.Context, m *mapping.Mapping, listed []sna
 		return err.Error(), nil
 	}
 	return "", err
-}
-
-func needsImages(m *mapping.Mapping, c snapshot.Collection) bool {
-	return c.Source && m.NeedsPreImage() || c.Joined && slices.ContainsFunc(m.Joins(), func(join *mapping.Join) bool {
-		return join.From == c.Namespace.Collection && join.NeedsImages()
-	})
 }
 
 // enableImages turns images on for the listed collections, and notes that in the list. Where it lacks the right, a

@@ -5,10 +5,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -32,7 +32,7 @@ type names struct {
 }
 
 func (n *names) add(name string) {
-	if strings.Contains(name, "*") {
+	if glob.IsWild(name) {
 		*n = names{all: true}
 	} else if i, found := slices.BinarySearch(n.list, name); !found && !n.all {
 		n.list = slices.Insert(n.list, i, name)

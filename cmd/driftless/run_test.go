@@ -98,3 +98,14 @@ func TestOneShotRunFailsWhenItGivesUpOnALookupOrIsInterrupted(t *testing.T) {
 		}
 	}
 }
+
+func TestInitNamesAFailedLookup(t *testing.T) {
+	fakeDNS(t, testenv.FreeAddr(t))
+	t.Chdir(t.TempDir())
+	var stderr bytes.Buffer
+	args := []string{"init", "--uri", "mongodb+srv://cluster.0.0.1/shop?tls=false", "--redis", testenv.FreeAddr(t)}
+	if code := execute(t.Context(), args, io.Discard, &stderr); code != exitFailed ||
+		!strings.Contains(stderr.String(), "cannot find the servers in DNS") {
+		t.Errorf("exit status %d and log %q", code, &stderr)
+	}
+}

@@ -18,7 +18,7 @@ func (c *checker) images(ctx context.Context) error {
 	needed := false
 	for _, t := range c.targets {
 		for _, listed := range t.collections {
-			ns, needs := listed.Namespace, t.needsImages(listed)
+			ns, needs := listed.Namespace, listed.NeedsImages(t.Mapping)
 			needed = needed || needs
 			switch {
 			case !listed.Watchable():

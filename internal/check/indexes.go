@@ -3,12 +3,12 @@ package check
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -89,18 +89,20 @@ const (
 	exact
 )
 
-var quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
-
 func shownFields(definition mapping.Definition) map[string]exactness {
 	shown := map[string]exactness{}
-	for _, match := range placeholder.FindAllStringSubmatch(definition.Index+" "+definition.Key, -1) {
+	pieces, _ := braces.Split(definition.Index + " " + definition.Key) // the config has compiled both
+	for _, p := range pieces {
 		level := exact
-		if functions := quoted.ReplaceAllString(match[2], ""); strings.Contains(functions, "date") {
+		switch {
+		case p.Groups == nil:
+			continue
+		case p.Calls("date"):
 			level = coarse
-		} else if strings.Contains(functions, "lower") {
+		case p.Calls("lower"):
 			level = caseless
 		}
-		shown[match[1]] = max(shown[match[1]], level)
+		shown[p.Name()] = max(shown[p.Name()], level)
 	}
 	return shown
 }

@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/driftless-sync/driftless/internal/glob"
+	"github.com/driftless-sync/driftless/internal/mongoerr"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -53,12 +53,6 @@ func admin(ctx context.Context, client *mongo.Client, command bson.D, reply any)
 	return client.Database("admin").RunCommand(ctx, command).Decode(reply)
 }
 
-func unauthorized(err error) bool {
-	const code, atlasCode = 13, 8000
-	failure, ok := errors.AsType[mongo.ServerError](err)
-	return ok && (failure.HasErrorCode(code) || failure.HasErrorCode(atlasCode))
-}
-
 // topology reports whether the server that the config key names can be used.
 func (c *checker) topology(ctx context.Context, client *mongo.Client, key string) (sharded, fit bool) {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
@@ -71,7 +65,7 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 		WireVersion int    `bson:"maxWireVersion"`
 	}
 	if err := admin(ctx, client, bson.D{{Key: "hello", Value: 1}}, &hello); err != nil {
-		if text := err.Error(); strings.Contains(text, "auth error") || strings.Contains(text, "AuthenticationFailed") {
+		if mongoerr.FailedLogin(err) || strings.Contains(err.Error(), "auth error") {
 			c.add(Error, topicRights, "MongoDB refuses the login in "+key,
 				"correct the user and password, and add authSource=admin unless the user is of the URI's database")
 		} else {

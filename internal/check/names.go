@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
-	"github.com/driftless-sync/driftless/mapping"
 )
 
 // infix is in the name of every index that holds this deployment's documents.
@@ -29,7 +29,7 @@ func (c *checker) names(ctx context.Context, t *target) error {
 		Indices, Aliases []resolved
 		Streams          []resolved `json:"data_streams"`
 	}
-	path := "/_resolve/index/" + sinkfacts.InPath(mapping.Prefix(t.Definition().Index)+"*") + "?expand_wildcards=all"
+	path := "/_resolve/index/" + sinkfacts.InPath(braces.Prefix(t.Definition().Index)+"*") + "?expand_wildcards=all"
 	if err := c.ask(ctx, path, "", &reply); errors.Is(err, forbidden) {
 		return nil // searchRights has said so.
 	} else if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/mongoerr"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -33,7 +34,7 @@ func (c *checker) oplog(ctx context.Context, sharded bool) error {
 		{Key: "find", Value: "oplog.rs"}, {Key: "projection", Value: bson.M{"ts": 1, "o.msg": 1}},
 		{Key: "limit", Value: 1}, {Key: "singleBatch", Value: true},
 	}).Decode(&reply)
-	if unauthorized(err) {
+	if mongoerr.Unauthorized(err) {
 		user, err := whoAmI(ctx, c.Clients.Source)
 		c.add(Note, topicOplog, "the user may not read the oplog, so its window is unknown and status shows no headroom",
 			user.grantAction("driftlessOplog", "find", mapping.Namespace{DB: "local", Collection: "oplog.rs"}))

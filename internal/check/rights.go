@@ -11,6 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/mongoerr"
+	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -65,29 +67,28 @@ func (a account) grantAction(role, action string, on mapping.Namespace) string {
 // stateRights reports whether the state can be read.
 func (c *checker) stateRights(ctx context.Context) (readable bool) {
 	c.step(ctx, topicRights, "test the rights on the state", func(ctx context.Context) error {
-		state := c.Clients.State
-		user, err := whoAmI(ctx, state.Client())
+		db := c.Clients.State
+		user, err := whoAmI(ctx, db.Client())
 		if err != nil {
 			return err
 		}
-		_, err = state.Collection("driftless_leases").EstimatedDocumentCount(ctx)
-		if readable = err == nil; !readable && !unauthorized(err) {
+		collections := state.NewStore(db, c.Config.Name).Namespaces()
+		_, err = db.Collection(collections[0].Collection).EstimatedDocumentCount(ctx)
+		if readable = err == nil; !readable && !mongoerr.Unauthorized(err) {
 			return err
 		}
 		var lacking []string
 		for _, action := range []string{"find", "insert", "update", "remove", "createIndex"} {
-			if action == "find" && !readable || slices.ContainsFunc(
-				[]string{"leases", "catalogs", "lanes", "requests", "dead_letters"}, func(name string) bool {
-					return !user.may(action, mapping.Namespace{DB: state.Name(), Collection: "driftless_" + name})
-				}) {
+			barred := func(ns mapping.Namespace) bool { return !user.may(action, ns) }
+			if action == "find" && !readable || slices.ContainsFunc(collections, barred) {
 				lacking = append(lacking, action)
 			}
 		}
 		if len(lacking) == 0 {
-			c.add(OK, topicRights, "the state database "+state.Name()+" can be written", "")
+			c.add(OK, topicRights, "the state database "+db.Name()+" can be written", "")
 		} else {
 			c.add(Error, topicRights, fmt.Sprintf("the user lacks %s on the state database %s",
-				strings.Join(lacking, ", "), state.Name()), user.grant("readWrite", state.Name()))
+				strings.Join(lacking, ", "), db.Name()), user.grant("readWrite", db.Name()))
 		}
 		return nil
 	})
@@ -114,7 +115,7 @@ func (c *checker) sourceRights(ctx context.Context) bool {
 			stream, err := watch(ctx, []bson.D{{{Key: "$changeStreamSplitLargeEvent", Value: bson.D{}}}},
 				options.ChangeStream().SetBatchSize(0).SetShowExpandedEvents(true))
 			switch {
-			case unauthorized(err):
+			case mongoerr.Unauthorized(err):
 				allowed = false
 				c.add(Error, topicRights, fmt.Sprintf("the user may not watch %s, which the mappings of %s need",
 					scope, some(databases)), fix)

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
-	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sinks/elasticsearch"
 )
@@ -44,7 +44,7 @@ func (c *checker) lacking(ctx context.Context, g grant) (names []string, answere
 func (c *checker) ownNames() []string {
 	all := []string{sinkfacts.ControlPrefix(c.Config.Name) + "*"}
 	for _, t := range c.targetsIn(config.Elasticsearch) {
-		all = append(all, mapping.Prefix(t.Definition().Index)+"*")
+		all = append(all, braces.Prefix(t.Definition().Index)+"*")
 	}
 	slices.Sort(all)
 	return slices.DeleteFunc(slices.Compact(slices.Clone(all)), func(narrow string) bool {

@@ -1,10 +1,10 @@
 package check
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -20,9 +20,6 @@ type target struct {
 	samples     []sample
 }
 
-// placeholder finds the {{...}} of a template. Braces around one are literal.
-var placeholder = regexp.MustCompile(`\{\{\s*([^{}|]+?)\s*(\|(?:"(?:[^"\\]|\\.)*"|[^"}])*)?\}\}`)
-
 // patterns returns what a template can render over the target's collections, with * for what only a document tells.
 func (t *target) patterns(template string) []string {
 	sources := slices.Clone(t.Patterns())
@@ -31,13 +28,12 @@ func (t *target) patterns(template string) []string {
 	}
 	var patterns []string
 	for _, ns := range sources {
-		patterns = append(patterns, placeholder.ReplaceAllStringFunc(template, func(text string) string {
-			match := placeholder.FindStringSubmatch(text)
-			value, known := map[string]string{"$db": ns.DB, "$collection": ns.Collection}[match[1]]
+		patterns = append(patterns, braces.Replace(template, func(p braces.Piece) string {
+			value, known := map[string]string{"$db": ns.DB, "$collection": ns.Collection}[p.Name()]
 			switch {
 			case !known:
 				return "*"
-			case t.Definition().Format == mapping.FormatSearch || strings.Contains(match[2], "lower"):
+			case t.Definition().Format == mapping.FormatSearch || p.Calls("lower"):
 				return strings.ToLower(value)
 			}
 			return value
@@ -54,10 +50,4 @@ func (t *target) sources() (sources []mapping.Namespace) {
 		}
 	}
 	return sources
-}
-
-func (t *target) needsImages(of snapshot.Collection) bool {
-	return of.Source && t.NeedsPreImage() || of.Joined && slices.ContainsFunc(t.Joins(), func(join *mapping.Join) bool {
-		return join.From == of.Namespace.Collection && join.NeedsImages()
-	})
 }

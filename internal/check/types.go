@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
-	"github.com/driftless-sync/driftless/mapping"
 )
 
 // fields is an index mapping, or one field of it.
@@ -83,10 +83,7 @@ func (c *checker) types(ctx context.Context, t *target, configured fields, templ
 		return nil
 	}
 	var live map[string]struct{ Mappings fields }
-	pattern := t.Definition().Index
-	if !mapping.Static(pattern) {
-		pattern = placeholder.ReplaceAllString(pattern, "*")
-	}
+	pattern := braces.Replace(t.Definition().Index, func(braces.Piece) string { return "*" })
 	err := c.ask(ctx, "/"+sinkfacts.InPath(pattern+c.infix()+"*")+"/_mapping?expand_wildcards=all", "", &live)
 	if err != nil && !errors.Is(err, forbidden) {
 		return err

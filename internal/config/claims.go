@@ -1,9 +1,9 @@
 package config
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
 )
@@ -16,19 +16,12 @@ type claim struct {
 	definition mapping.Definition
 }
 
-var (
-	placeholder   = regexp.MustCompile(`\{\{.*?\}\}`)
-	spaceOrQuoted = regexp.MustCompile(`("(?:[^"\\]|\\.)*")|\s+`)
-)
-
 // claim refuses a template that another mapping has, unless {{$db}} or {{$collection}} surely keeps the two apart.
 func (d *decoder) claim(taken claims, n *node, template string, definition mapping.Definition) {
 	if template == "" {
 		return
 	}
-	template = placeholder.ReplaceAllStringFunc(template, func(p string) string {
-		return spaceOrQuoted.ReplaceAllString(p, "$1")
-	})
+	template = braces.Normalize(template)
 	for _, other := range taken[template] {
 		if mayCoincide(template, definition.Collections, other.definition.Collections) {
 			d.failf(n, "the mapping %q has the same %s on line %d, but each %[2]s belongs to one mapping: "+

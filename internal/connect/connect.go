@@ -36,7 +36,7 @@ type closer struct {
 }
 
 // Open makes the clients, and waits for no server. Files and URIs that cannot be used are a *config.Error. The only
-// other failure is the DNS lookup that a mongodb+srv:// URI needs, which wraps a *net.DNSError and may be tried again.
+// other failure is ErrLookup.
 func Open(cfg *config.Config) (*Clients, error) {
 	certs, err := cfg.LoadCertificates()
 	if err != nil {

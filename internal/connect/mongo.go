@@ -4,27 +4,45 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
+	"net/url"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/dns"
 
 	"github.com/driftless-sync/driftless/internal/config"
 )
 
 const serverSelectionTimeout = 5 * time.Second
 
+// ErrLookup means that a mongodb+srv URI could not be resolved, which may pass.
+var ErrLookup = errors.New("cannot find the servers in DNS")
+
 func openMongo(cfg *config.Config, key, uri string, certs *tls.Config) (*mongo.Client, error) {
 	client, err := mongo.Connect(mongoOptions(uri, certs))
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-		return nil, fmt.Errorf("%s: cannot find the servers in DNS: %w", key, lookup)
+	if err == nil {
+		return client, nil
 	}
-	if err != nil {
+	// The driver reports a failed lookup as an invalid URI and drops the cause, so only a lookup of our own can tell.
+	if err := lookUp(uri); err != nil {
+		return nil, fmt.Errorf("%s: %w: %w", key, ErrLookup, err)
+	}
+	if client, err = mongo.Connect(mongoOptions(uri, certs)); err != nil { // DNS may have come back just now
 		return nil, unusable(cfg, key, err)
 	}
 	return client, nil
+}
+
+// lookUp does the driver's lookup for a mongodb+srv URI, and nothing for any other.
+func lookUp(uri string) error {
+	parsed, _ := url.Parse(uri)
+	if parsed == nil || parsed.Scheme != "mongodb+srv" {
+		return nil
+	}
+	_, err := dns.DefaultResolver.ParseHosts(parsed.Host, parsed.Query().Get("srvServiceName"), true)
+	return err
 }
 
 func mongoOptions(uri string, certs *tls.Config) *options.ClientOptions {

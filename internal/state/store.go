@@ -62,6 +62,14 @@ func NewStore(db *mongo.Database, deployment string) *Store {
 	}
 }
 
+// Namespaces lists the state's collections.
+func (s *Store) Namespaces() (all []mapping.Namespace) {
+	for _, c := range []*mongo.Collection{s.leases, s.catalogs, s.lanes, s.requests, s.letters} {
+		all = append(all, mapping.Namespace{DB: c.Database().Name(), Collection: c.Name()})
+	}
+	return all
+}
+
 // Owns reports whether ns is one of the state's collections, which are never synced.
 func (s *Store) Owns(ns mapping.Namespace) bool {
 	return ns.DB == s.leases.Database().Name() && strings.HasPrefix(ns.Collection, collectionPrefix)

@@ -1,13 +1,10 @@
 package wiring
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"net/url"
+	"errors"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/dns"
 	"golang.org/x/time/rate"
 
 	"github.com/driftless-sync/driftless/internal/config"
@@ -20,17 +17,13 @@ const (
 	lookupLogPause = 30 * time.Second
 )
 
-// openClients tries again for as long as DNS is what fails. The driver reports a failed lookup as an invalid connection
-// string and drops the cause, so only a lookup of our own can tell.
+// openClients tries again for as long as DNS is what fails.
 func openClients(ctx context.Context, cfg *config.Config, opts Options) (*connect.Clients, error) {
 	began, pace, seldom := time.Now(), retry.NewBackoff(maxLookupPause), rate.Sometimes{Interval: lookupLogPause}
 	for {
-		if clients, err := connect.Open(cfg); err == nil {
-			return clients, nil
-		}
-		err := cmp.Or(lookUp("source.uri", cfg.Source.URI), lookUp("state.uri", cfg.State.URI))
-		if err == nil {
-			return connect.Open(cfg) // DNS may have come back just now
+		clients, err := connect.Open(cfg)
+		if !errors.Is(err, connect.ErrLookup) {
+			return clients, err
 		}
 		if opts.Patience != Forever && time.Since(began) >= opts.Patience {
 			return nil, err
@@ -43,16 +36,4 @@ func openClients(ctx context.Context, cfg *config.Config, opts Options) (*connec
 			return nil, err
 		}
 	}
-}
-
-// lookUp does the driver's lookup for a mongodb+srv URI, and nothing for any other.
-func lookUp(key, uri string) error {
-	parsed, _ := url.Parse(uri)
-	if parsed == nil || parsed.Scheme != "mongodb+srv" {
-		return nil
-	}
-	if _, err := dns.DefaultResolver.ParseHosts(parsed.Host, parsed.Query().Get("srvServiceName"), true); err != nil {
-		return fmt.Errorf("%s: cannot find the servers in DNS: %w", key, err)
-	}
-	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
-	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -30,7 +30,7 @@ func (w *writer) Create(ctx context.Context, g sinks.Generation, live []int64) e
 	if err := w.update(ctx, func(v *view) error { return w.enlist(ctx, v, g, p) }); err != nil {
 		return err
 	}
-	if !mapping.Static(g.Definition.Index) {
+	if !braces.Static(g.Definition.Index) {
 		return nil
 	}
 	_, unwritable, err := w.provide(ctx, g, p, []string{g.Definition.Index})
@@ -63,9 +63,9 @@ func (w *writer) enlist(ctx context.Context, v *view, g sinks.Generation, p plan
 	if err := w.sink.checkPipeline(ctx, p.fixed.IngestPipeline); err != nil {
 		return err
 	}
-	static, public := mapping.Static(g.Definition.Index), g.Definition.Index
+	static, public := braces.Static(g.Definition.Index), g.Definition.Index
 	if !static {
-		public = mapping.Prefix(public) + "probe"
+		public = braces.Prefix(public) + "probe"
 	}
 	if reason := v.names.unfit(public, g.Number); reason != "" {
 		return fmt.Errorf("%w: %s", sinks.ErrInvalid, reason)

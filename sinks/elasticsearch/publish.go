@@ -11,7 +11,7 @@ import (
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
-	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -70,7 +70,7 @@ func (v *view) publishable(g sinks.Generation) (map[string]*index, error) {
 	if len(lost) > 0 {
 		return nil, errLost(v.names.physical(slices.Min(lost), g.Number))
 	}
-	if len(members) == 0 && mapping.Static(g.Definition.Index) {
+	if len(members) == 0 && braces.Static(g.Definition.Index) {
 		return nil, fmt.Errorf("generation %d has no index yet", g.Number)
 	}
 	for number, e := range v.catalog.Generations {
@@ -148,7 +148,7 @@ func (v *view) dethrone(g sinks.Generation, wanted map[string]map[string]aliasPr
 			continue
 		}
 		heir := wanted[x.public]
-		if mapping.Static(g.Definition.Index) {
+		if braces.Static(g.Definition.Index) {
 			heir = wanted[g.Definition.Index]
 		}
 		for alias, properties := range x.readAliases() {

@@ -2,10 +2,8 @@ package mainjob
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -87,7 +85,7 @@ func TestReadersNeverComeUpShortDuringAResnapshot(t *testing.T) {
 	drill.Equal(t, "keys", len(keys), documents)
 	searches, stop := w.Repeat(func(ctx context.Context) error {
 		for _, index := range []string{"%name%-items", "%name%-items*"} {
-			if found, err := count(ctx, w.Expand("%search%/"+index)); err != nil || found != documents {
+			if found, err := w.Count(ctx, index); err != nil || found != documents {
 				return errors.Join(fmt.Errorf("%s has %d documents", index, found), err)
 			}
 		}
@@ -105,26 +103,6 @@ func TestReadersNeverComeUpShortDuringAResnapshot(t *testing.T) {
 	if searches.Load() < 10 {
 		t.Fatalf("only %d searches were made", searches.Load())
 	}
-}
-
-func count(ctx context.Context, indexURL string) (int, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, indexURL+"/_count", nil)
-	if err != nil {
-		return 0, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	defer response.Body.Close()
-	var reply struct {
-		Count int
-		Error json.RawMessage
-	}
-	if err := json.NewDecoder(response.Body).Decode(&reply); err != nil || reply.Error == nil {
-		return reply.Count, err
-	}
-	return 0, fmt.Errorf("%s", reply.Error)
 }
 
 func TestLargelyRefusedGenerationIsPublishedOnlyByForce(t *testing.T) {
