@@ -213,6 +213,9 @@ func (t *trial) runOnce(s subject) (ok bool) {
 	return true
 }
 
+// shortRuns is for work of about a second, whose time a shared machine changes by half from one run to the next.
+func (l *lab) shortRuns() int { return 3 * l.options.Runs }
+
 // scaled applies the scale to a number of documents.
 func (l *lab) scaled(count int) int { return max(1, int(float64(count)*l.options.Scale)) }
 

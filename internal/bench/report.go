@@ -98,7 +98,11 @@ func (r *result) targetCells(t target) []string {
 	if verdict == unmeasured {
 		unit = ""
 	}
-	return []string{what, figure(got) + unit, bound, verdict}
+	shown := figure(got)
+	if verdict == missed && shown == figure(t.AtLeast+t.AtMost) { // rounding would hide the miss
+		shown = strconv.FormatFloat(got, 'g', 5, 64)
+	}
+	return []string{what, shown + unit, bound, verdict}
 }
 
 // table pads its cells, to be read on a terminal too. The first line is the head, and a head alone makes no table.

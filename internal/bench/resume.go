@@ -92,7 +92,7 @@ func (d *deployment) markAndRestart(marked *mongo.Collection) (sample, error) {
 func (s *scan) ours(name string, namespaces []string) (subject, error) {
 	var waiting []*deployment
 	var startUps []float64
-	for range s.t.options.Runs {
+	for range s.t.shortRuns() {
 		d, err := s.t.deploy(plan{collections: namespaces, redis: true, location: byCollection})
 		if err != nil {
 			return subject{}, err
@@ -180,7 +180,7 @@ func (s *scan) compare(noisy *mongo.Database, subjects ...subject) (err error) {
 	if s.marker, err = t.mark(s.marked); err != nil {
 		return err
 	}
-	return t.compare(t.options.Runs, nil, subjects...)
+	return t.compare(t.shortRuns(), nil, subjects...)
 }
 
 func resumeOther(t *trial) error {

@@ -70,7 +70,7 @@ func snapshotRedis(t *trial) error {
 		"connections.", rate, cpuPerDocument, peakMemory, ledgerBytes)
 	t.result.Charted = []metric{rate}
 	t.result.want(ratio(driftless, rate, pipelinedSet).atLeast(0.4))
-	return t.compare(t.options.Runs, nil,
+	return t.compare(t.shortRuns(), nil,
 		subject{name: pipelinedSet, run: func() (sample, error) { return t.setAll(bodies) }},
 		subject{name: driftless, run: func() (sample, error) {
 			d, measured, err := t.deployAndSnapshot(toRedis(products), products)
