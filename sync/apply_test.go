@@ -94,12 +94,13 @@ func (h *hotPath) copying(tb testing.TB) func() {
 
 var hotPaths = map[string]struct {
 	work func(*hotPath, testing.TB) func()
-	// allocations is the most for one document.
+	// allocations is the most for one document under the race detector, as in make test. That empties pools at random,
+	// which adds half an allocation for each location.
 	allocations float64
 }{
-	"copy":   {(*hotPath).copying, 1.2},
-	"images": {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, true) }, 5.2},
-	"reads":  {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, false) }, 6.2},
+	"copy":   {(*hotPath).copying, 1.8},
+	"images": {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, true) }, 6.5},
+	"reads":  {func(h *hotPath, tb testing.TB) func() { return h.tailing(tb, false) }, 7.5},
 }
 
 func TestEachDocumentIsWrittenOnceAndNoneThatStayedIsDeleted(t *testing.T) {
