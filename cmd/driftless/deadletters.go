@@ -42,13 +42,12 @@ func (a *app) letterCommand(
 		Example: fmt.Sprintf(`  driftless dead-letters %[1]s
   driftless dead-letters %[1]s products --sink elasticsearch --json`, verb),
 		RunE: func(command *cobra.Command, mappings []string) error {
-			selection.Mappings = append(selection.Mappings, mappings...)
+			selection.Mappings = mappings
 			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
 				return work(ctx, d.Service, selection)
 			})
 		},
 	}
-	command.Flags().StringArrayVar(&selection.Mappings, "mapping", nil, "only this mapping, like an argument")
 	addSinkFlag(command, &selection.Sink)
 	a.addJSONFlag(command)
 	return command

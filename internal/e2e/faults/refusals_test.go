@@ -102,10 +102,10 @@ func TestDeadLettersAreListedAndRetriedByMappingAndSink(t *testing.T) {
 	w.Insert("items", `{"_id": 1, "n": 1}`)
 	service := w.Serve(3)
 	for filter, want := range map[string][]string{
-		"":                                 {"a/elasticsearch/1", "a/redis/1", "b/elasticsearch/1"},
-		"a":                                {"a/elasticsearch/1", "a/redis/1"},
-		"--sink redis":                     {"a/redis/1"},
-		"--mapping b --sink elasticsearch": {"b/elasticsearch/1"},
+		"":                       {"a/elasticsearch/1", "a/redis/1", "b/elasticsearch/1"},
+		"a":                      {"a/elasticsearch/1", "a/redis/1"},
+		"--sink redis":           {"a/redis/1"},
+		"b --sink elasticsearch": {"b/elasticsearch/1"},
 	} {
 		drill.Equal(t, "list "+filter, names(w.Letters(strings.Fields(filter)...)), want)
 	}
