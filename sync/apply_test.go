@@ -1,15 +1,20 @@
 package sync
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
@@ -131,6 +136,46 @@ func BenchmarkDocumentsToWrites(b *testing.B) {
 				work()
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*hotPage), "ns/document")
+		})
+	}
+}
+
+// rejectingFirstPart has a slow sink, and a source that rejects the read of the first part.
+type rejectingFirstPart struct {
+	*hotPath
+	writeFailure error
+}
+
+func (r rejectingFirstPart) Keys(
+	ctx context.Context, q snapshot.Query, ids []bson.RawValue, visit func(snapshot.Page) error,
+) error {
+	if ids[0].Int32() == 0 {
+		return snapshot.ErrRejected
+	}
+	return r.hotPath.Keys(ctx, q, ids, visit)
+}
+
+func (r rejectingFirstPart) Write(ctx context.Context, g sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
+	if err := cmp.Or(retry.Sleep(ctx, time.Second), r.writeFailure); err != nil {
+		return nil, err
+	}
+	return r.hotPath.Write(ctx, g, writes)
+}
+
+func TestRejectedPartLeavesNoWriteOfAnotherInDoubt(t *testing.T) {
+	for failure, want := range map[error]error{nil: snapshot.ErrRejected, errModelFault: errModelFault} {
+		synctest.Test(t, func(t *testing.T) {
+			h := newHotPath(t, documentsPerPart+1, 1)
+			faulty := rejectingFirstPart{h, failure}
+			h.replica.source, h.replica.writer = faulty, faulty
+			c := newChanges(h.replica.mapping)
+			for _, row := range h.rows {
+				c.reread(state.Document{Namespace: modelNamespace, ID: row.ID}, modelTime(1))
+			}
+			err := h.replica.apply(t.Context(), c)
+			if !errors.Is(err, want) || isRejected(err) != (h.upserts.Load() == 1) {
+				t.Errorf("got %v after %d acknowledged writes, want %v", err, h.upserts.Load(), want)
+			}
 		})
 	}
 }

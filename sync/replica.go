@@ -72,12 +72,24 @@ func (r *replica) apply(ctx context.Context, c *changes) error {
 	// These documents share no location, so the sink can work on one part while the next is being read.
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(partsAtOnce)
+	var rejection atomic.Pointer[error]
 	for documents := range slices.Chunk(c.documents, documentsPerPart) {
 		part := *c
 		part.documents = documents
-		group.Go(func() error { return r.applyPart(ctx, &part) })
+		group.Go(func() error {
+			err := r.applyPart(ctx, &part)
+			// The term outlives a rejection, so that must neither cut another part's write short nor hide its failure.
+			if isRejected(err) {
+				rejection.Store(&err)
+				return nil
+			}
+			return err
+		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || rejection.Load() == nil {
+		return err
+	}
+	return *rejection.Load()
 }
 
 func (r *replica) applyPart(ctx context.Context, c *changes) error {
