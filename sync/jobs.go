@@ -3,8 +3,6 @@ package sync
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
@@ -90,7 +88,12 @@ func (t *term) startJobs(ctx context.Context) {
 }
 
 func (j *jobs) copying() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(j.copies)), (*job).running)
+	for _, copying := range j.copies {
+		if copying.running() {
+			return true
+		}
+	}
+	return false
 }
 
 // abandonCopies stops the chosen copies for good, and waits for them.

@@ -6,9 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/internal/testenv"
 	"github.com/driftless-sync/driftless/sinks"
@@ -16,10 +13,9 @@ import (
 
 func TestLeaderOfAPartitionThatNoLongerExistsStopsAtItsNextPoll(t *testing.T) {
 	t.Parallel()
-	client, err := mongo.Connect(options.Client().ApplyURI(testenv.Mongo(t)))
-	testenv.Must(t, err)
+	client := connect(t)
 	db := client.Database(testenv.Name(t))
-	t.Cleanup(func() { _ = errors.Join(db.Drop(context.Background()), client.Disconnect(context.Background())) })
+	t.Cleanup(func() { _ = db.Drop(context.Background()) })
 	lanes := []Lane{{Name: "sink", Sink: struct{ sinks.Sink }{}}}
 	s, err := New(Options{Source: client, State: db, Partitions: 2, Lanes: lanes})
 	testenv.Must(t, err)

@@ -15,11 +15,17 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
-func TestStoppedFeedLeavesNoCursorOnTheServer(t *testing.T) {
-	t.Parallel()
+func connect(t *testing.T) *mongo.Client {
+	t.Helper()
 	client, err := mongo.Connect(options.Client().ApplyURI(testenv.Mongo(t)))
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
+	return client
+}
+
+func TestStoppedFeedLeavesNoCursorOnTheServer(t *testing.T) {
+	t.Parallel()
+	client := connect(t)
 	database := testenv.Name(t)
 	m := compiled(t, mapping.Definition{Collections: []string{database + ".items"}, Key: "{{_id}}"})
 	s, err := openStream(t.Context(), client, false, newScope([]*mapping.Mapping{m}, snapshot.Partition{}, false), state.Position{})

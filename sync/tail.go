@@ -15,7 +15,9 @@ const (
 	// pollInterval is the longest that the tail goes without looking for requests, and for what other partitions have
 	// recorded. It is above streamAwait, so that an idle lane polls when its stream has woken it anyway.
 	pollInterval = streamAwait + 100*time.Millisecond
-	drainLimit   = 3 * time.Second
+	// earlyPoll is how long after the last poll a batch brings the next one forward.
+	earlyPoll  = streamAwait * 4 / 5
+	drainLimit = 3 * time.Second
 	// generationsAtOnce bounds how many generations one batch is applied to concurrently.
 	generationsAtOnce = 8
 )
@@ -38,7 +40,7 @@ func (t *term) tail(ctx, stop context.Context) error {
 		}
 		select {
 		case b, open := <-batches:
-			if err = t.take(ctx, b, open); err == nil && time.Since(t.polledAt) > streamAwait*4/5 {
+			if err = t.take(ctx, b, open); err == nil && time.Since(t.polledAt) > earlyPoll {
 				err = t.poll(ctx)
 			}
 		case <-t.wakeup:

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/driftless-sync/driftless/internal/retry"
 )
 
 // Options configure [Run].
@@ -224,15 +226,6 @@ func (l *lab) window(full time.Duration) time.Duration {
 	return time.Duration(float64(full) * min(1, max(0.2, l.options.Scale)))
 }
 
-func (t *trial) pause(period time.Duration) error {
-	select {
-	case <-t.ctx.Done():
-		return t.ctx.Err()
-	case <-time.After(period):
-		return nil
-	}
-}
-
 // errNotYet marks what may still come true.
 var errNotYet = errors.New("incomplete")
 
@@ -247,7 +240,7 @@ func (t *trial) await(running processes, every time.Duration, check func() error
 		if slices.ContainsFunc(running, (*process).Exited) {
 			return running.explain(fmt.Errorf("a process ended early: %w", err))
 		}
-		if err := t.pause(every); err != nil {
+		if err := retry.Sleep(t.ctx, every); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/shop"
 )
 
@@ -31,13 +32,14 @@ func idle(t *trial) error {
 			return nil, err
 		}
 		// The pause lets the sweep and the checkpoint that follow a snapshot pass.
-		err = errors.Join(t.complete(d.index, products.tally), t.complete(d.keys, products.tally), t.pause(3*time.Second))
+		err = errors.Join(t.complete(d.index, products.tally), t.complete(d.keys, products.tally),
+			retry.Sleep(t.ctx, 3*time.Second))
 		if err != nil {
 			return nil, err
 		}
 		since, err := t.nextTime()
 		watch, cpuBefore := t.startWatchNow(), running[0].cpu()
-		if err = errors.Join(err, t.pause(period)); err != nil {
+		if err = errors.Join(err, retry.Sleep(t.ctx, period)); err != nil {
 			return nil, err
 		}
 		measured := watch.read(running, 0)

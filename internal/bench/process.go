@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/testenv"
 )
 
@@ -175,7 +176,7 @@ func (t *trial) startWatch() stopwatch {
 	const step, quietShare = 200 * time.Millisecond, 0.2
 	for deadline := time.Now().Add(t.window(5 * time.Second)); time.Now().Before(deadline); {
 		w := t.startWatchNow()
-		if t.pause(step) != nil {
+		if retry.Sleep(t.ctx, step) != nil {
 			break
 		}
 		if used := w.read(nil, 0); used[mongoCPU]+used[searchCPU]+used[redisCPU] < quietShare*step.Seconds() {

@@ -10,6 +10,7 @@ import (
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -103,7 +104,7 @@ func (s *Sink) claims(ctx context.Context, v *view, owner string, publics []stri
 			Indices []string
 		}
 	}
-	request := esapi.IndicesResolveIndexRequest{Name: []string{inPath(pattern)}, ExpandWildcards: "all"}
+	request := esapi.IndicesResolveIndexRequest{Name: []string{sinkfacts.InPath(pattern)}, ExpandWildcards: "all"}
 	if err := s.call(ctx, "look up "+pattern, request, &reply); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/driftless-sync/driftless/internal/braces"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -104,7 +105,8 @@ func (s *Sink) checkPipeline(ctx context.Context, id string) error {
 	if id == "" || id == "_none" {
 		return nil
 	}
-	err := s.call(ctx, "read the ingest pipeline "+id, esapi.IngestGetPipelineRequest{PipelineID: inPath(id)}, nil)
+	request := esapi.IngestGetPipelineRequest{PipelineID: sinkfacts.InPath(id)}
+	err := s.call(ctx, "read the ingest pipeline "+id, request, nil)
 	switch kindOf(err) {
 	case kindAbsent:
 		return fmt.Errorf("%w: the ingest pipeline %q does not exist: create it, or remove ingest_pipeline",
@@ -137,7 +139,8 @@ func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p plan, publ
 
 	name := s.names.physical(public, g.Number)
 	err = s.call(ctx, "create the index "+name, esapi.IndicesCreateRequest{
-		Index: inPath(name), Body: jsonBody(object{"settings": all, "mappings": mappings}), WaitForActiveShards: "1",
+		Index: sinkfacts.InPath(name), Body: jsonBody(object{"settings": all, "mappings": mappings}),
+		WaitForActiveShards: "1",
 	}, nil)
 	if kindOf(err) == kindExists {
 		return false, nil

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/internal/testenv"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
@@ -106,7 +107,7 @@ func indexNames(t *testing.T, pattern string) []string {
 func deleteAll(t *testing.T, prefix string) {
 	for names := range slices.Chunk(indexNames(t, prefix+"*,driftless-"+prefix+".*"), 10) {
 		for i := range names {
-			names[i] = inPath(names[i])
+			names[i] = sinkfacts.InPath(names[i])
 		}
 		testenv.Must(t, request(t, "DELETE", strings.Join(names, ",")+"?ignore_unavailable=true", "", nil))
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 )
 
 const maxDifferingFields = 50
@@ -37,7 +39,7 @@ func (s *Sink) readLens(ctx context.Context, name string, p plan) (*lens, error)
 		}
 	}
 	if err := s.call(ctx, "read the mappings of "+name, esapi.IndicesGetRequest{
-		Index: []string{inPath(name)}, FlatSettings: new(true),
+		Index: []string{sinkfacts.InPath(name)}, FlatSettings: new(true),
 		FilterPath: []string{"*.mappings._source", "*.settings"},
 	}, &reply); err != nil {
 		return nil, err

@@ -87,6 +87,3 @@ func parseTerm(index, alias string) (t term, ok bool) {
 	t.number, _ = strconv.ParseInt(number, 10, 64)
 	return t, t.alias(index) == alias
 }
-
-// inPath escapes a name for esapi, which puts it into the URL as it is.
-func inPath(name string) string { return sinkfacts.InPath(name) }

@@ -12,6 +12,7 @@ import (
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/driftless-sync/driftless/internal/braces"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -182,7 +183,7 @@ func (w *writer) takeOver(
 			continue
 		}
 		var found map[string]index
-		request := esapi.IndicesGetAliasRequest{Index: []string{inPath(public)}, ExpandWildcards: "all"}
+		request := esapi.IndicesGetAliasRequest{Index: []string{sinkfacts.InPath(public)}, ExpandWildcards: "all"}
 		if err := w.sink.call(ctx, "list the aliases of "+public, request, &found); err != nil {
 			return nil, err
 		}

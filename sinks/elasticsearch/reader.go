@@ -12,6 +12,7 @@ import (
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
@@ -164,7 +165,7 @@ func (s *Sink) scroll(ctx context.Context, name, public string, size int, visit 
 	var id string
 	defer func() { s.clearScroll(ctx, id) }()
 	var request esapi.Request = esapi.SearchRequest{
-		Index: []string{inPath(name)}, Scroll: scrollLifetime, AllowPartialSearchResults: new(false),
+		Index: []string{sinkfacts.InPath(name)}, Scroll: scrollLifetime, AllowPartialSearchResults: new(false),
 		Body: jsonBody(object{"size": size, "sort": "_doc", "_source": false, "version": true}),
 	}
 	for seen := 0; ; {

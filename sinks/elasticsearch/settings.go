@@ -11,6 +11,7 @@ import (
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -107,7 +108,7 @@ func (w *writer) putSettings(ctx context.Context, changes map[*index]settings) e
 		if err != nil {
 			return err
 		}
-		groups[string(body)] = append(groups[string(body)], inPath(w.term.alias(x.name)))
+		groups[string(body)] = append(groups[string(body)], sinkfacts.InPath(w.term.alias(x.name)))
 	}
 	for body, aliases := range groups {
 		longest := len(slices.MaxFunc(aliases, func(a, b string) int { return len(a) - len(b) }))

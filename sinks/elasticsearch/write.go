@@ -11,6 +11,7 @@ import (
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -138,7 +139,7 @@ func (d *delivery) send(ctx context.Context, positions []int) error {
 	b.encode(d.route, d.writes, positions)
 	size := len(b.body)
 	request := esapi.BulkRequest{
-		Index:    inPath(d.route.aliases[d.writes[positions[0]].Location.Index]),
+		Index:    sinkfacts.InPath(d.route.aliases[d.writes[positions[0]].Location.Index]),
 		Body:     bytes.NewReader(b.body),
 		Pipeline: d.route.pipeline, FilterPath: bulkReplyFields,
 		Header: http.Header{"Content-Type": {"application/x-ndjson"}},
