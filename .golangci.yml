@@ -66,11 +66,11 @@ linters:
           deny:
             - {pkg: github.com/driftless-sync/driftless, desc: any package may import this one}
         oracle:
-          files: ["${base-path}/internal/e2e/harness/**"]
+          files: ["${base-path}/internal/dev/e2e/harness/**"]
           list-mode: lax
           allow:
-            - github.com/driftless-sync/driftless/internal/testenv
-            - github.com/driftless-sync/driftless/internal/e2e/harness
+            - github.com/driftless-sync/driftless/internal/dev/testenv
+            - github.com/driftless-sync/driftless/internal/dev/e2e/harness
           deny:
             - {pkg: github.com/driftless-sync/driftless, desc: the oracle shares no code with the product}
   exclusions:

@@ -6,7 +6,7 @@ TESTFLAGS ?=
 # Tests mostly wait for servers, so far more of them run at once than there are cores.
 PARALLEL ?= 8
 
-WITH_SERVERS := go run ./internal/cmd/withservers --
+WITH_SERVERS := go run ./internal/dev/cmd/withservers --
 GO_TEST := go test -race -count=1 -parallel $(PARALLEL)
 
 LINT_VERSION := v2.15.0
@@ -33,10 +33,10 @@ vet: ## Run go vet
 	go vet -tags matrix,tools $(PKG)
 
 demo: ## Sync a small shop between real servers
-	go run ./internal/cmd/demo
+	go run ./internal/dev/cmd/demo
 
 bench: ## Run the benchmark, beside the binary that MONSTACHE names; takes BENCHFLAGS
-	go run ./internal/cmd/bench $(BENCHFLAGS)
+	go run ./internal/dev/cmd/bench $(BENCHFLAGS)
 
 FAULTS ?= 500
 SEED ?= 1
@@ -44,7 +44,7 @@ SEED ?= 1
 LEASE ?= 2s
 
 chaos: ## Run seeded rounds of random writes and faults; takes FAULTS and SEED
-	$(WITH_SERVERS) go test -count=1 -parallel 4 -timeout 2h -v ./internal/e2e/chaos $(TESTFLAGS) \
+	$(WITH_SERVERS) go test -count=1 -parallel 4 -timeout 2h -v ./internal/dev/e2e/chaos $(TESTFLAGS) \
 		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE)
 
 # The files and the tests that a build tag adds to those of make test.

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/internal/testenv"
 	"github.com/driftless-sync/driftless/sinks"
 )
 

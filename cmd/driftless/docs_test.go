@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/driftless-sync/driftless/internal/config"
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 var repository = os.DirFS("../..")

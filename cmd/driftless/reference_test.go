@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 const regenerate = "go test ./cmd/driftless -run Reference -update"

@@ -17,7 +17,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/dns"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 // fakeDNS replaces the driver's resolver, which is global. Lookups fail until heal, and then lead to a loopback port on

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/driftless-sync/driftless/internal/e2e/harness"
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/e2e/harness"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sinks/sinktest"

@@ -14,7 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/driftless-sync/driftless/internal/config"
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 // servers holds the settings of each section, as flow YAML without its braces.

@@ -11,8 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/internal/testenv"
 	"github.com/driftless-sync/driftless/sinks"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/sync"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 func promtool(t *testing.T, input string, args ...string) {

@@ -17,7 +17,7 @@ import (
 	"github.com/driftless-sync/driftless/sync"
 )
 
-// scripted is a service in states that real servers reach only slowly. internal/e2e/operating runs the real one.
+// scripted is a service in states that real servers reach only slowly. internal/dev/e2e/operating runs the real one.
 type scripted struct {
 	mu        gosync.Mutex
 	activity  sync.Activity

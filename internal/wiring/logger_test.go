@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/driftless-sync/driftless/internal/config"
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 func TestLoggerFollowsTheConfigAndMasksItsSecrets(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )

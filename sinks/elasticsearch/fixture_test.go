@@ -18,8 +18,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
-	"github.com/driftless-sync/driftless/internal/testenv"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sinks/sinktest"

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/sinks"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/driftless-sync/driftless/internal/testenv"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/sinks"
 )
 

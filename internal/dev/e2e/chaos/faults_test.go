@@ -1,0 +1,218 @@
+package chaos
+
+import (
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
+)
+
+// kind is a kind of fault. inject returns once the fault is over, though the product may not have recovered yet.
+type kind struct {
+	name     string
+	percent  int // of all faults
+	rebuilds bool
+	inject   func(*world, *rand.Rand) (target string, tookEffect bool)
+}
+
+var kinds = []*kind{
+	{name: "SIGKILL", percent: 10, inject: (*world).kill},
+	{name: "SIGSTOP", percent: 6, inject: (*world).pause},
+	{name: "cut connection", percent: 16, inject: (*world).cut},
+	{name: "slow connection", percent: 9, inject: (*world).slow},
+	{name: "lost reply", percent: 17, inject: (*world).loseReply},
+	{name: "late request", percent: 5, inject: (*world).delayRequest},
+	{name: "per-item 429", percent: 12, inject: (*world).rejectItems},
+	{name: "server restart", percent: 5, inject: (*world).restart},
+	{name: "oplog rollover", percent: 4, rebuilds: true, inject: (*world).rollOplog},
+	{name: "crash in create", percent: 4, rebuilds: true, inject: crashAt(planned)},
+	{name: "crash in copy", percent: 4, rebuilds: true, inject: crashAt(copying)},
+	{name: "crash in publish", percent: 4, rebuilds: true, inject: crashAt(publishing)},
+	{name: "crash in sweep", percent: 4, rebuilds: true, inject: crashAt(sweeping)},
+}
+
+func oneOf(random *rand.Rand, choices ...string) string { return choices[random.IntN(len(choices))] }
+
+// happens reports whether a channel is closed in good time.
+func happens(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	case <-time.After(20 * time.Second):
+		return false
+	}
+}
+
+func (w *world) kill(random *rand.Rand) (string, bool) {
+	partition := random.IntN(w.partitions)
+	w.replace(partition, w.leader(partition))
+	return "leader", true
+}
+
+// pause wakes the leader only after the standby has taken over and later writes have been made.
+func (w *world) pause(random *rand.Rand) (string, bool) {
+	partition := random.IntN(w.partitions)
+	place := w.leader(partition)
+	paused, standby := w.processes[partition][place], w.processes[partition][1-place]
+	paused.Signal(syscall.SIGSTOP)
+	defer paused.Signal(syscall.SIGCONT)
+	w.Eventually(func() error {
+		if !leads(standby) {
+			return errors.New("the standby has not taken over from a paused leader")
+		}
+		return nil
+	})
+	w.writer.AwaitWrites(1 + random.IntN(15))
+	return "leader", true
+}
+
+// cut breaks the connections to a server: at once, with an outage, or after they have swallowed data.
+func (w *world) cut(random *rand.Rand) (string, bool) {
+	server := oneOf(random, inMongo, inSearch, inRedis)
+	link := w.links[server]
+	open := link.Connections()
+	switch random.IntN(3) {
+	case 0:
+		link.Refuse()
+		w.writer.AwaitWrites(8)
+	case 1:
+		link.BlackHole()
+		w.writer.AwaitWrites(8)
+	}
+	link.Cut()
+	testenv.Must(w.t, link.Heal())
+	return server, open > 0
+}
+
+// slow lasts until a write has come through the slow link.
+func (w *world) slow(random *rand.Rand) (string, bool) {
+	server := oneOf(random, inMongo, inSearch, inRedis)
+	w.links[server].Slow(time.Duration(10+random.IntN(40)) * time.Millisecond)
+	w.writer.AwaitWrites(5)
+	w.shop.AwaitFlow()
+	testenv.Must(w.t, w.links[server].Heal())
+	return server, true
+}
+
+// checkpointWrite is how the command that saves a checkpoint begins, in BSON.
+const checkpointWrite = "update\x00\x10\x00\x00\x00driftless_lanes"
+
+func (w *world) loseReply(random *rand.Rand) (string, bool) {
+	server := oneOf(random, inSearch, inSearch, inRedis, inRedis, inMongo)
+	if server == inSearch {
+		return server, w.spoilBulk(testenv.Fault{DropReply: true})
+	}
+	marker := checkpointWrite
+	if server == inRedis {
+		marker = w.Name + ":" + oneOf(random, "items", "skus", "joined", "region")
+	}
+	lost := happens(w.links[server].SwallowReply(marker))
+	testenv.Must(w.t, w.links[server].Heal())
+	return server, lost
+}
+
+// spoilBulk gives a fault to the next bulk request, and reports whether one came.
+func (w *world) spoilBulk(fault testenv.Fault) bool {
+	var taken atomic.Bool
+	came := make(chan struct{})
+	w.requests.SetHook(func(request testenv.SearchRequest) testenv.Fault {
+		if request.Bulk == 0 || taken.Swap(true) {
+			return testenv.Fault{}
+		}
+		close(came)
+		return fault
+	})
+	defer w.requests.SetHook(nil)
+	return happens(came)
+}
+
+// delayRequest lets a bulk request arrive after its sender has given up on it and has sent later ones.
+func (w *world) delayRequest(*rand.Rand) (string, bool) {
+	release := make(chan struct{})
+	defer close(release)
+	held := w.spoilBulk(testenv.Fault{Hold: release})
+	w.links[inSearch].Cut()
+	w.shop.AwaitFlow()
+	return inSearch, held
+}
+
+// rejectItems turns away every second or third item for a while.
+func (w *world) rejectItems(random *rand.Rand) (string, bool) {
+	every, enough := 2+random.Int64N(2), make(chan struct{})
+	var seen atomic.Int64
+	reached := sync.OnceFunc(func() { close(enough) })
+	w.requests.SetHook(func(testenv.SearchRequest) testenv.Fault {
+		return testenv.Fault{RejectItem: func(testenv.BulkItem) bool {
+			count := seen.Add(1)
+			if count > 10*every {
+				reached()
+			}
+			return count%every == 0
+		}}
+	})
+	defer w.requests.SetHook(nil)
+	return inSearch, happens(enough)
+}
+
+// restart stops or kills a server. All of them keep what they have acknowledged.
+func (w *world) restart(random *rand.Rand) (string, bool) {
+	name := oneOf(random, inMongo, inRedis)
+	server := map[string]*testenv.Node{inMongo: w.mongo.Nodes[0], inRedis: w.redis.Nodes[0]}[name]
+	if w.searchRestarts > 0 {
+		w.searchRestarts--
+		name, server = inSearch, w.search.Nodes[0]
+	}
+	if random.IntN(2) == 0 {
+		server.Kill()
+	}
+	testenv.Must(w.t, server.Restart(w.t.Context()))
+	if name == inMongo {
+		_, err := w.mongo.Primary(w.t.Context())
+		testenv.Must(w.t, err)
+	}
+	return name, true
+}
+
+// rollOplog keeps one partition, or all, away from MongoDB until their checkpoints have left the oplog.
+func (w *world) rollOplog(random *rand.Rand) (string, bool) {
+	w.awaitServing()
+	before := w.lastGenerations()
+	target, away := oneOf(random, "killed", "paused", "cut off"), random.IntN(w.partitions)
+	for _, process := range w.processes[away] {
+		switch target {
+		case "killed":
+			process.Kill()
+		case "paused":
+			process.Signal(syscall.SIGSTOP)
+		default:
+			w.links[inMongo].Refuse()
+		}
+	}
+	w.retainOplog(0)
+	testenv.Must(w.t, w.mongo.RollOplog(w.t.Context()))
+	w.retainOplog(1)
+	testenv.Must(w.t, w.links[inMongo].Heal())
+	for place, process := range w.processes[away] {
+		if process.Signal(syscall.SIGCONT); target == "killed" {
+			w.replace(away, place)
+		}
+	}
+	w.Eventually(func() error {
+		if after := w.lastGenerations(); after.search == before.search || after.redis == before.redis {
+			return errors.New("lost history has not started a generation in each sink")
+		}
+		return nil
+	})
+	return target, true
+}
+
+func (w *world) retainOplog(hours float64) {
+	command := bson.D{{Key: "replSetResizeOplog", Value: 1}, {Key: "minRetentionHours", Value: hours}}
+	testenv.Must(w.t, w.mongo.Command(w.t.Context(), w.mongo.Nodes[0], command, nil))
+}
