@@ -7,8 +7,6 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
-
-	"github.com/driftless-sync/driftless/sync"
 )
 
 func (a *app) printf(format string, args ...any) {
@@ -26,20 +24,6 @@ func (a *app) printNotes(notes []string) {
 	for _, note := range notes {
 		a.printf("  - %s\n", plain(note))
 	}
-}
-
-func (a *app) printSummary(outcome string, summary sync.Summary, failure error) error {
-	switch {
-	case failure != nil:
-		return failure
-	case a.json:
-		return a.printJSON(summary)
-	case summary.DeadLetters == 0:
-		a.printf("%s, with 0 dead letters.\n", outcome)
-	default:
-		a.printf("%s, with %s: see `driftless dead-letters list`.\n", outcome, counted(summary.DeadLetters, "dead letter"))
-	}
-	return nil
 }
 
 // table aligns rows of cells.

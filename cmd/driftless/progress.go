@@ -60,6 +60,30 @@ func (a *app) withProgress(
 	})
 }
 
+// withSummary runs work with progress, and prints its outcome.
+func (a *app) withSummary(
+	command *cobra.Command, selection sync.Selection, outcome string,
+	work func(context.Context, *sync.Service) (sync.Summary, error),
+) error {
+	var summary sync.Summary
+	err := a.withProgress(command, selection,
+		func(ctx context.Context, d *wiring.Deployment, _ *telemetry.Tracker) (err error) {
+			summary, err = work(ctx, d.Service)
+			return err
+		})
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+		return a.printJSON(summary)
+	case summary.DeadLetters == 0:
+		a.printf("%s, with 0 dead letters.\n", outcome)
+	default:
+		a.printf("%s, with %s: see `driftless dead-letters list`.\n", outcome, counted(summary.DeadLetters, "dead letter"))
+	}
+	return nil
+}
+
 func selected(targets []sync.TargetStatus, selection sync.Selection) []sync.TargetStatus {
 	return slices.DeleteFunc(targets, func(t sync.TargetStatus) bool {
 		return selection.Sink != "" && t.Sink != selection.Sink ||

@@ -5,8 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/driftless-sync/driftless/internal/telemetry"
-	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -22,13 +20,8 @@ Searches see the old copy until then. If a service is running it does the work, 
   driftless resnapshot products --take-over`,
 		RunE: func(command *cobra.Command, mappings []string) error {
 			opts.Mappings = mappings
-			var summary sync.Summary
-			err := a.withProgress(command, opts.Selection,
-				func(ctx context.Context, d *wiring.Deployment, _ *telemetry.Tracker) (err error) {
-					summary, err = d.Service.Resnapshot(ctx, opts)
-					return err
-				})
-			return a.printSummary("Published", summary, err)
+			return a.withSummary(command, opts.Selection, "Published",
+				func(ctx context.Context, s *sync.Service) (sync.Summary, error) { return s.Resnapshot(ctx, opts) })
 		},
 	}
 	addSinkFlag(command, &opts.Sink)

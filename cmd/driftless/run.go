@@ -37,7 +37,9 @@ whichever is later. Beside a running service it only waits for that. It fails if
 				return usagef("the config has partitions: %d, so say which to run with --partition 0 to %d", n, n-1)
 			}
 			if once {
-				return a.runOnce(command, partition)
+				// It does not listen, since the port belongs to the service that it may run beside.
+				return a.withSummary(command, sync.Selection{}, "In sync",
+					func(ctx context.Context, s *sync.Service) (sync.Summary, error) { return s.RunOnce(ctx, partition) })
 			}
 			err = a.serve(command.Context(), cfg, partition)
 			if command.Context().Err() != nil {
@@ -78,15 +80,4 @@ func (a *app) serve(ctx context.Context, cfg *config.Config, partition int) erro
 	defer cancel()
 	background.Go(func() { observer.Run(ctx, d.Service) })
 	return d.Service.Run(ctx, partition)
-}
-
-// runOnce does not listen, since the port belongs to the service that it may run beside.
-func (a *app) runOnce(command *cobra.Command, partition int) error {
-	var summary sync.Summary
-	err := a.withProgress(command, sync.Selection{},
-		func(ctx context.Context, d *wiring.Deployment, _ *telemetry.Tracker) (err error) {
-			summary, err = d.Service.RunOnce(ctx, partition)
-			return err
-		})
-	return a.printSummary("In sync", summary, err)
 }

@@ -29,7 +29,7 @@ func Offline(cfg *config.Config) (*Report, error) {
 		return nil, err
 	}
 	r := &Report{}
-	r.add(OK, topicConfig, fmt.Sprintf("%s is valid, and maps %s", cfg.File, some(cfg.MappingNames())), "")
+	r.add(OK, topicConfig, fmt.Sprintf("%s is valid, and maps %s", cfg.File, firstFew(cfg.MappingNames())), "")
 	if sink := cfg.Sinks.Elasticsearch; sink != nil && sink.TLS != nil {
 		for _, address := range sink.URLs {
 			if address.Scheme == "http" {
@@ -45,6 +45,8 @@ type checker struct {
 	*Report
 	*wiring.Deployment
 	targets []*target
+	// user is the source's, and is known once sourceRights has passed.
+	user account
 	// oplogRolled is set if the oplog is known to have lost its first entries.
 	oplogRolled bool
 }
@@ -71,7 +73,7 @@ func (r *Report) Servers(ctx context.Context, d *wiring.Deployment) error {
 	return ctx.Err()
 }
 
-// step runs some requests under a time limit. A failure that it has no better words for is an error of its own.
+// step runs some requests under a time limit. An error that they return becomes a finding with a general fix.
 func (c *checker) step(ctx context.Context, topic, what string, run func(context.Context) error) (ok bool) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()

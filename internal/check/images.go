@@ -11,10 +11,6 @@ import (
 
 // images covers what outlooks cannot know: whether enable_images has the right to work, and whether images last.
 func (c *checker) images(ctx context.Context) error {
-	user, err := whoAmI(ctx, c.Clients.Source)
-	if err != nil {
-		return err
-	}
 	needed := false
 	for _, t := range c.targets {
 		for _, listed := range t.collections {
@@ -25,7 +21,7 @@ func (c *checker) images(ctx context.Context) error {
 			case listed.Images && needs:
 				c.add(OK, topicImages, fmt.Sprintf("%s has the pre-images that mapping %s needs", ns, t.name), "")
 			case listed.Images || !c.Config.Source.EnableImages:
-			case user.may("collMod", ns):
+			case c.user.may("collMod", ns):
 				c.add(Note, topicImages, fmt.Sprintf("enable_images will turn images on for %s", ns), "")
 			default:
 				level := Warning
@@ -33,7 +29,7 @@ func (c *checker) images(ctx context.Context) error {
 					level = Error
 				}
 				c.add(level, topicImages, fmt.Sprintf("enable_images lacks the collMod right on %s", ns),
-					user.grantAction("driftlessImages_"+ns.DB, "collMod", mapping.Namespace{DB: ns.DB}))
+					c.user.grantAction("driftlessImages_"+ns.DB, "collMod", mapping.Namespace{DB: ns.DB}))
 			}
 		}
 	}
@@ -45,8 +41,8 @@ func (c *checker) images(ctx context.Context) error {
 
 func (c *checker) imageExpiry(ctx context.Context) {
 	var reply bson.Raw
-	ask := bson.D{{Key: "getClusterParameter", Value: "changeStreamOptions"}}
-	if err := admin(ctx, c.Clients.Source, ask, &reply); err != nil {
+	command := bson.D{{Key: "getClusterParameter", Value: "changeStreamOptions"}}
+	if err := admin(ctx, c.Clients.Source, command, &reply); err != nil {
 		c.add(Note, topicImages, "cannot see whether images expire before the oplog does",
 			`as an administrator: db.adminCommand({getClusterParameter: "changeStreamOptions"})`)
 		return

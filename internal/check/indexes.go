@@ -58,16 +58,16 @@ func (c *checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, pa
 	exists := slices.ContainsFunc(t.collections, func(c snapshot.Collection) bool {
 		return c.Namespace == ns && c.Watchable()
 	})
-	if !exists || path == "_id" || slices.ContainsFunc(cache[ns], func(x index) bool { return x.finds(path) }) {
+	if !exists || path == "_id" || slices.ContainsFunc(cache[ns], func(x index) bool { return x.servesLookup(path) }) {
 		return
 	}
 	c.add(Warning, topicIndexes,
 		fmt.Sprintf("mapping %s joins on %s of %s, which has no index: %s scans the collection", t.name, path, ns, occasion),
-		fmt.Sprintf("%s.createIndex({%s: 1})", inShell(ns), literal(path)))
+		fmt.Sprintf("%s.createIndex({%s: 1})", inMongosh(ns), literal(path)))
 }
 
-// finds reports whether the index serves any query for a value at the path.
-func (x index) finds(path string) bool {
+// servesLookup reports whether the index serves any query for a value at the path.
+func (x index) servesLookup(path string) bool {
 	if x.Hidden || x.Partial != nil || len(x.Key) == 0 {
 		return false
 	}
@@ -107,8 +107,8 @@ func shownFields(definition mapping.Definition) map[string]exactness {
 	return shown
 }
 
-// backs reports whether the index keeps two documents that pass the filter from showing the same fields.
-func (x index) backs(shown map[string]exactness, filter bson.Raw) bool {
+// keepsApart reports whether the index keeps two documents that pass the filter from showing the same fields.
+func (x index) keepsApart(shown map[string]exactness, filter bson.Raw) bool {
 	need := exact
 	if strength := x.Collation.Strength; strength == 1 || strength == 2 {
 		need = caseless
@@ -129,7 +129,7 @@ func (c *checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 	shown := shownFields(definition)
 	// Documents may share a key that is only ever deleted.
 	if t.Exclusive() || shown["_id"] == exact || definition.Format == mapping.FormatNone ||
-		slices.ContainsFunc(indexes, func(x index) bool { return x.backs(shown, definition.Filter) }) {
+		slices.ContainsFunc(indexes, func(x index) bool { return x.keepsApart(shown, definition.Filter) }) {
 		return
 	}
 	var keys []string
@@ -145,7 +145,7 @@ func (c *checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 	}
 	fix := "put {{_id}} in the id or key"
 	if len(keys) > 0 {
-		fix = fmt.Sprintf("%s.createIndex({%s}, {%s})", inShell(ns), strings.Join(keys, ", "), options)
+		fix = fmt.Sprintf("%s.createIndex({%s}, {%s})", inMongosh(ns), strings.Join(keys, ", "), options)
 	}
 	location := mapping.Location{Index: definition.Index, Key: definition.Key}
 	c.add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the location %s of mapping %s: "+

@@ -34,7 +34,7 @@ func TestOnlyAnIndexThatKeepsLocationsApartBacksThem(t *testing.T) {
 		{"{{sku}}", unique + `, "partialFilterExpression": {"live": true, "sku": {"$exists": true}}}`, true},
 		{"{{sku}}", unique + `, "partialFilterExpression": {"live": false}}`, false},
 	} {
-		if got := decode[index](t, c.index).backs(shownFields(mapping.Definition{Key: c.key}), filter); got != c.backs {
+		if got := decode[index](t, c.index).keepsApart(shownFields(mapping.Definition{Key: c.key}), filter); got != c.backs {
 			t.Errorf("%s backs %s: %v, want %v", c.index, c.key, got, c.backs)
 		}
 	}
@@ -47,17 +47,17 @@ func TestOnlyAnIndexThatStartsWithTheFieldServesAJoin(t *testing.T) {
 		`{"key": {"a": 1}}`: false, `{"key": {"a.b": "2dsphere"}}`: false, `{"key": {"a.b": 1}, "hidden": true}`: false,
 		`{"key": {"a.b": 1}, "partialFilterExpression": {"c": 1}}`: false,
 	} {
-		if got := decode[index](t, text).finds("a.b"); got != finds {
+		if got := decode[index](t, text).servesLookup("a.b"); got != finds {
 			t.Errorf("%s finds a.b: %v, want %v", text, got, finds)
 		}
 	}
 }
 
 func TestNamesStayDataInFixes(t *testing.T) {
-	if got, want := word(`it's $HOME`), `'it'\''s $HOME'`; got != want {
+	if got, want := shellWord(`it's $HOME`), `'it'\''s $HOME'`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	got := inShell(mapping.Namespace{DB: "a", Collection: `b").drop()`})
+	got := inMongosh(mapping.Namespace{DB: "a", Collection: `b").drop()`})
 	if want := `db.getSiblingDB("a").getCollection("b\").drop()")`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

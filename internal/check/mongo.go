@@ -43,7 +43,7 @@ func (c *checker) mongo(ctx context.Context) {
 		c.step(ctx, topicSnapshots, "compare the config with the state", c.outlooks)
 	}
 	for _, t := range c.targets {
-		if t.runs {
+		if t.wouldRun {
 			c.step(ctx, topicCollections, "sample mapping "+t.name, func(ctx context.Context) error { return c.sample(ctx, t) })
 		}
 	}

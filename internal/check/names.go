@@ -30,7 +30,7 @@ func (c *checker) names(ctx context.Context, t *target) error {
 		Streams          []resolved `json:"data_streams"`
 	}
 	path := "/_resolve/index/" + sinkfacts.InPath(braces.Prefix(t.Definition().Index)+"*") + "?expand_wildcards=all"
-	if err := c.ask(ctx, path, "", &reply); errors.Is(err, forbidden) {
+	if err := c.askSearch(ctx, path, "", &reply); errors.Is(err, forbidden) {
 		return nil // searchRights has said so.
 	} else if err != nil {
 		return err
@@ -39,20 +39,20 @@ func (c *checker) names(ctx context.Context, t *target) error {
 	foreign := func(index string) bool { return !ours(index) }
 	taken, streams := map[Level][]string{}, map[Level][]string{}
 	for _, x := range slices.Concat(reply.Indices, reply.Aliases) {
-		level := t.clash(x.Name)
+		level := t.conflictLevel(x.Name)
 		if level == OK || len(x.Indices) > 0 && !slices.ContainsFunc(x.Indices, foreign) {
 			continue
 		}
 		if slices.ContainsFunc(x.Indices, ours) {
 			c.add(Warning, topicNames, fmt.Sprintf("the alias %s of mapping %s also points at %s, so its next rebuild "+
-				"would be held", x.Name, t.name, some(slices.DeleteFunc(x.Indices, ours))),
+				"would be held", x.Name, t.name, firstFew(slices.DeleteFunc(x.Indices, ours))),
 				"remove the alias there with POST _aliases, and search both through an alias of your own")
 			continue
 		}
 		taken[level] = append(taken[level], x.Name)
 	}
 	for _, stream := range reply.Streams {
-		level := t.clash(stream.Name)
+		level := t.conflictLevel(stream.Name)
 		streams[level] = append(streams[level], stream.Name)
 	}
 
@@ -63,19 +63,20 @@ func (c *checker) names(ctx context.Context, t *target) error {
 	}{{Error, "cannot"}, {Warning, "may be unable to"}} {
 		effect := fmt.Sprintf("so mapping %s %s publish under that name", t.name, outcome.verb)
 		if names := taken[outcome.level]; len(names) > 0 {
-			c.add(outcome.level, topicNames, fmt.Sprintf("Driftless did not create %s, %s", some(names), effect),
+			c.add(outcome.level, topicNames, fmt.Sprintf("Driftless did not create %s, %s", firstFew(names), effect),
 				fmt.Sprintf("%s, or run `driftless resnapshot %s --take-over`, which moves an alias and DELETES an index",
-					rename, word(t.name)))
+					rename, shellWord(t.name)))
 		}
 		if names := streams[outcome.level]; len(names) > 0 {
-			c.add(outcome.level, topicNames, fmt.Sprintf("%s is a data stream, %s", some(names), effect), rename)
+			c.add(outcome.level, topicNames, fmt.Sprintf("%s is a data stream, %s", firstFew(names), effect), rename)
 		}
 	}
 	return nil
 }
 
-// clash is Error for an index name that the target needs now, Warning for one that its template may give, and else OK.
-func (t *target) clash(name string) Level {
+// conflictLevel is Error for an index name that the target needs now, Warning for one that its template may give,
+// and else OK.
+func (t *target) conflictLevel(name string) Level {
 	template := t.Definition().Index
 	if name == template || slices.ContainsFunc(t.samples, func(s sample) bool { return s.Index == name }) {
 		return Error

@@ -35,10 +35,9 @@ func (c *checker) oplog(ctx context.Context, sharded bool) error {
 		{Key: "limit", Value: 1}, {Key: "singleBatch", Value: true},
 	}).Decode(&reply)
 	if mongoerr.Unauthorized(err) {
-		user, err := whoAmI(ctx, c.Clients.Source)
 		c.add(Note, topicOplog, "the user may not read the oplog, so its window is unknown and status shows no headroom",
-			user.grantAction("driftlessOplog", "find", mapping.Namespace{DB: "local", Collection: "oplog.rs"}))
-		return err
+			c.user.grantAction("driftlessOplog", "find", mapping.Namespace{DB: "local", Collection: "oplog.rs"}))
+		return nil
 	}
 	if err != nil {
 		return err

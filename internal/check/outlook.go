@@ -19,7 +19,7 @@ func (c *checker) outlooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	quiet := true
+	noSnapshot := true
 	for _, o := range outlooks {
 		var now sync.TargetStatus
 		for _, t := range status.Targets {
@@ -31,36 +31,36 @@ func (c *checker) outlooks(ctx context.Context) error {
 		switch {
 		case o.Left:
 			c.add(Note, topicSnapshots, subject+" has left the config, and its target stays as it was",
-				"driftless retire "+word(o.Mapping))
+				"driftless retire "+shellWord(o.Mapping))
 			continue
 		case o.Hold != "":
 			cause, fix, _ := strings.Cut(o.Hold, ": ")
 			if cause == snapshot.ErrRejected.Error() || fix == "" {
-				cause, fix = o.Hold, "correct the mapping, and try it with `driftless preview "+word(o.Mapping)+"`"
+				cause, fix = o.Hold, "correct the mapping, and try it with `driftless preview "+shellWord(o.Mapping)+"`"
 			}
 			c.add(Error, topicHolds, fmt.Sprintf("mapping %s would be held: %s", o.Mapping, cause), fix)
-			quiet = false
+			noSnapshot = false
 			continue
 		case now.Phase == sync.PhaseHeld:
 			c.add(Warning, topicHolds, subject+" was held when it last ran: "+now.Reason,
 				"if that has been seen to, `driftless run` takes it up again")
 		}
 		if o.Snapshot != "" {
-			quiet = false
+			noSnapshot = false
 			c.add(Note, topicSnapshots, subject+" would start a snapshot: "+o.Snapshot, "")
 		}
 		for _, t := range c.targets {
-			t.runs = t.runs || t.name == o.Mapping && t.sink == o.Sink
+			t.wouldRun = t.wouldRun || t.name == o.Mapping && t.sink == o.Sink
 		}
 	}
 	for _, lane := range status.Lanes {
 		if headroom := lane.OplogHeadroomSeconds; c.oplogRolled && headroom != nil && *headroom <= 0 {
-			quiet = false
+			noSnapshot = false
 			c.add(Note, topicSnapshots, "every mapping in "+lane.Sink+" would start a snapshot: its checkpoint is "+
 				"at or before the start of the oplog", "")
 		}
 	}
-	if quiet {
+	if noSnapshot {
 		c.add(OK, topicSnapshots, "this config starts no snapshot", "")
 	}
 	return nil

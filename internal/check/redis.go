@@ -11,7 +11,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/driftless-sync/driftless/internal/config"
-	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
 	redissink "github.com/driftless-sync/driftless/sinks/redis"
@@ -76,9 +75,9 @@ func (c *checker) redisNodes(ctx context.Context) ([]redis.Cmdable, error) {
 }
 
 func (c *checker) setUser(rules ...string) string {
-	words := []string{"redis-cli ACL SETUSER", word(cmp.Or(c.Config.Sinks.Redis.Username, "default"))}
+	words := []string{"redis-cli ACL SETUSER", shellWord(cmp.Or(c.Config.Sinks.Redis.Username, "default"))}
 	for _, rule := range rules {
-		words = append(words, word(rule))
+		words = append(words, shellWord(rule))
 	}
 	return strings.Join(words, " ")
 }
@@ -153,16 +152,11 @@ func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 	}
 	for _, t := range c.targetsIn(config.Redis) {
 		for _, pattern := range t.patterns(t.Definition().Key) {
-			key, calls := strings.ReplaceAll(pattern, "*", "x"), sinkfacts.KeyCalls
-			for _, sample := range t.samples {
-				if glob.Match(pattern, sample.Key) {
-					key = sample.Key
-				}
-			}
+			calls := sinkfacts.KeyCalls
 			if t.Definition().Format == mapping.FormatNone {
 				calls = sinkfacts.InvalidateCalls
 			}
-			if err := c.redisCalls(ctx, node, pattern, key, calls); err != nil {
+			if err := c.redisCalls(ctx, node, pattern, t.example(pattern), calls); err != nil {
 				return err
 			}
 		}

@@ -29,7 +29,7 @@ type account struct {
 	} `bson:"authenticatedUserPrivileges"`
 }
 
-func whoAmI(ctx context.Context, client *mongo.Client) (account, error) {
+func readAccount(ctx context.Context, client *mongo.Client) (account, error) {
 	var reply struct {
 		Account account `bson:"authInfo"`
 	}
@@ -68,7 +68,7 @@ func (a account) grantAction(role, action string, on mapping.Namespace) string {
 func (c *checker) stateRights(ctx context.Context) (readable bool) {
 	c.step(ctx, topicRights, "test the rights on the state", func(ctx context.Context) error {
 		db := c.Clients.State
-		user, err := whoAmI(ctx, db.Client())
+		user, err := readAccount(ctx, db.Client())
 		if err != nil {
 			return err
 		}
@@ -98,9 +98,8 @@ func (c *checker) stateRights(ctx context.Context) (readable bool) {
 // sourceRights opens the change stream that each lane would, and reports whether all could be opened.
 func (c *checker) sourceRights(ctx context.Context) bool {
 	allowed := true
-	return c.step(ctx, topicRights, "open a change stream", func(ctx context.Context) error {
-		user, err := whoAmI(ctx, c.Clients.Source)
-		if err != nil {
+	return c.step(ctx, topicRights, "open a change stream", func(ctx context.Context) (err error) {
+		if c.user, err = readAccount(ctx, c.Clients.Source); err != nil {
 			return err
 		}
 		for _, sink := range []string{config.Elasticsearch, config.Redis} {
@@ -108,9 +107,9 @@ func (c *checker) sourceRights(ctx context.Context) bool {
 			if len(databases) == 0 {
 				continue
 			}
-			watch, scope, fix := c.Clients.Source.Watch, "the whole cluster", user.grant("readAnyDatabase", "admin")
+			watch, scope, fix := c.Clients.Source.Watch, "the whole cluster", c.user.grant("readAnyDatabase", "admin")
 			if name := databases[0]; len(databases) == 1 && !strings.Contains(name, "*") {
-				watch, scope, fix = c.Clients.Source.Database(name).Watch, "the database "+name, user.grant("read", name)
+				watch, scope, fix = c.Clients.Source.Database(name).Watch, "the database "+name, c.user.grant("read", name)
 			}
 			stream, err := watch(ctx, []bson.D{{{Key: "$changeStreamSplitLargeEvent", Value: bson.D{}}}},
 				options.ChangeStream().SetBatchSize(0).SetShowExpandedEvents(true))
@@ -118,7 +117,7 @@ func (c *checker) sourceRights(ctx context.Context) bool {
 			case mongoerr.Unauthorized(err):
 				allowed = false
 				c.add(Error, topicRights, fmt.Sprintf("the user may not watch %s, which the mappings of %s need",
-					scope, some(databases)), fix)
+					scope, firstFew(databases)), fix)
 			case err != nil:
 				return err
 			default:

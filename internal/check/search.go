@@ -13,23 +13,23 @@ import (
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 )
 
-// refusal is the status of a reply that is no success.
-type refusal int
+// httpStatus is the status of a failed request.
+type httpStatus int
 
-func (r refusal) Error() string {
+func (r httpStatus) Error() string {
 	return fmt.Sprintf("the server answered %d %s", r, http.StatusText(int(r)))
 }
 
 const (
-	noLogin   = refusal(http.StatusUnauthorized)
-	forbidden = refusal(http.StatusForbidden)
-	absent    = refusal(http.StatusNotFound)
-	// unserved is how a server without the module for GET / answers it.
-	unserved = refusal(http.StatusMethodNotAllowed)
+	unauthorized = httpStatus(http.StatusUnauthorized)
+	forbidden    = httpStatus(http.StatusForbidden)
+	notFound     = httpStatus(http.StatusNotFound)
+	// methodNotAllowed is how a server without the module for GET / answers it.
+	methodNotAllowed = httpStatus(http.StatusMethodNotAllowed)
 )
 
-// ask sends a GET, or a POST if there is a body.
-func (c *checker) ask(ctx context.Context, path, body string, reply any) error {
+// askSearch sends a GET, or a POST if there is a body.
+func (c *checker) askSearch(ctx context.Context, path, body string, reply any) error {
 	method, content := http.MethodGet, io.Reader(nil)
 	if body != "" {
 		method, content = http.MethodPost, strings.NewReader(body)
@@ -45,7 +45,7 @@ func (c *checker) ask(ctx context.Context, path, body string, reply any) error {
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return refusal(response.StatusCode)
+		return httpStatus(response.StatusCode)
 	}
 	const maxReplyBytes = 256 << 20
 	return json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(reply)
@@ -88,19 +88,19 @@ func (c *checker) searchVersion(ctx context.Context) bool {
 	var info struct {
 		Version struct{ Number, Distribution string }
 	}
-	err := c.ask(ctx, "/", "", &info)
+	err := c.askSearch(ctx, "/", "", &info)
 	product, oldest := "Elasticsearch", []int{8, 0}
 	if info.Version.Distribution == "opensearch" {
 		product, oldest = "OpenSearch", []int{2, 12}
 	}
 	switch version := info.Version.Number; {
-	case errors.Is(err, noLogin):
+	case errors.Is(err, unauthorized):
 		c.add(Error, topicRights, "the search server refuses the login",
 			"set username and password, api_key or aws under sinks.elasticsearch")
 	case errors.Is(err, forbidden):
 		c.add(Note, topicSearch, "the user may not see the search server's version", "grant the cluster privilege monitor")
 		return true
-	case errors.Is(err, unserved):
+	case errors.Is(err, methodNotAllowed):
 		c.add(Note, topicSearch, "the search server does not tell its version", "")
 		return true
 	case err != nil:
@@ -124,8 +124,8 @@ func (c *checker) pipeline(ctx context.Context, t *target, id string) error {
 	if id == "" || id == "_none" {
 		return nil
 	}
-	switch err := c.ask(ctx, "/_ingest/pipeline/"+sinkfacts.InPath(id), "", &struct{}{}); {
-	case errors.Is(err, absent):
+	switch err := c.askSearch(ctx, "/_ingest/pipeline/"+sinkfacts.InPath(id), "", &struct{}{}); {
+	case errors.Is(err, notFound):
 		c.add(Error, topicSearch, fmt.Sprintf("the ingest pipeline %s of mapping %s does not exist", id, t.name),
 			"PUT _ingest/pipeline/"+sinkfacts.InPath(id)+` {"processors": [...]}, or remove ingest_pipeline`)
 	case errors.Is(err, forbidden):

@@ -26,10 +26,10 @@ func roleFix(grants ...grant) string {
 	return `give the user this role: PUT _security/role/driftless {"indices": ` + literal(grants) + `}`
 }
 
-// lacking returns the names on which the user lacks a privilege. Only Elasticsearch with security on answers.
-func (c *checker) lacking(ctx context.Context, g grant) (names []string, answered bool) {
+// lackingRights returns the names on which the user lacks a privilege. Only Elasticsearch with security on answers.
+func (c *checker) lackingRights(ctx context.Context, g grant) (names []string, answered bool) {
 	var reply struct{ Index map[string]map[string]bool }
-	if c.ask(ctx, "/_security/user/_has_privileges", `{"index": [`+literal(g)+`]}`, &reply) != nil {
+	if c.askSearch(ctx, "/_security/user/_has_privileges", `{"index": [`+literal(g)+`]}`, &reply) != nil {
 		return nil, false
 	}
 	for _, name := range g.Names {
@@ -54,11 +54,11 @@ func (c *checker) ownNames() []string {
 
 func (c *checker) searchRights(ctx context.Context) error {
 	own := grant{c.ownNames(), []string{"manage", "read", "write"}}
-	lacking, answered := c.lacking(ctx, own)
+	lacking, answered := c.lackingRights(ctx, own)
 	_, err := elasticsearch.New(c.Clients.Search, c.Config.Name).Survey(ctx, 0)
 	switch sink := c.Config.Sinks.Elasticsearch; {
 	case len(lacking) > 0:
-		c.add(Error, topicRights, "the search user lacks manage, read or write on "+some(lacking), roleFix(own))
+		c.add(Error, topicRights, "the search user lacks manage, read or write on "+firstFew(lacking), roleFix(own))
 	case errors.Is(err, sinks.ErrDenied):
 		c.add(Error, topicRights, err.Error(),
 			"grant the privileges in docs/privileges.md on "+strings.Join(own.Names, ", "))
@@ -78,7 +78,7 @@ func (c *checker) aliasRights(ctx context.Context, own grant) error {
 	var indexes map[string]struct{ Aliases map[string]struct{} }
 	// _alias would leave out the very ones that the user has no right to.
 	path := "/" + sinkfacts.InPath("*"+c.infix()+"*") + "?expand_wildcards=all&features=aliases"
-	if err := c.ask(ctx, path, "", &indexes); err != nil {
+	if err := c.askSearch(ctx, path, "", &indexes); err != nil {
 		return err
 	}
 	carried := map[string]bool{}
@@ -93,9 +93,9 @@ func (c *checker) aliasRights(ctx context.Context, own grant) error {
 		return nil
 	}
 	theirs := grant{slices.Sorted(maps.Keys(carried)), []string{"manage"}}
-	if lacking, _ := c.lacking(ctx, theirs); len(lacking) > 0 {
+	if lacking, _ := c.lackingRights(ctx, theirs); len(lacking) > 0 {
 		c.add(Warning, topicRights, fmt.Sprintf("the search user lacks manage on %s, an alias of our indexes that the "+
-			"next rebuild must move", some(lacking)), roleFix(own, theirs))
+			"next rebuild must move", firstFew(lacking)), roleFix(own, theirs))
 	}
 	return nil
 }

@@ -20,20 +20,20 @@ func literal(value any) string {
 
 var plainWord = regexp.MustCompile(`^[\w.,:/+@=-]+$`)
 
-// word spells one argument for a shell.
-func word(text string) string {
+// shellWord spells one argument for a shell.
+func shellWord(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-func inShell(ns mapping.Namespace) string {
+func inMongosh(ns mapping.Namespace) string {
 	return "db.getSiblingDB(" + literal(ns.DB) + ").getCollection(" + literal(ns.Collection) + ")"
 }
 
-// some lists the first few names.
-func some(names []string) string {
+// firstFew lists the first few names, and counts the rest.
+func firstFew(names []string) string {
 	const most = 5
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)

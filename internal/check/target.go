@@ -1,10 +1,12 @@
 package check
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/driftless-sync/driftless/internal/braces"
+	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -13,8 +15,8 @@ import (
 type target struct {
 	*mapping.Mapping
 	name, sink string
-	// runs is set once it is known that the source would not hold the target.
-	runs bool
+	// wouldRun is set once it is known that nothing in the source would put the mapping on hold.
+	wouldRun bool
 	// collections and samples stay empty if the source cannot be read.
 	collections []snapshot.Collection
 	samples     []sample
@@ -41,6 +43,16 @@ func (t *target) patterns(template string) []string {
 	}
 	slices.Sort(patterns)
 	return slices.Compact(patterns)
+}
+
+// example returns an index name or a Redis key that fits one of the patterns: a sampled one, if there is any.
+func (t *target) example(pattern string) string {
+	for _, sample := range t.samples {
+		if name := cmp.Or(sample.Index, sample.Key); glob.Match(pattern, name) {
+			return name
+		}
+	}
+	return strings.ReplaceAll(pattern, "*", "x")
 }
 
 func (t *target) sources() (sources []mapping.Namespace) {

@@ -31,11 +31,11 @@ func (c *checker) readTemplates(ctx context.Context) (templates []template, err 
 	}
 	var legacy map[string]template
 	for path, reply := range map[string]any{"/_index_template": &composable, "/_template": &legacy} {
-		switch err := c.ask(ctx, path, "", reply); {
+		switch err := c.askSearch(ctx, path, "", reply); {
 		case errors.Is(err, forbidden):
 			c.add(Note, topicTemplates, "the user may not see whether index templates match our indexes",
 				"grant the cluster privilege monitor, or run this check as an administrator")
-		case err != nil && !errors.Is(err, absent):
+		case err != nil && !errors.Is(err, notFound):
 			return nil, err
 		}
 	}
@@ -52,8 +52,8 @@ func (c *checker) readTemplates(ctx context.Context) (templates []template, err 
 	return templates, nil
 }
 
-// reaches reports whether the template applies to a hidden index, which one for * does not.
-func (x template) reaches(hidden string) bool {
+// appliesTo reports whether the template applies to a hidden index, which one for * does not.
+func (x template) appliesTo(hidden string) bool {
 	return !slices.Contains(x.Patterns, "*") &&
 		slices.ContainsFunc(x.Patterns, func(pattern string) bool { return glob.Match(pattern, hidden) })
 }
@@ -61,26 +61,19 @@ func (x template) reaches(hidden string) bool {
 // templates finds those that match the public name but not the index behind it. It reports whether any applies.
 func (c *checker) templates(t *target, templates []template) (applies bool) {
 	for _, ours := range t.patterns(t.Definition().Index) {
-		example := strings.ReplaceAll(ours, "*", "x")
-		for _, sample := range t.samples {
-			if glob.Match(ours, sample.Index) {
-				example = sample.Index
-				break
-			}
-		}
-		first := true
+		example, first := t.example(ours), true
 		for _, x := range templates {
-			if x.reaches(example + c.infix() + "1") {
+			if x.appliesTo(example + c.infix() + "1") {
 				if first && x.DataStream != nil {
 					c.add(Error, topicTemplates, fmt.Sprintf("%s reserves the indexes of mapping %s for data streams",
-						x.path, t.name), "choose an elasticsearch.index that does not match "+some(x.Patterns))
+						x.path, t.name), "choose an elasticsearch.index that does not match "+firstFew(x.Patterns))
 				}
 				first, applies = false, true
 				continue
 			}
 			if x.DataStream != nil || !slices.ContainsFunc(x.Patterns, func(pattern string) bool {
 				return glob.Match(pattern, example) || !strings.HasPrefix(ours, "*") && glob.Match(ours, pattern) &&
-					!strings.HasSuffix(pattern, "*") && !x.reaches(pattern+c.infix()+"1")
+					!strings.HasSuffix(pattern, "*") && !x.appliesTo(pattern+c.infix()+"1")
 			}) {
 				continue
 			}

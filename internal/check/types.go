@@ -84,7 +84,7 @@ func (c *checker) types(ctx context.Context, t *target, configured fields, templ
 	}
 	var live map[string]struct{ Mappings fields }
 	pattern := braces.Replace(t.Definition().Index, func(braces.Piece) string { return "*" })
-	err := c.ask(ctx, "/"+sinkfacts.InPath(pattern+c.infix()+"*")+"/_mapping?expand_wildcards=all", "", &live)
+	err := c.askSearch(ctx, "/"+sinkfacts.InPath(pattern+c.infix()+"*")+"/_mapping?expand_wildcards=all", "", &live)
 	if err != nil && !errors.Is(err, forbidden) {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/driftless-sync/driftless/sync"
 )
 
-// activity is the service's, with one lane for each sink, and with what the state and the probes add.
+// activity returns the service's activity with one lane for each sink, completed from the stored status and the probes.
 func (o *Observer) activity() sync.Activity {
 	activity := o.service().Activity()
 	activity.Standby = activity.Standby && !activity.Leading
@@ -15,7 +15,7 @@ func (o *Observer) activity() sync.Activity {
 	defer o.mu.Unlock()
 	var lanes []sync.LaneActivity
 	for _, lane := range activity.Lanes {
-		// A repair adds bids of its own, after the service's.
+		// A repair lists its lanes again, after the service's.
 		if lane.Partition != o.opts.Partition ||
 			slices.ContainsFunc(lanes, func(l sync.LaneActivity) bool { return l.Sink == lane.Sink }) {
 			continue

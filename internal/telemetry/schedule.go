@@ -3,6 +3,7 @@ package telemetry
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"time"
 
@@ -90,14 +91,10 @@ func (o *Observer) verify(ctx context.Context) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	merged := map[target]sync.Verification{}
+	maps.Copy(merged, o.drift.results)
 	for _, r := range results {
 		if r.Error == "" && r.Skipped == "" {
 			merged[target{r.Mapping, r.Sink}] = r
-		}
-	}
-	for key, earlier := range o.drift.results {
-		if _, verified := merged[key]; !verified {
-			merged[key] = earlier
 		}
 	}
 	o.drift.results = merged

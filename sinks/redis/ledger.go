@@ -139,7 +139,7 @@ func (s *Sink) scanLedgers(
 			pages[i] = pipeline.HScan(ctx, s.ledgers[p.ledger], p.cursor, "", pageSize)
 		}
 		if _, err := pipeline.Exec(ctx); err != nil {
-			return explain(err)
+			return classify(err)
 		}
 
 		var keys []string

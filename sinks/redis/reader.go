@@ -13,8 +13,8 @@ type storedKey struct {
 	kind string
 	// version is that of the owner's live record, or 0.
 	version sinks.Version
-	// overtaken says that a newer generation of the owner has the last word on the key.
-	overtaken bool
+	// hasNewerGeneration says that a newer generation of the owner has written or deleted the key.
+	hasNewerGeneration bool
 
 	ttlMillis int64
 	content   any
@@ -53,7 +53,7 @@ func (t target) parseKey(reply []any) storedKey {
 				key.kind = ""
 			}
 		case r.generation > t.number:
-			key.overtaken = true
+			key.hasNewerGeneration = true
 		case r.live && key.kind != "":
 			key.version = r.version
 		}
@@ -62,7 +62,7 @@ func (t target) parseKey(reply []any) storedKey {
 }
 
 // Compare implements [sinks.Reader]. A key that the ledger does not cover is stale whatever it holds, since no delete
-// would remove it. A key that a newer generation has written is not this one's to answer for, and never differs.
+// would remove it. A key that a newer generation has written never differs.
 func (s *Sink) Compare(
 	ctx context.Context, generation sinks.Generation, wanted []sinks.Write,
 ) ([]sinks.Difference, error) {
@@ -74,12 +74,9 @@ func (s *Sink) Compare(
 	if t.kind == kindInvalidate {
 		return differences, nil
 	}
-	doubtful, err := s.glance(ctx, t, wanted, differences)
-	if err != nil {
-		return nil, err
-	}
-	keys := make([]string, len(doubtful))
-	for i, position := range doubtful {
+	unconfirmed := s.compareWithoutScript(ctx, t, wanted, differences)
+	keys := make([]string, len(unconfirmed))
+	for i, position := range unconfirmed {
 		keys[i] = wanted[position].Location.Key
 	}
 	stored, err := s.read(ctx, t, keys, true)
@@ -87,8 +84,8 @@ func (s *Sink) Compare(
 		return nil, err
 	}
 	for i, key := range stored {
-		if !key.overtaken {
-			differences[doubtful[i]] = t.compare(key, wanted[doubtful[i]].Body)
+		if !key.hasNewerGeneration {
+			differences[unconfirmed[i]] = t.compare(key, wanted[unconfirmed[i]].Body)
 		}
 	}
 	return differences, nil

@@ -2,9 +2,7 @@ package redis
 
 import (
 	"context"
-	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1.
 	"embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
@@ -42,8 +40,7 @@ func newScript(name, flags string) *script {
 		}
 		source += string(text)
 	}
-	digest := sha1.Sum([]byte(source)) //nolint:gosec // See the import.
-	return &script{source: source, digest: hex.EncodeToString(digest[:])}
+	return &script{source: source, digest: redis.NewScript(source).Hash()}
 }
 
 // call is one run of a script on one ledger. Every script answers with an array.
@@ -52,8 +49,8 @@ type call struct {
 	ledger int
 	// words is the whole command.
 	words []any
-	// floor is the position in words of the least number of calls that the ledger must have seen, or 0.
-	floor int
+	// minCallsAt is the position in words of the least number of calls that the ledger must have seen, or 0.
+	minCallsAt int
 
 	reply []any
 	err   error
@@ -93,18 +90,18 @@ func (s *Sink) send(ctx context.Context, calls []*call) {
 				unknown = append(unknown, c)
 			}
 		}
-		// Each round teaches one server one script.
+		// Each round sends one script in full, which its server then keeps.
 		if calls = unknown; len(calls) > 0 {
 			calls[0].words[0], calls[0].words[1] = "eval", calls[0].script.source
 		}
 	}
 }
 
-// firstError explains the first failure among the calls.
+// firstError classifies the first failure among the calls.
 func firstError(calls []*call) error {
 	for _, c := range calls {
 		if c.err != nil {
-			return explain(c.err)
+			return classify(c.err)
 		}
 	}
 	return nil
@@ -112,9 +109,6 @@ func firstError(calls []*call) error {
 
 // serverMessage returns the text of an error that the server sent, or "".
 func serverMessage(err error) string {
-	if err == nil {
-		return ""
-	}
 	if reply, ok := errors.AsType[redis.Error](err); ok {
 		return reply.Error()
 	}
@@ -123,8 +117,8 @@ func serverMessage(err error) string {
 
 func hasCode(err error, code string) bool { return strings.HasPrefix(serverMessage(err), code+" ") }
 
-// explain turns an error of the client into one of the contract.
-func explain(err error) error {
+// classify turns an error of the client into one of the contract.
+func classify(err error) error {
 	message := serverMessage(err)
 	code, detail, _ := strings.Cut(message, " ")
 	switch {

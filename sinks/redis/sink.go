@@ -65,7 +65,7 @@ func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) 
 			replies[i] = pipeline.HMGet(ctx, ledger, fields...)
 		}
 		if _, err := pipeline.Exec(ctx); err != nil {
-			return sinks.Survey{}, explain(err)
+			return sinks.Survey{}, classify(err)
 		}
 		for _, reply := range replies {
 			values := reply.Val()

@@ -18,35 +18,28 @@ func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 		step = "retire"
 	}
 	below = max(below, 1)
+	calls := w.callEach(sweepScript, id, step, encodeNumber(below), encodeNumber(below-1))
+	if err := w.changeAll(ctx, calls); err != nil {
+		return err
+	}
+	// floors holds the floor of each ledger that may have records below it.
 	floors := map[int]int64{}
-	noteUnfinished := func(c *call) {
+	var finishes []*call
+	for _, c := range calls {
 		if len(c.reply) > 0 {
 			floors[c.ledger] = decodeNumber(text(c.reply[0]))
+			finishes = append(finishes, w.newCall(sweepScript, c.ledger, nil, 0, id, "finish", c.reply[0]))
 		}
-	}
-	err := w.changeEach(ctx, sweepScript, noteUnfinished, id, step, encodeNumber(below), encodeNumber(below-1))
-	if err != nil {
-		return err
 	}
 
 	// A scan can miss entries if the ledger changes servers under it, so only a pass that finds nothing ends the work.
-	unfinished := slices.Sorted(maps.Keys(floors))
-	for pending := unfinished; len(pending) > 0; {
+	for pending := slices.Sorted(maps.Keys(floors)); len(pending) > 0; {
+		var err error
 		if pending, err = w.sweepOnce(ctx, id, pending, floors); err != nil {
 			return err
 		}
 	}
-
-	for ledgers := range slices.Chunk(unfinished, ledgersAtOnce) {
-		calls := make([]*call, len(ledgers))
-		for i, ledger := range ledgers {
-			calls[i] = w.newCall(sweepScript, ledger, nil, 0, id, "finish", encodeNumber(floors[ledger]))
-		}
-		if err := w.changeAll(ctx, calls); err != nil {
-			return err
-		}
-	}
-	return nil
+	return w.changeAll(ctx, finishes)
 }
 
 // sweepOnce makes one pass over the ledgers, and returns those in which it found something.

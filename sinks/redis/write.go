@@ -31,12 +31,9 @@ func (w *writer) Write(ctx context.Context, generation sinks.Generation, writes 
 		return nil, err
 	}
 	b := &batch{target: t, writes: writes, results: make([]sinks.Result, len(writes))}
-	upserts, deletes := b.sort()
+	upserts, deletes := b.split()
 	if len(upserts)+len(deletes) == 0 {
-		if err := w.checkFence(ctx); err != nil {
-			return nil, err
-		}
-		return b.results, nil
+		return b.results, w.checkFence(ctx)
 	}
 
 	// Deletes go first, since they may make room.
@@ -56,15 +53,15 @@ func (w *writer) Write(ctx context.Context, generation sinks.Generation, writes 
 		return nil, err
 	}
 	for i, c := range calls {
-		if err := b.settle(groups[i].positions, c); err != nil {
+		if err := b.readResults(groups[i].positions, c); err != nil {
 			return nil, err
 		}
 	}
 	return b.results, nil
 }
 
-// sort settles the writes that need no server, and returns the positions of the others.
-func (b *batch) sort() (upserts, deletes []int) {
+// split fills in the results of the writes that need no server, and returns the positions of the others.
+func (b *batch) split() (upserts, deletes []int) {
 	upserts = make([]int, 0, len(b.writes))
 	if b.kind == kindHash {
 		b.hashes = make([]map[string][]byte, len(b.writes))
@@ -129,14 +126,14 @@ func (w *writer) writeCall(b *batch, g group, kind string) *call {
 // the ledger ends before half as many new ones were added, which bounds the ledger's size.
 func (w *writer) pruningDue(ledger, written int) int {
 	const leastWorthAScan = 16
-	if w.unpruned[ledger].Add(int32(written)) < leastWorthAScan { //nolint:gosec // At most pageSize.
+	if w.unpruned[ledger].Add(int32(written)) < leastWorthAScan {
 		return 0
 	}
 	return 2 * int(w.unpruned[ledger].Swap(0))
 }
 
-// settle turns the answer to a call into the results of its writes.
-func (b *batch) settle(positions []int, c *call) error {
+// readResults turns the answer to a call into the results of its writes.
+func (b *batch) readResults(positions []int, c *call) error {
 	var deferral string
 	switch {
 	case hasCode(c.err, "OOM"):
@@ -144,7 +141,7 @@ func (b *batch) settle(positions []int, c *call) error {
 	case hasCode(c.err, "TRYAGAIN"), hasCode(c.err, "ASK"):
 		deferral = "the key's hash slot is moving to another Redis server"
 	case c.err != nil:
-		return explain(c.err)
+		return classify(c.err)
 	}
 	if deferral != "" {
 		for _, position := range positions {

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -22,7 +23,7 @@ type writer struct {
 	// before a call was made, no later call can make up the difference.
 	calls []atomic.Int64
 	// inFlight is read-locked from reading calls until adding to it. Echo waits for it, since a call in flight carries
-	// an older number and could stand in for a lost one.
+	// an older number: it would pass the fence after a loss, and bring the count back to what the writer expects.
 	inFlight sync.RWMutex
 
 	// unpruned holds, for each ledger, how many records with a deadline were written since a write last pruned it.
@@ -33,7 +34,7 @@ type writer struct {
 func (w *writer) newCall(script *script, ledger int, keys []any, room int, arguments ...any) *call {
 	c := w.sink.newCall(script, ledger, len(keys), 3+len(arguments)+room)
 	c.words = append(append(c.words, keys...), w.partition, w.term, nil)
-	c.floor = len(c.words) - 1
+	c.minCallsAt = len(c.words) - 1
 	c.words = append(c.words, arguments...)
 	return c
 }
@@ -41,7 +42,7 @@ func (w *writer) newCall(script *script, ledger int, keys []any, room int, argum
 // send sends calls that no ledger counts.
 func (w *writer) send(ctx context.Context, calls []*call) {
 	for _, c := range calls {
-		c.words[c.floor] = w.calls[c.ledger].Load()
+		c.words[c.minCallsAt] = w.calls[c.ledger].Load()
 	}
 	w.sink.send(ctx, calls)
 }
@@ -65,29 +66,21 @@ func (w *writer) change(ctx context.Context, calls []*call) error {
 
 // changeAll sends calls that must all succeed.
 func (w *writer) changeAll(ctx context.Context, calls []*call) error {
-	if err := w.change(ctx, calls); err != nil {
-		return err
-	}
-	return firstError(calls)
-}
-
-// changeEach runs a script on every ledger. If see is not nil, it is shown each answered call.
-func (w *writer) changeEach(ctx context.Context, script *script, see func(*call), arguments ...any) error {
-	for ledgers := range slices.Chunk(w.sink.allLedgers(), ledgersAtOnce) {
-		calls := make([]*call, len(ledgers))
-		for i, ledger := range ledgers {
-			calls[i] = w.newCall(script, ledger, nil, 0, arguments...)
-		}
-		if err := w.changeAll(ctx, calls); err != nil {
+	for chunk := range slices.Chunk(calls, ledgersAtOnce) {
+		if err := cmp.Or(w.change(ctx, chunk), firstError(chunk)); err != nil {
 			return err
-		}
-		if see != nil {
-			for _, c := range calls {
-				see(c)
-			}
 		}
 	}
 	return nil
+}
+
+// callEach makes a call of the script for every ledger.
+func (w *writer) callEach(script *script, arguments ...any) []*call {
+	calls := make([]*call, len(w.sink.ledgers))
+	for ledger := range calls {
+		calls[ledger] = w.newCall(script, ledger, nil, 0, arguments...)
+	}
+	return calls
 }
 
 // Create only records the generation's number: there is nothing to make room for.
@@ -96,7 +89,7 @@ func (w *writer) Create(ctx context.Context, generation sinks.Generation, _ []in
 	if err != nil {
 		return err
 	}
-	return w.changeEach(ctx, createScript, nil, t.owner, encodeNumber(generation.Number), t.name)
+	return w.changeAll(ctx, w.callEach(createScript, t.owner, encodeNumber(generation.Number), t.name))
 }
 
 // Publish only checks the fence: readers see each key as soon as it is written.
@@ -115,11 +108,11 @@ func (w *writer) checkFence(ctx context.Context) error {
 
 func (w *writer) Echo(ctx context.Context, echo string) error {
 	w.inFlight.Lock()
-	w.inFlight.Unlock() //nolint:staticcheck,gocritic // A barrier: writes may go on once those in flight are counted.
-	return w.changeEach(ctx, echoScript, nil, echo)
+	w.inFlight.Unlock() //nolint:staticcheck // A barrier: writes may go on once those in flight are counted.
+	return w.changeAll(ctx, w.callEach(echoScript, echo))
 }
 
-// Check never reports single generations: they share the ledger, whose loss ends the term and takes the echo along.
+// Check never reports single generations: they share the ledger. Its loss ends the term and loses the echo too.
 func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
 	const prunedPerCheck, sampledSlots = 512, 16
 	masters, err := w.sink.ledgerOfEachMaster(ctx)
@@ -132,7 +125,7 @@ func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]i
 	}
 	if w.sink.cluster != nil {
 		for range sampledSlots {
-			slot := rand.IntN(slotCount) //nolint:gosec // A sample needs no secrecy.
+			slot := rand.IntN(slotCount)
 			calls = append(calls, w.newCall(checkScript, slot, nil, 0, prunedPerCheck/sampledSlots))
 		}
 	}
@@ -152,7 +145,7 @@ func (s *Sink) ledgerOfEachMaster(ctx context.Context) ([]int, error) {
 	}
 	ranges, err := s.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // The client needs this right anyway.
 	if err != nil {
-		return nil, explain(err)
+		return nil, classify(err)
 	}
 	// Slot 0 is always among them, so that a cluster without slots fails the check.
 	ledgers, seen := []int{0}, map[string]bool{}

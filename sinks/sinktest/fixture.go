@@ -167,7 +167,7 @@ func (d *deployment) writeSwept(w sinks.Writer, g generation, changes ...change)
 	d.equal("results", slices.Repeat([]sinks.Result{{Outcome: sinks.Superseded}}, len(changes)), results)
 }
 
-func (d *deployment) sees(g generation, want held) {
+func (d *deployment) wantVisible(g generation, want held) {
 	d.Helper()
 	visible, err := d.harness.Visible(d.T, g.target)
 	d.must(err)
@@ -178,7 +178,7 @@ func (d *deployment) sees(g generation, want held) {
 	d.equal("what users see", bodies, visible)
 }
 
-func (d *deployment) intact(w sinks.Writer, g generation) {
+func (d *deployment) wantIntact(w sinks.Writer, g generation) {
 	d.Helper()
 	wiped, err := w.Check(d.Context(), []sinks.Generation{g.Generation})
 	d.must(err)

@@ -17,7 +17,7 @@ func twoGenerationsAreWrittenAtOnce(d *deployment) {
 	// The tail keeps the old generation fresh while the new one is built.
 	d.write(w, old, sinks.Applied, change{"changed", 11}, change{"deleted", 12})
 	d.write(w, next, sinks.Applied, change{"changed", 11}, change{"deleted", 12})
-	d.sees(old, held{"changed": 11, "leftover": 3, "ahead": 1001})
+	d.wantVisible(old, held{"changed": 11, "leftover": 3, "ahead": 1001})
 
 	// The copy loses to the tail, but not to any version of the old generation.
 	d.write(w, next, sinks.Superseded, change{"changed", 7}, change{"deleted", 7})
@@ -26,20 +26,20 @@ func twoGenerationsAreWrittenAtOnce(d *deployment) {
 
 	d.publish(w, next)
 	want := held{"changed": 11, "ahead": 7, "new": 7}
-	d.sees(next, want)
-	d.intact(w, next)
-	d.intact(other, next)
+	d.wantVisible(next, want)
+	d.wantIntact(w, next)
+	d.wantIntact(other, next)
 
 	d.writeSwept(other, old, change{"leftover", 2001}, change{"changed", 2002}, change{"unseen", 2001})
 	d.writeSwept(d.lead(0, 2, ""), old, change{"leftover", 2001}, change{"changed", 2002})
-	d.sees(next, want)
+	d.wantVisible(next, want)
 }
 
 func publishNeverShowsLess(d *deployment) {
 	const count = 30
 	w, old := d.serve(numbered(count+5, 3))
 	next := d.create(w, "a", 2, 1)
-	d.sees(old, numbered(count+5, 3))
+	d.wantVisible(old, numbered(count+5, 3))
 
 	done := make(chan struct{})
 	var watcher errgroup.Group
@@ -73,10 +73,10 @@ func publishNeverShowsLess(d *deployment) {
 		d.must(w.Publish(d.Context(), next.Generation))
 	}()
 	d.must(w.Sweep(d.Context(), "a", 2))
-	d.sees(next, numbered(count, 5))
+	d.wantVisible(next, numbered(count, 5))
 }
 
-func sweepSparesOthers(d *deployment) {
+func sweepLeavesOtherOwnersAlone(d *deployment) {
 	neighbour := newDeployment(d.T, d.harness)
 	neighbourWriter, neighbours := neighbour.serve(held{"k": 3})
 
@@ -91,12 +91,12 @@ func sweepSparesOthers(d *deployment) {
 	d.write(w, later, sinks.Applied, change{"k", 7})
 
 	d.must(w.Sweep(d.Context(), "a", 3))
-	d.sees(next, held{"k": 7})
+	d.wantVisible(next, held{"k": 7})
 	d.write(w, later, sinks.Superseded, change{"k", 5})
 	d.write(w, other, sinks.Applied, change{"more", 9})
-	d.sees(other, held{"k": 5, "more": 9})
+	d.wantVisible(other, held{"k": 5, "more": 9})
 	neighbour.write(neighbourWriter, neighbours, sinks.Applied, change{"more", 9})
-	neighbour.sees(neighbours, held{"k": 3, "more": 9})
+	neighbour.wantVisible(neighbours, held{"k": 3, "more": 9})
 }
 
 func retiredOwnerCanComeBack(d *deployment) {
@@ -117,7 +117,7 @@ func retiredOwnerCanComeBack(d *deployment) {
 	next := d.create(w, "a", 2)
 	d.write(w, next, sinks.Applied, change{"new", 3})
 	d.publish(w, next)
-	d.sees(next, held{"new": 3})
+	d.wantVisible(next, held{"new": 3})
 }
 
 func everyStepCanBeRepeated(d *deployment) {
@@ -144,6 +144,6 @@ func everyStepCanBeRepeated(d *deployment) {
 	}
 	w := d.lead(0, term, echo)
 	d.write(w, next, sinks.Applied, change{"more", 7})
-	d.intact(w, next)
-	d.sees(next, held{"k": 5, "more": 7})
+	d.wantIntact(w, next)
+	d.wantVisible(next, held{"k": 5, "more": 7})
 }

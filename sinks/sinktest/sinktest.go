@@ -45,7 +45,7 @@ func Run(t *testing.T, harness Harness) {
 		"SurveyFindsTheHighestNumbers":        surveyFindsTheHighestNumbers,
 		"TwoGenerationsAreWrittenAtOnce":      twoGenerationsAreWrittenAtOnce,
 		"PublishNeverShowsLess":               publishNeverShowsLess,
-		"SweepSparesOthers":                   sweepSparesOthers,
+		"SweepSparesOthers":                   sweepLeavesOtherOwnersAlone,
 		"RetiredOwnerCanComeBack":             retiredOwnerCanComeBack,
 		"EveryStepCanBeRepeated":              everyStepCanBeRepeated,
 		"ReaderComparesContent":               readerComparesContent,

@@ -7,7 +7,7 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-func (d *deployment) fenced(method string, err error) {
+func (d *deployment) wantFenced(method string, err error) {
 	d.Helper()
 	if !errors.Is(err, sinks.ErrFenced) {
 		d.Errorf("%s in an earlier term returned %v, want ErrFenced", method, err)
@@ -32,26 +32,26 @@ func laterTermFencesEveryMethod(d *deployment) {
 
 	for _, g := range []generation{serving, building} {
 		_, err := old.Write(ctx, g.Generation, g.writes(change{"late", 5}))
-		d.fenced("an upsert", err)
+		d.wantFenced("an upsert", err)
 		_, err = old.Write(ctx, g.Generation, g.writes(change{"kept", 6}))
-		d.fenced("a delete", err)
-		d.fenced("Publish", old.Publish(ctx, g.Generation))
+		d.wantFenced("a delete", err)
+		d.wantFenced("Publish", old.Publish(ctx, g.Generation))
 	}
-	d.fenced("Create", old.Create(ctx, d.define("a", 3).Generation, []int64{1, 3}))
-	d.fenced("Sweep", old.Sweep(ctx, "a", 1))
-	d.fenced("Sweep", old.Sweep(ctx, "a", math.MaxInt64))
-	d.fenced("Echo", old.Echo(ctx, "late"))
+	d.wantFenced("Create", old.Create(ctx, d.define("a", 3).Generation, []int64{1, 3}))
+	d.wantFenced("Sweep", old.Sweep(ctx, "a", 1))
+	d.wantFenced("Sweep", old.Sweep(ctx, "a", math.MaxInt64))
+	d.wantFenced("Echo", old.Echo(ctx, "late"))
 	_, err := old.Check(ctx, []sinks.Generation{serving.Generation})
-	d.fenced("Check", err)
+	d.wantFenced("Check", err)
 	_, _, err = d.sink.Lead(ctx, 0, 9)
-	d.fenced("Lead", err)
+	d.wantFenced("Lead", err)
 
-	d.sees(serving, held{"kept": 3})
+	d.wantVisible(serving, held{"kept": 3})
 	d.equal("survey", sinks.Survey{Term: 10, Generation: 2}, d.survey(0))
 	d.write(current, serving, sinks.Applied, change{"kept", 5}, change{"late", 3})
 	d.write(current, building, sinks.Applied, change{"kept", 5}, change{"late", 3})
-	d.intact(current, serving)
-	d.intact(current, building)
+	d.wantIntact(current, serving)
+	d.wantIntact(current, building)
 	d.lead(0, 11, "before")
 }
 
@@ -69,16 +69,16 @@ func partitionsHaveTheirOwnTerms(d *deployment) {
 
 	successor := d.lead(1, 8, "one")
 	_, err := early.Write(ctx, g.Generation, g.writes(change{"early", 9}))
-	d.fenced("Write", err)
+	d.wantFenced("Write", err)
 	d.write(successor, g, sinks.Applied, change{"early", 5})
 	d.write(first, g, sinks.Applied, change{"first", 5})
 
 	first = d.lead(0, 2, "zero")
 	d.publish(first, g)
 	d.write(late, g, sinks.Applied, change{"late", 5})
-	d.intact(late, g)
+	d.wantIntact(late, g)
 	d.must(late.Echo(ctx, "ten again"))
-	d.sees(g, held{"first": 5, "early": 5, "late": 5})
+	d.wantVisible(g, held{"first": 5, "early": 5, "late": 5})
 }
 
 func leadReturnsTheLastEcho(d *deployment) {

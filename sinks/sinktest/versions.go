@@ -37,21 +37,21 @@ func highestVersionWinsInAnyOrder(d *deployment) {
 		}
 		d.equal("outcomes", outcomes, d.outcomes(w, g, changes...))
 	}
-	d.sees(g, want)
+	d.wantVisible(g, want)
 }
 
 func deleteIsRemembered(d *deployment) {
 	w, g := d.serve(held{"written": 3})
 	d.write(w, g, sinks.Applied, change{"written", 10}, change{"unwritten", 10})
-	d.intact(w, g)
+	d.wantIntact(w, g)
 
 	w = d.lead(0, 2, "")
 	d.publish(w, g)
 	d.write(w, g, sinks.Superseded, change{"written", 9}, change{"unwritten", 9})
-	d.sees(g, nil)
+	d.wantVisible(g, nil)
 
 	d.write(w, g, sinks.Applied, change{"written", 11}, change{"unwritten", 11})
-	d.sees(g, held{"written": 11, "unwritten": 11})
+	d.wantVisible(g, held{"written": 11, "unwritten": 11})
 }
 
 func equalVersionIsAppliedAgain(d *deployment) {
@@ -59,7 +59,7 @@ func equalVersionIsAppliedAgain(d *deployment) {
 	for range 2 {
 		d.write(w, g, sinks.Applied, change{"kept", 5}, change{"gone", 6})
 	}
-	d.sees(g, held{"kept": 5})
+	d.wantVisible(g, held{"kept": 5})
 }
 
 // Neighbours above 2^53 are equal as doubles, and others differ in their number of digits or across a word boundary.
@@ -78,10 +78,10 @@ func neighbouringVersionsStayApart(d *deployment) {
 	w, g := d.serve(want)
 	d.write(w, g, sinks.Superseded, shifted(-1)...)
 	d.write(w, g, sinks.Superseded, shifted(-2)...)
-	d.sees(g, want)
+	d.wantVisible(g, want)
 	d.write(w, g, sinks.Applied, shifted(1)...)
 	d.write(w, g, sinks.Superseded, shifted(0)...)
-	d.sees(g, nil)
+	d.wantVisible(g, nil)
 	d.write(w, g, sinks.Applied, shifted(2)...)
 }
 
@@ -105,7 +105,7 @@ func resultsFollowTheOrderOfWrites(d *deployment) {
 		changes, outcomes = append(changes, c), append(outcomes, outcome)
 	}
 	d.equal("outcomes", outcomes, d.outcomes(w, g, changes...))
-	d.sees(g, want)
+	d.wantVisible(g, want)
 }
 
 func racingWritersLeaveTheHighestVersion(d *deployment) {
@@ -131,7 +131,7 @@ func racingWritersLeaveTheHighestVersion(d *deployment) {
 	})
 	d.must(group.Wait())
 	d.must(w.Echo(d.Context(), "after"))
-	d.sees(g, numbered(keys, highest))
+	d.wantVisible(g, numbered(keys, highest))
 }
 
 func awkwardKeys() held {
@@ -149,7 +149,7 @@ func awkwardKeys() held {
 func awkwardKeysStayData(d *deployment) {
 	documents := awkwardKeys()
 	w, g := d.serve(documents)
-	d.sees(g, documents)
+	d.wantVisible(g, documents)
 
 	var deletes []change
 	for key := range documents {
@@ -158,5 +158,5 @@ func awkwardKeysStayData(d *deployment) {
 		}
 	}
 	d.write(w, g, sinks.Applied, deletes...)
-	d.sees(g, held{"a": documents["a"]})
+	d.wantVisible(g, held{"a": documents["a"]})
 }

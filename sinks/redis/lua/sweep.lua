@@ -6,7 +6,7 @@ if refusal then return refusal end
 local oldest, newest, floor, name = splitOwner(owner)
 
 if step == 'raise' then
-  -- New generations are numbered above the highest one, and must not be born swept.
+  -- New generations are numbered above the highest one, and must not start out below the floor.
   raiseHighestGeneration(ARGV[7])
   floor = max(floor, number)
 elseif step == 'retire' then
