@@ -109,7 +109,7 @@ func readSecret(path string) (string, error) {
 	}
 	text, bad := textfile.Decode(data)
 	if bad != nil {
-		return "", errors.New("it is not UTF-8 or UTF-16 text")
+		return "", bad
 	}
 	return strings.TrimRight(text, "\n"), nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/binary"
 	"fmt"
 	"strings"
 	"testing"
@@ -39,7 +40,11 @@ func TestEachFaultGetsOneProblemAtItsLine(t *testing.T) {
 		{"```yaml\n" + valid + "```\n", 1, "Markdown fence"},
 		{"name:\u00a0a\n\nsource:\n  uri: a\n", 1, "no-break"},
 		{"// note\n{\"name\": \"a\"}\n", 1, "starts with #"},
-		{valid + "# caf\xe9\n", 7, "UTF-8"},
+		{valid + "# caf\xe9\n", 7, "save it as UTF-8"},
+		{"\uFEFF" + valid + "# caf\xe9\n", 7, "save it as UTF-8"},
+		{inUTF16(valid, binary.LittleEndian), 1, "save it as UTF-8"},
+		{inUTF16(valid, binary.BigEndian), 1, "save it as UTF-8"},
+		{valid + "# \x1a\n", 7, "control characters"},
 		{valid + "    fliter: {}\n", 7, `unknown key "fliter": did you mean "filter"?`},
 		{valid + "    onDrop: keep\n", 7, `did you mean "on_drop"?`},
 		{valid + "    ttl: 1h\n", 7, "the keys here are collection,"},

@@ -31,7 +31,7 @@ func (d *decoder) document(data []byte) *yaml.Node {
 	}
 	text, bad := textfile.Decode(data)
 	if bad != nil {
-		d.report(bad.Line, "", bad.Reason)
+		d.report(bad.Line, "", textfile.Reason)
 		return nil
 	}
 	// The YAML parser refuses some of JSON's escapes.

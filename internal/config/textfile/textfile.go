@@ -2,57 +2,31 @@
 package textfile
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
-	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// Error says where and why a file is not text.
-type Error struct {
-	Line   int
-	Reason string
-}
+// Reason is why Decode refuses a file, and the fix.
+const Reason = "the file is neither UTF-8 nor UTF-16 with a byte-order mark: save it as UTF-8"
 
-func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Reason) }
+// Error is the first line of a file that is not text.
+type Error struct{ Line int }
 
-// Decode turns UTF-8 or UTF-16, with or without a byte-order mark, into UTF-8 whose lines end in \n.
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, Reason) }
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// Decode turns UTF-8, or UTF-16 with its byte-order mark, into UTF-8 whose lines end in \n.
 func Decode(data []byte) (string, *Error) {
-	if order, ok := utf16Order(data); ok {
-		decoded, err := utf.UTF16(order, utf.IgnoreBOM).NewDecoder().Bytes(data)
-		if err != nil || len(data)%2 != 0 {
-			return "", &Error{Line: 1, Reason: "the file is broken UTF-16: save it as UTF-8"}
-		}
-		data = decoded
-	}
-	// DOS tools end a file with Ctrl-Z.
-	text := strings.TrimSuffix(strings.TrimLeft(string(data), "\uFEFF"), "\x1a")
-	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
-	line := 1
-	for i, r := range text {
-		switch {
-		case r == '\n':
-			line++
-		case r == utf8.RuneError && !strings.HasPrefix(text[i:], "\uFFFD"):
-			return "", &Error{Line: line, Reason: "the file is neither UTF-8 nor UTF-16: save it as UTF-8"}
-		case unicode.IsControl(r) && r != '\t':
-			reason := fmt.Sprintf("the file holds the control character %U: remove it, and save the file as UTF-8", r)
-			return "", &Error{Line: line, Reason: reason}
-		}
+	decoded, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
+	// UTF-16 without its mark passes for UTF-8 with NULs, which would end up in a password.
+	text, _, hasNUL := strings.Cut(lineEnds.Replace(string(decoded)), "\x00")
+	if err != nil || hasNUL {
+		return "", &Error{Line: 1 + strings.Count(text, "\n")}
 	}
 	return text, nil
-}
-
-// utf16Order relies, where there is no mark, on a config starting with an ASCII character.
-func utf16Order(data []byte) (utf.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-		return utf.BigEndian, false
-	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), data[0] != 0 && data[1] == 0:
-		return utf.LittleEndian, true
-	}
-	return utf.BigEndian, bytes.HasPrefix(data, []byte{0xFE, 0xFF}) || data[0] == 0 && data[1] != 0
 }
