@@ -13,10 +13,10 @@ func Identity(id bson.RawValue) string {
 	if !sized(id) || isContainer(id.Type) && validate(id.Value, 0) != nil {
 		return string(append([]byte{0, byte(id.Type)}, id.Value...))
 	}
-	var buffer [64]byte
 	if isContainer(id.Type) {
 		return string(appendIdentity(nil, id.Type, id.Value))
 	}
+	var buffer [64]byte // stays on the stack only outside the recursion
 	return string(appendLeafIdentity(buffer[:0], id.Type, id.Value))
 }
 

@@ -61,6 +61,7 @@ func (m *Mapping) compileLocation(problems *problemList) {
 		problems.add("key", "the format %q is unknown: use search, json or none", m.def.Format)
 	}
 	m.locationPaths = fieldsOf(m.index, m.key, m.routing)
+	m.locationTree = treeOf(m.locationPaths...)
 	if keyOK && indexOK {
 		m.compileUniqueness(problems)
 	}

@@ -12,8 +12,9 @@ type Mapping struct {
 
 	// key reads at least one field. index and routing are empty outside FormatSearch.
 	index, key, routing template
-	// locationPaths holds what the three templates read, without repeats.
+	// locationPaths holds what the three templates read, without repeats. locationTree holds the outermost of those.
 	locationPaths []path
+	locationTree  tree
 	exclusive     bool
 
 	// joins has a parent before its children.

@@ -80,19 +80,12 @@ func appendDecimal(dst, value []byte) []byte {
 func appendFixed(dst, digits []byte, exponent int) []byte {
 	switch point := len(digits) + exponent; {
 	case exponent >= 0:
-		return appendZeros(append(dst, digits...), exponent)
+		return append(append(dst, digits...), strings.Repeat("0", exponent)...)
 	case point > 0:
 		return append(append(append(dst, digits[:point]...), '.'), digits[point:]...)
 	default:
-		return append(appendZeros(append(dst, "0."...), -point), digits...)
+		return append(append(append(dst, "0."...), strings.Repeat("0", -point)...), digits...)
 	}
-}
-
-func appendZeros(dst []byte, n int) []byte {
-	for range n {
-		dst = append(dst, '0')
-	}
-	return dst
 }
 
 func appendScientific(dst, digits []byte, exponent int, mark byte) []byte {

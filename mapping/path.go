@@ -3,6 +3,7 @@ package mapping
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -56,6 +57,15 @@ func isPosition(part string) bool { return part != "" && strings.Trim(part, "012
 // tree is a set of paths of which none lies inside another. A nil subtree is the end of a path.
 type tree map[string]tree
 
+// treeOf leaves out the paths that lie inside another.
+func treeOf(paths ...path) tree {
+	t := tree{}
+	for _, p := range slices.SortedFunc(slices.Values(paths), slices.Compare) {
+		t.add(p)
+	}
+	return t
+}
+
 // add adds p, or returns the path that it collides with.
 func (t tree) add(p path) (collision path) {
 	for i, part := range p {
@@ -63,7 +73,7 @@ func (t tree) add(p path) (collision path) {
 		if known && (below == nil || i == len(p)-1) {
 			collision = slices.Clone(p[:i+1])
 			for below != nil {
-				collision = append(collision, below.least())
+				collision = append(collision, slices.Min(slices.Collect(maps.Keys(below))))
 				below = below[collision[len(collision)-1]]
 			}
 			return collision
@@ -79,28 +89,8 @@ func (t tree) add(p path) (collision path) {
 	return nil
 }
 
-func (t tree) least() (least string) {
-	for name := range t {
-		if least == "" || name < least {
-			least = name
-		}
-	}
-	return least
-}
-
-// covers reports whether p lies within one of the paths.
-func (t tree) covers(p path) bool {
-	_, within := t.meet(p)
-	return within
-}
-
-// touches reports whether p overlaps one of the paths.
-func (t tree) touches(p path) bool {
-	overlaps, _ := t.meet(p)
-	return overlaps
-}
-
-func (t tree) meet(p path) (overlaps, within bool) {
+// relate reports whether p overlaps one of the paths, and whether it lies within one.
+func (t tree) relate(p path) (overlaps, within bool) {
 	for _, part := range p {
 		below, known := t[part]
 		if !known || below == nil {

@@ -48,9 +48,5 @@ func combine(operator string, clauses []bson.D) bson.D {
 	case 1:
 		return clauses[0]
 	}
-	list := make(bson.A, len(clauses))
-	for i, clause := range clauses {
-		list[i] = clause
-	}
-	return bson.D{{Key: operator, Value: list}}
+	return bson.D{{Key: operator, Value: clauses}}
 }

@@ -43,18 +43,14 @@ func compileSelection(d Definition, problems *problemList) selection {
 
 // shows reports whether all of the value at p is selected.
 func (s selection) shows(p path) bool {
-	if s.include {
-		return s.paths.covers(p)
-	}
-	return !s.paths.touches(p)
+	overlaps, within := s.paths.relate(p)
+	return s.include && within || !s.include && !overlaps
 }
 
 // hides reports whether nothing of the value at p is selected.
 func (s selection) hides(p path) bool {
-	if s.include {
-		return !s.paths.touches(p)
-	}
-	return s.paths.covers(p)
+	overlaps, within := s.paths.relate(p)
+	return s.include && !overlaps || !s.include && within
 }
 
 // apply appends, as BSON, what paths select of a document or an array.

@@ -55,10 +55,7 @@ func appendValid(dst, s []byte) []byte {
 	if utf8.Valid(s) {
 		return append(dst, s...)
 	}
-	for _, r := range string(s) {
-		dst = utf8.AppendRune(dst, r)
-	}
-	return dst
+	return append(dst, string(bytes.Runes(s))...)
 }
 
 // Labels of typed spellings whose text is not the value's ordinary spelling.

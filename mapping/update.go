@@ -17,9 +17,9 @@ func (m *Mapping) MayMove(updateDescription bson.Raw) bool {
 func (m *Mapping) MayChange(updateDescription bson.Raw) bool {
 	return !m.Narrows() || anyChange(updateDescription, func(c change) bool {
 		if m.selection.include {
-			return m.movedBy(c) || mayTouchTree(c.parts, m.selection.paths)
+			return m.movedBy(c) || mayTouch(c.parts, m.selection.paths)
 		}
-		return m.movedBy(c) || c.names == nil || !m.selection.paths.covers(c.names)
+		return m.movedBy(c) || c.names == nil || !m.selection.hides(c.names)
 	})
 }
 
@@ -30,13 +30,11 @@ func (m *Mapping) Narrows() bool {
 
 // MayRelink reports whether an update may have changed Foreign. It answers true when in doubt.
 func (j *Join) MayRelink(updateDescription bson.Raw) bool {
-	foreign := split(j.Foreign)
+	foreign := treeOf(split(j.Foreign))
 	return anyChange(updateDescription, func(c change) bool { return mayTouch(c.parts, foreign) })
 }
 
-func (m *Mapping) movedBy(c change) bool {
-	return slices.ContainsFunc(m.locationPaths, func(p path) bool { return mayTouch(c.parts, p) })
-}
+func (m *Mapping) movedBy(c change) bool { return mayTouch(c.parts, m.locationTree) }
 
 // change is one path of an updateDescription.
 type change struct {
@@ -102,31 +100,14 @@ func parseChange(dotted string, disambiguated bson.RawValue) change {
 	return c
 }
 
-// mayTouch reports whether a changed path may overlap p.
-func mayTouch(parts []string, p path) bool {
-	for i, part := range parts {
-		switch {
-		case len(p) == 0:
-			return true
-		case i > 0 && isPosition(part) && part == p[0]:
-			return true // a name or a position: either reading could match what follows
-		case part == p[0]:
-			p = p[1:]
-		case i == 0 || !isPosition(part):
-			return false
-		}
-	}
-	return true
-}
-
-// mayTouchTree reports whether a changed path may overlap one of the paths.
-func mayTouchTree(parts []string, paths tree) bool {
+// mayTouch reports whether a changed path may overlap one of the paths.
+func mayTouch(parts []string, paths tree) bool {
 	for i, part := range parts {
 		below, listed := paths[part]
 		position := i > 0 && isPosition(part)
 		switch {
 		case listed && (below == nil || position):
-			return true
+			return true // a listed number may be a name or a position, and either reading could match what follows
 		case listed:
 			paths = below
 		case !position:

@@ -72,8 +72,7 @@ func problemOf(err error) (string, bool) {
 // Vet fails with ErrRejected if MongoDB refuses the mapping's filter or pipeline before it has seen a document.
 func (r *Reader) Vet(ctx context.Context, q Query) error {
 	definition := q.Mapping.Definition()
-	nothing := bson.D{{Key: "_id", Value: bson.D{{Key: "$in", Value: bson.A{}}}}}
-	stages := bson.A{bson.D{{Key: "$match", Value: nothing}}}
+	stages := bson.A{bson.D{{Key: "$match", Value: mapping.OneOf("_id", nil)}}}
 	if len(definition.Filter) > 0 {
 		stages = append(stages, bson.D{{Key: "$match", Value: definition.Filter}})
 	}

@@ -6,9 +6,11 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -26,10 +28,7 @@ type Reader struct {
 
 // NewReader returns a reader that sends document reads where preference says, or to the primary if it is nil.
 func NewReader(client *mongo.Client, preference *readpref.ReadPref) *Reader {
-	if preference == nil {
-		preference = readpref.Primary()
-	}
-	return &Reader{client: client, preference: preference}
+	return &Reader{client: client, preference: cmp.Or(preference, readpref.Primary())}
 }
 
 // Query says which documents of a collection to read, and how to shape them.
@@ -106,7 +105,7 @@ func (r *Reader) fetch(ctx context.Context, q Query, command, concern bson.D) ([
 
 // guard adds to a command what ties it to this collection and to a time.
 func (q Query) guard(command, concern bson.D) bson.D {
-	guarded := append(command[:len(command):len(command)], bson.E{Key: "readConcern", Value: concern})
+	guarded := append(slices.Clip(command), bson.E{Key: "readConcern", Value: concern})
 	if q.UUID != (UUID{}) {
 		guarded = append(guarded, bson.E{Key: "collectionUUID", Value: bson.Binary{Subtype: 4, Data: q.UUID[:]}})
 	}
@@ -123,14 +122,8 @@ func (q Query) concern(level string) bson.D {
 
 // find starts a find command. Conditions that are empty are left out.
 func (q Query) find(conditions ...bson.D) bson.D {
-	all := bson.A{}
-	for _, condition := range conditions {
-		if len(condition) > 0 {
-			all = append(all, condition)
-		}
-	}
 	filter := bson.D{}
-	if len(all) > 0 {
+	if all := slices.DeleteFunc(conditions, func(c bson.D) bool { return len(c) == 0 }); len(all) > 0 {
 		filter = bson.D{{Key: "$and", Value: all}}
 	}
 	return bson.D{{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: filter}}

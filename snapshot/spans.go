@@ -79,8 +79,7 @@ func (r *Reader) Range(ctx context.Context, q Query, span Span, visit func(Page)
 	return r.Keys(ctx, q, []bson.RawValue{span.To}, visit)
 }
 
-func (s Span) bounds() []bson.E {
-	var bounds []bson.E
+func (s Span) bounds() (bounds []bson.E) {
 	if !s.From.IsZero() {
 		bounds = append(bounds, bson.E{Key: "min", Value: bson.D{{Key: "_id", Value: s.From}}})
 	}

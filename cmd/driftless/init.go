@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -46,7 +45,7 @@ is not written: the config names a variable in its place. An address may also be
 			}
 			a.printf("Wrote %s, with %s:\n", plain(opts.File), counted(int64(len(draft.Mappings)), "mapping"))
 			for _, m := range draft.Mappings {
-				a.printf("  %s\n", plain(destinations(m)))
+				a.printf("  %s\n", plain(m))
 			}
 			a.printNotes(draft.Notes)
 			a.printf("Next: read it, then run `%s` and `%s`.\n", a.commandLine("check"), a.commandLine("run"))
@@ -60,15 +59,4 @@ is not written: the config names a variable in its place. An address may also be
 	flags.StringVar(&opts.Redis, "redis", "", "sync to Redis or Valkey at this `URL`")
 	addForceFlag(command, &force)
 	return command
-}
-
-func destinations(m scaffold.Mapping) string {
-	var places []string
-	if m.Index != "" {
-		places = append(places, "the index "+m.Index)
-	}
-	if m.Key != "" {
-		places = append(places, "the keys "+m.Key)
-	}
-	return m.Name + " goes to " + strings.Join(places, " and ")
 }

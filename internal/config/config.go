@@ -144,7 +144,7 @@ func Load(path string) (*Config, error) {
 		})
 	}
 	if err != nil {
-		return nil, NewError(Problem{File: path, Message: fmt.Sprintf("cannot read the config: %v", withoutPath(err))})
+		return nil, NewError(Problem{File: path, Message: fmt.Sprintf("cannot read the config: %v", err)})
 	}
 	return Parse(path, data)
 }
@@ -162,19 +162,15 @@ func (c *Config) Definitions(sink string) []mapping.Definition {
 // MappingNames returns the name of every mapping, in the order of the file.
 func (c *Config) MappingNames() []string { return slices.Clone(c.mappingNames) }
 
-func readAtMost(path string, limit int64) ([]byte, error) {
+// readAtMost leaves the path out of its error, since the caller's message names it.
+func readAtMost(path string, limit int64) (data []byte, err error) {
 	file, err := os.Open(path) //nolint:gosec // The user names the file.
-	if err != nil {
-		return nil, err
+	if err == nil {
+		defer func() { _ = file.Close() }()
+		data, err = io.ReadAll(io.LimitReader(file, limit))
 	}
-	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, limit))
-}
-
-// withoutPath returns the cause of a file error alone.
-func withoutPath(err error) error {
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathError.Err
+		err = pathError.Err
 	}
-	return err
+	return data, err
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -114,7 +115,7 @@ func (d *decoder) appendJSON(out []byte, n *node) []byte {
 func (d *decoder) checkDataKey(n *node) {
 	switch {
 	case n.lone:
-		d.fail(n, "a key without a value: put a space after each colon, and quote a value that holds a comma")
+		d.fail(n, loneKey)
 	case strings.ContainsRune(n.key, 0):
 		d.fail(n, "a key cannot hold a NUL character")
 	case strings.HasPrefix(n.key, "\u00a0"):
@@ -191,10 +192,5 @@ func (d *decoder) bsonScalar(n *node) any {
 }
 
 func (n *node) holdsBroken() bool {
-	for _, child := range n.children {
-		if child.holdsBroken() {
-			return true
-		}
-	}
-	return n.kind == kindBroken
+	return n.kind == kindBroken || slices.ContainsFunc(n.children, (*node).holdsBroken)
 }

@@ -133,7 +133,7 @@ func (s *section) checkKeys() {
 		message := "unknown key " + quoteKey(child.key)
 		switch meant := nearest(child.key, s.known); {
 		case child.lone:
-			message = "a key without a value: put a space after each colon, and quote a value that holds a comma"
+			message = loneKey
 		case strings.IndexFunc(child.key, isOddSpace) >= 0:
 			message = "this key has a no-break or invisible space in it or before it: use plain spaces"
 		case meant != "":

@@ -16,19 +16,7 @@ var (
 	errReference = errors.New("a reference is ${NAME}, ${NAME:-default} or ${file:PATH}; write $${ for a literal ${")
 )
 
-// expand replaces the references in a scalar. What they bring in is not expanded again.
-func (d *decoder) expand(n *node) (string, bool) {
-	text, errs := d.substitute(n.text, 0)
-	for _, err := range errs {
-		d.fail(n, err.Error())
-	}
-	if len(errs) > 0 {
-		n.kind = kindBroken
-		return "", false
-	}
-	return text, true
-}
-
+// substitute replaces the references in a scalar. What they bring in is not expanded again.
 func (d *decoder) substitute(text string, depth int) (string, []error) {
 	var out strings.Builder
 	var errs []error
@@ -102,7 +90,7 @@ func (d *decoder) dereference(reference string, depth int) (string, []error) {
 func readSecret(path string) (string, error) {
 	data, err := readAtMost(path, maxSecretFileBytes+1)
 	if err != nil {
-		return "", withoutPath(err)
+		return "", err
 	}
 	if len(data) > maxSecretFileBytes {
 		return "", errors.New("it is over the limit of 1 MB")

@@ -40,6 +40,7 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 
 		search, cache := s.get(Elasticsearch), s.get(Redis)
 		add := func(target *node, configured bool, definition mapping.Definition, key, template string) {
+			d.compile(definition, item, target)
 			if !configured {
 				d.failf(target, "this sink is not configured: add sinks.%s with its url", target.key)
 			}
@@ -48,12 +49,10 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 		}
 		if search != nil {
 			definition := d.searchTarget(search, shape)
-			d.compile(definition, item, search)
 			add(search, cfg.Sinks.Elasticsearch != nil, definition, "index", definition.Index)
 		}
 		if cache != nil {
 			definition := d.redisTarget(cache, shape)
-			d.compile(definition, item, cache)
 			add(cache, cfg.Sinks.Redis != nil, definition, "key", definition.Key)
 		}
 		if search == nil && cache == nil {
@@ -66,12 +65,8 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 
 // shape reads the part of a mapping that both sinks share.
 func (d *decoder) shape(s *section) mapping.Definition {
-	before := d.failures
-	collections := s.require("collection", "name the source as database.collection")
-	shape := mapping.Definition{Collections: d.names(collections)}
-	if collections != nil && len(shape.Collections) == 0 && d.failures == before && !collections.holdsBroken() {
-		d.fail(collections, "is empty: name the source as database.collection")
-	}
+	const advice = "name the source as database.collection"
+	shape := mapping.Definition{Collections: d.someNames(s.require("collection", advice), advice)}
 	shape.Name = d.word(s.get("name"))
 	if strings.ContainsFunc(shape.Name, unicode.IsControl) {
 		d.fail(s.get("name"), "must be one line of text")
@@ -81,12 +76,7 @@ func (d *decoder) shape(s *section) mapping.Definition {
 
 	shape.Filter = d.bsonDocument(s.get("filter"), "{status: active}")
 	shape.Pipeline = d.pipeline(s.get("pipeline"))
-	before = d.failures
-	include := s.get("include")
-	shape.Include = d.names(include)
-	if include != nil && len(shape.Include) == 0 && d.failures == before && !include.holdsBroken() {
-		d.fail(include, "is empty: list the fields to keep, or remove it to keep all")
-	}
+	shape.Include = d.someNames(s.get("include"), "list the fields to keep, or remove it to keep all")
 	shape.Exclude = d.names(s.get("exclude"))
 	if rename := s.get("rename"); d.isObject(rename, "{old: new}") {
 		for _, field := range rename.children {
@@ -174,12 +164,9 @@ func (d *decoder) compile(definition mapping.Definition, item, target *node) {
 		definition.Index = cmp.Or(definition.Index, "i{{$db}}.{{$collection}}")
 	}
 	_, err := mapping.Compile(definition)
-	for _, err := range flatten(err) {
-		problem, ok := errors.AsType[*mapping.Problem](err)
-		if !ok {
-			d.fail(item, err.Error())
-			continue
-		}
+	all, _ := errors.AsType[*multierror.Error](err)
+	for _, err := range all.WrappedErrors() {
+		problem, _ := errors.AsType[*mapping.Problem](err) // Compile returns nothing else
 		field := problem.Field
 		if field == "key" && definition.Format == mapping.FormatSearch {
 			field = "id"
@@ -188,16 +175,6 @@ func (d *decoder) compile(definition mapping.Definition, item, target *node) {
 			d.fail(at, problem.Message)
 		}
 	}
-}
-
-func flatten(err error) []error {
-	if err == nil {
-		return nil
-	}
-	if all, ok := errors.AsType[*multierror.Error](err); ok {
-		return all.Errors
-	}
-	return []error{err}
 }
 
 // keepOffState refuses to sync the state, whose every write would feed the next.

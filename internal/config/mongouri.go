@@ -35,7 +35,9 @@ func (d *decoder) mongoURI(n *node, uri string) string {
 	}
 	// Parsing mongodb+srv:// would ask DNS.
 	probe := "mongodb://" + base
-	if _, err := connstring.Parse(probe); err != nil || strayAt(base, query) {
+	// The driver would take an @ among the options for the end of the credentials.
+	strayAt := strings.Contains(query, "@") && !strings.Contains(base, "@")
+	if _, err := connstring.Parse(probe); err != nil || strayAt {
 		d.fail(n, "is not a connection string like mongodb://user:password@host:27017/?replicaSet=rs0; "+encodePassword)
 		return ""
 	}
@@ -47,11 +49,6 @@ func (d *decoder) mongoURI(n *node, uri string) string {
 		return scheme + "://" + base
 	}
 	return scheme + "://" + base + "?" + d.mongoOptions(n, probe, query)
-}
-
-// strayAt finds an @ among the options that the driver would take for the end of the credentials.
-func strayAt(base, query string) bool {
-	return strings.Contains(query, "@") && !strings.Contains(base, "@")
 }
 
 // mongoOptions vets the options, and makes the paths among them relative to the config file.

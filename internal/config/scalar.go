@@ -12,35 +12,31 @@ import (
 // may have come from a secret.
 
 func (d *decoder) text(n *node) string {
-	if n == nil {
-		return ""
-	}
-	switch n.kind {
-	case kindScalar:
-		text, ok := d.expand(n)
-		if ok && !d.checkQuotes(n) {
-			return ""
-		}
-		return text
-	case kindList:
+	switch {
+	case n == nil:
+	case n.kind == kindList:
 		d.fail(n, "must be a single value, not a list; quote a value that starts with [")
-	case kindMap:
+	case n.kind == kindMap:
 		d.fail(n, "must be a single value, not a map; quote a value that starts with {")
-	case kindNull, kindBroken:
+	case n.kind == kindScalar:
+		text, errs := d.substitute(n.text, 0)
+		for _, err := range errs {
+			d.fail(n, err.Error())
+		}
+		switch {
+		case len(errs) > 0:
+			n.kind = kindBroken
+		case !n.quoted && curlyQuoted.MatchString(n.text):
+			d.fail(n, `has curly quotes: use straight ones (")`)
+		default:
+			return text
+		}
 	}
 	return ""
 }
 
+// curlyQuoted matches the quotes of a word processor, which YAML would keep as part of the value.
 var curlyQuoted = regexp.MustCompile(`^[“”„‘’].*[“”‘’]$`)
-
-// checkQuotes catches the quotes of a word processor, which YAML would keep as part of the value.
-func (d *decoder) checkQuotes(n *node) bool {
-	if !n.quoted && curlyQuoted.MatchString(n.text) {
-		d.fail(n, `has curly quotes: use straight ones (")`)
-		return false
-	}
-	return true
-}
 
 // word is text without the space around it.
 func (d *decoder) word(n *node) string { return strings.TrimSpace(d.text(n)) }
@@ -70,6 +66,16 @@ func (d *decoder) names(n *node) []string {
 		case item != n:
 			d.fail(item, "is empty")
 		}
+	}
+	return names
+}
+
+// someNames is names for a list that may be absent but not empty.
+func (d *decoder) someNames(n *node, advice string) []string {
+	before := d.failures
+	names := d.names(n)
+	if n != nil && len(names) == 0 && d.failures == before && !n.holdsBroken() {
+		d.fail(n, "is empty: "+advice)
 	}
 	return names
 }

@@ -68,19 +68,15 @@ func (d *decoder) source(n *node) Source {
 
 func (d *decoder) snapshot(n *node) Snapshot {
 	s := d.section(n)
-	preferences := map[string]func(...readpref.Option) *readpref.ReadPref{
-		"primary":            func(...readpref.Option) *readpref.ReadPref { return readpref.Primary() },
-		"primaryPreferred":   readpref.PrimaryPreferred,
-		"secondary":          readpref.Secondary,
-		"secondaryPreferred": readpref.SecondaryPreferred,
-		"nearest":            readpref.Nearest,
-	}
-	return Snapshot{
+	settings := Snapshot{
 		Parallelism: d.integer(s.get("parallelism"), 4, 1, maxParallelism),
 		Rate:        d.integer(s.get("rate"), 0, 0, math.MaxInt32),
-		ReadPreference: preferences[d.choice(s.get("read_preference"),
-			"primary", "primaryPreferred", "secondary", "secondaryPreferred", "nearest")](),
 	}
+	// The driver knows each of the choices.
+	mode, _ := readpref.ModeFromString(d.choice(s.get("read_preference"),
+		"primary", "primaryPreferred", "secondary", "secondaryPreferred", "nearest"))
+	settings.ReadPreference, _ = readpref.New(mode)
+	return settings
 }
 
 func (d *decoder) state(n *node) State {
@@ -133,13 +129,9 @@ func (d *decoder) listen(n *node) string {
 
 func (d *decoder) log(n *node) Log {
 	s := d.section(n)
-	levels := map[string]slog.Level{
-		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError,
-	}
-	return Log{
-		Level:  levels[d.choice(s.get("level"), "info", "debug", "warn", "error")],
-		Format: d.choice(s.get("format"), "text", "json"),
-	}
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(d.choice(s.get("level"), "info", "debug", "warn", "error"))) // slog knows each
+	return Log{Level: level, Format: d.choice(s.get("format"), "text", "json")}
 }
 
 func (d *decoder) verify(n *node) Verify {

@@ -18,6 +18,7 @@ import (
 const (
 	quoteTemplate = `a template must be quoted, as in "{{_id}}": YAML takes a bare { for the start of a map`
 	oddSpace      = "this line has a no-break or invisible space: use plain spaces"
+	loneKey       = "a key without a value: put a space after each colon, and quote a value that holds a comma"
 	tooDeep       = "values are nested more than 100 deep"
 	// maxSearchedBytes bounds the work of looking for the line of a syntax error.
 	maxSearchedBytes = 256 << 10

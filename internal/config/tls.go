@@ -92,7 +92,7 @@ func (t *TLS) load() (loaded *tls.Config, problems []Problem) {
 	read := func(key, path string) ([]byte, bool) {
 		data, err := readAtMost(path, maxPEMBytes)
 		if err != nil {
-			fail("cannot read %s %s: %v", key, path, withoutPath(err))
+			fail("cannot read %s %s: %v", key, path, err)
 		}
 		return bytes.TrimPrefix(data, []byte("\uFEFF")), err == nil
 	}

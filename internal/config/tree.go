@@ -57,9 +57,7 @@ type treeBuilder struct {
 
 func (b *treeBuilder) build(source *yaml.Node, path string, line, depth int) *node {
 	n := &node{path: path, line: line}
-	if source.Kind == yaml.AliasNode {
-		source = source.Alias
-	}
+	source = resolved(source)
 	if !b.within(line, depth, len(source.Value)) {
 		return n
 	}

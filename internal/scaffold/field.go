@@ -120,6 +120,10 @@ type suggestion struct {
 	fields int
 }
 
+var plainTypes = map[kinds]string{
+	integer: "long", boolean: "boolean", date: "date", identifier: "keyword", binary: "binary",
+}
+
 // suggest returns a type that takes every value seen. It is zero for a plain object, and where nothing was seen.
 func (f *field) suggest() suggestion {
 	const stored = "{type: object, enabled: false}"
@@ -136,20 +140,12 @@ func (f *field) suggest() suggestion {
 		return suggestion{stored, "blank keys or deep nesting, so kept but not searchable", 1}
 	case k == 0, k == object:
 		return suggestion{}
-	case k == integer:
-		return suggestion{"{type: long}", "", 1}
+	case plainTypes[k] != "":
+		return suggestion{"{type: " + plainTypes[k] + "}", "", 1}
 	case k == integer|fraction:
 		return suggestion{"{type: double}", "both integers and fractions", 1}
 	case k&^(integer|fraction|vector) == 0:
 		return suggestion{"{type: double}", "", 1}
-	case k == boolean:
-		return suggestion{"{type: boolean}", "", 1}
-	case k == date:
-		return suggestion{"{type: date}", "", 1}
-	case k == identifier:
-		return suggestion{"{type: keyword}", "", 1}
-	case k == binary:
-		return suggestion{"{type: binary}", "", 1}
 	}
 	words := suggestion{"{type: text, fields: {keyword: {type: keyword, ignore_above: 256}}}", "", 2}
 	if f.kinds != text {

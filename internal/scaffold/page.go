@@ -18,7 +18,7 @@ type page struct {
 	notes       []string
 	// out and mappings are what the last render made.
 	out      bytes.Buffer
-	mappings []Mapping
+	mappings []string
 }
 
 func (p *page) line(depth int, format string, args ...any) {
@@ -89,23 +89,25 @@ func (p *page) mapping(c *collection, short string) {
 	if c.textIDs && c.otherIDs {
 		id, why = "{{_id | typed}}", ` # ids have several types, and typed keeps 1 and "1" apart`
 	}
-	made := Mapping{Name: c.name}
+	var places []string
 	if p.opts.Search != "" {
-		made.Index = slug(p.database) + "-" + short
+		index := slug(p.database) + "-" + short
+		places = append(places, "the index "+index)
 		p.line(2, "elasticsearch:")
-		p.line(3, "index: %s # the alias to search", scalar(made.Index))
+		p.line(3, "index: %s # the alias to search", scalar(index))
 		if why != "" {
 			p.line(3, "id: %s%s", scalar(id), why)
 		}
 		p.indexMappings(c)
 	}
 	if p.opts.Redis != "" {
-		made.Key = slug(p.database) + ":" + short + ":" + id
+		key := slug(p.database) + ":" + short + ":" + id
+		places = append(places, "the keys "+key)
 		p.line(2, "redis:")
-		p.line(3, "key: %s%s", scalar(made.Key), why)
+		p.line(3, "key: %s%s", scalar(key), why)
 		p.line(3, "# ttl: 24h")
 	}
-	p.mappings = append(p.mappings, made)
+	p.mappings = append(p.mappings, c.name+" goes to "+strings.Join(places, " and "))
 }
 
 func (p *page) indexMappings(c *collection) {

@@ -35,14 +35,12 @@ type Options struct {
 
 // Draft is a config that is yet to be saved.
 type Draft struct {
-	Text     []byte
-	Mappings []Mapping
+	Text []byte
+	// Mappings say where each collection goes.
+	Mappings []string
 	// Notes say what the user must do or know.
 	Notes []string
 }
-
-// Mapping says where one collection goes. Index or Key is empty without that sink.
-type Mapping struct{ Name, Index, Key string }
 
 // OptionError is a fault in the options, in words that name the flag.
 type OptionError string
