@@ -21,7 +21,7 @@ func analyse(stages []bson.RawValue, problems *problemList) (joins []*Join, keep
 	a.findLookups(top)
 	id := top.trace(len(stages), origin{path: idPath})
 	return a.joins, id != nil && id.scope == top && slices.Equal(id.path, idPath) && len(id.unwinds) == 0 &&
-		!id.computed && !id.clobbered
+		!id.computed && !id.overwritten
 }
 
 func (a *analyser) refuse(format string, args ...any) { a.problems.add("pipeline", format, args...) }
@@ -112,12 +112,12 @@ func (a *analyser) record(inner *scope, from string, l link) {
 	}
 	j := Join{
 		From: from, Local: l.local.path.String(), Foreign: l.foreign.String(),
-		how: l.how, computed: l.local.computed || l.local.clobbered, unwound: len(l.local.unwinds) > 0,
+		how: l.how, computed: l.local.computed || l.local.overwritten, unwound: len(l.local.unwinds) > 0,
 	}
 	add(l.local.scope.joins, j)
-	if l.local.orphans != nil {
-		j.Local, j.orphans = "_id", true
-		add(l.local.orphans.joins, j)
+	if l.local.unmatchedIn != nil {
+		j.Local, j.forUnmatched = "_id", true
+		add(l.local.unmatchedIn.joins, j)
 	}
 }
 
@@ -177,7 +177,7 @@ func (s *scope) equality(at int, expression bson.RawValue) link {
 		variable, _, _ := new(origin).reference(sides[1-i], 0)
 		local, foreign := s.resolve(at, sides[1-i], origin{}), s.resolve(at, side, origin{})
 		if variable == "" || local == nil ||
-			foreign == nil || foreign.scope != s || foreign.clobbered || len(foreign.unwinds) > 0 {
+			foreign == nil || foreign.scope != s || foreign.overwritten || len(foreign.unwinds) > 0 {
 			continue
 		}
 		if operator == "$in" && i == 1 {

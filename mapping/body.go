@@ -47,7 +47,7 @@ func releaseScratch(scratch *[]byte) {
 }
 
 func appendSearchBody(dst, doc []byte) ([]byte, error) {
-	rest, ok := open(doc)
+	rest, ok := elementsOf(doc)
 	if !ok {
 		return dst, errMalformed
 	}

@@ -30,11 +30,11 @@ type candidates struct {
 	lower bool
 	// done holds the texts that were accepted before.
 	done map[string]bool
-	// guessedBytes is at least the size of the texts beyond the first of each location.
+	// guessedBytes adds up the extra texts from locations that can be split in several ways, to bound the query.
 	guessedBytes int
 
-	open   bool // any value could
-	absent bool // the default could
+	anyValue    bool // the field cannot be narrowed down, so the query leaves it out
+	mayBeAbsent bool // a text is the template's default, which a missing, null or array field gives
 	// A value is a candidate if it is in exact, has one of the types, or lies in one of the ranges or periods.
 	exact   bson.A
 	types   map[string]bool
@@ -55,12 +55,12 @@ func newCandidates(p part) *candidates {
 }
 
 func (c *candidates) accept(text string) {
-	if c.open || c.done[text] || !utf8.ValidString(text) || c.lower && text != strings.ToLower(text) {
+	if c.anyValue || c.done[text] || !utf8.ValidString(text) || c.lower && text != strings.ToLower(text) {
 		return
 	}
 	c.done[text] = true
 	if fallback, err := c.part.spell(nil, bson.RawValue{}); err == nil && string(fallback) == text {
-		c.absent = true
+		c.mayBeAbsent = true
 	}
 	if c.part.has(functionTyped) {
 		label, rest, found := strings.Cut(text, "-")
@@ -91,8 +91,8 @@ func (c *candidates) acceptEncoded(text string) {
 	if b, err := hex.DecodeString(text); err == nil && len(b) > 0 {
 		v := bson.RawValue{Type: bson.Type(b[0]), Value: b[1:]}
 		if len(b) > maxExactBytes {
-			c.open = true
-		} else if sized(v) && absence(v) == "" && !isContainer(v.Type) {
+			c.anyValue = true
+		} else if hasValidSize(v) && whyUnusable(v) == "" && !isContainer(v.Type) {
 			c.ranges = append(c.ranges, bson.D{{Key: "$eq", Value: v}})
 		}
 	}
@@ -158,7 +158,7 @@ func (c *candidates) acceptScalar(text string) {
 		if t, err := time.Parse(time.RFC3339, upper); err == nil {
 			c.exact = append(c.exact, bson.NewDateTimeFromTime(t))
 		} else if strings.HasSuffix(upper, "Z") && strings.ContainsAny(upper[:1], "+-") {
-			c.periods = append(c.periods, distantPeriods...)
+			c.periods = append(c.periods, beyondFourDigitYears...)
 		}
 	}
 }
@@ -242,7 +242,7 @@ func (c *candidates) acceptBase64(text string) {
 // clauses returns queries that together select every candidate.
 func (c *candidates) clauses() (clauses []bson.D) {
 	field := c.part.field.String()
-	if c.absent {
+	if c.mayBeAbsent {
 		c.exact = append(c.exact, nil)
 		c.types["undefined"] = true
 		for n := 1; n <= len(c.part.field); n++ {

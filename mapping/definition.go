@@ -13,7 +13,7 @@ type Definition struct {
 	Name string `bson:"name"`
 	// Collections holds database.collection patterns, in which * matches any run of characters.
 	Collections []string `bson:"collections"`
-	// UniqueIDs is the user's word that documents of different collections never share a location.
+	// UniqueIDs is the user's promise that documents of different collections never share a location.
 	UniqueIDs bool `bson:"unique_ids,omitempty"`
 	// KeepOnDrop serves the last copy of a dropped collection until the collection is back.
 	KeepOnDrop bool `bson:"keep_on_drop,omitempty"`

@@ -11,6 +11,6 @@
 //   - Which documents embed a joined one? [Join.Values], then [Join.Parents].
 //
 // A Mapping never changes and is safe for concurrent use. Its results depend only on their arguments, and malformed
-// BSON gives an error or a cautious answer, never a panic. Where a method answers "may", or builds a query, it errs on
-// the side of more work: it never misses a document.
+// BSON gives an error or a cautious answer, never a panic. Where a method answers "may", or builds a query, it may
+// name too many documents, but never too few.
 package mapping

@@ -81,8 +81,8 @@ const (
 )
 
 var (
-	// passingOperators hand their arguments on to the result without looking at the order of fields.
-	passingOperators = strings.Fields("$cond $switch $ifNull $map $mergeObjects $concatArrays $push $first $last")
+	// passThroughOperators copy their arguments to the result without looking at the order of fields.
+	passThroughOperators = strings.Fields("$cond $switch $ifNull $map $mergeObjects $concatArrays $push $first $last")
 	// unnamedOperators take one value, so a document after them is that value and not a set of named arguments.
 	unnamedOperators = strings.Fields("$objectToArray $addToSet $min $max $mergeObjects $push $first $last " +
 		"$toHashedIndexKey")
@@ -92,28 +92,28 @@ var (
 func (c role) of(name string, value bson.RawValue) role {
 	switch c {
 	case inQuery:
-		return pick(name, inCondition, map[string]role{
+		return roleByName(name, inCondition, map[string]role{
 			"$and": inQuery, "$or": inQuery, "$nor": inQuery, "$expr": inOperand, "$jsonSchema": inSchema,
 		})
 	case inCondition:
 		if name == "$elemMatch" && !matchesItems(value) {
 			return inQuery
 		}
-		return pick(name, inData, map[string]role{
+		return roleByName(name, inData, map[string]role{
 			"$not": inCondition, "$elemMatch": inCondition, "$all": inAll,
 			"$geoWithin": inSchema, "$geoIntersects": inSchema,
 		})
 	case inSchema:
-		return pick(name, inSchema, map[string]role{"enum": inData})
+		return roleByName(name, inSchema, map[string]role{"enum": inData})
 	case inStage:
-		return pick(name, inOutput, map[string]role{"$match": inQuery, "$sort": inData, "$lookup": inLookup})
+		return roleByName(name, inOutput, map[string]role{"$match": inQuery, "$sort": inData, "$lookup": inLookup})
 	case inLookup:
-		return pick(name, inNamedOperands, map[string]role{"pipeline": inStage})
+		return roleByName(name, inNamedOperands, map[string]role{"pipeline": inStage})
 	}
 	switch {
 	case isLiteral(name) || name == "sortBy":
 		return inData
-	case c == inOutput && (!isOperator(name) || slices.Contains(passingOperators, name)):
+	case c == inOutput && (!isOperator(name) || slices.Contains(passThroughOperators, name)):
 		return inOutput
 	case value.Type == bson.TypeEmbeddedDocument && (isOperator(name) && !slices.Contains(unnamedOperators, name) ||
 		c == inNamedOperands && name == "vars"):
@@ -125,7 +125,7 @@ func (c role) of(name string, value bson.RawValue) role {
 	}
 }
 
-func pick(name string, otherwise role, byName map[string]role) role {
+func roleByName(name string, otherwise role, byName map[string]role) role {
 	if c, ok := byName[name]; ok {
 		return c
 	}

@@ -10,7 +10,7 @@ import (
 // Identity returns a compact key for an _id. Two ids have the same key exactly when MongoDB, under the simple
 // collation, holds them equal: 1, 1.0, long 1 and decimal 1 agree at any depth, and "1" differs. The key is not text.
 func Identity(id bson.RawValue) string {
-	if !sized(id) || isContainer(id.Type) && validate(id.Value, 0) != nil {
+	if !hasValidSize(id) || isContainer(id.Type) && validate(id.Value, 0) != nil {
 		return string(append([]byte{0, byte(id.Type)}, id.Value...))
 	}
 	if isContainer(id.Type) {
@@ -20,7 +20,7 @@ func Identity(id bson.RawValue) string {
 	return string(appendLeafIdentity(buffer[:0], id.Type, id.Value))
 }
 
-// appendIdentity appends an encoding that tells where it ends, so that neighbours cannot run together.
+// appendIdentity appends an encoding that tells where it ends, so that two values in a row have one reading.
 func appendIdentity(dst []byte, kind bson.Type, value []byte) []byte {
 	if !isContainer(kind) {
 		return appendLeafIdentity(dst, kind, value)

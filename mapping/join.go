@@ -18,9 +18,9 @@ type Join struct {
 	how      comparison
 	computed bool // an array on the way to Local can leave the pipeline without a value where a query finds one
 	unwound  bool // a stored array on Local is taken apart before the comparison
-	// orphans marks the second Join of a chained $lookup. A row whose earlier $lookup found nothing joins the documents
-	// that lack Foreign. No stored value leads to such rows, so those documents have every row as a parent.
-	orphans bool
+	// forUnmatched marks the second Join of a chained $lookup. A row whose earlier $lookup found nothing joins the
+	// documents that lack Foreign. No stored value leads to such rows, so those documents have every row as a parent.
+	forUnmatched bool
 }
 
 // comparison is how a $lookup compares the foreign field.
@@ -46,10 +46,10 @@ func (j *Join) NeedsImages() bool { return !split(j.Foreign).within(idPath) }
 // the values. It may select more. Values stay data.
 func (j *Join) Parents(values []bson.RawValue) bson.D {
 	hasNull := slices.ContainsFunc(values, isNull)
-	if j.orphans && hasNull {
+	if j.forUnmatched && hasNull {
 		return bson.D{}
 	}
-	if j.orphans || len(values) == 0 {
+	if j.forUnmatched || len(values) == 0 {
 		return OneOf(j.Local, nil)
 	}
 	local := split(j.Local)

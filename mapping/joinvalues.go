@@ -26,7 +26,7 @@ func (j *Join) Values(joined bson.Raw) []bson.RawValue {
 			found.addDeep(item)
 		}
 	}
-	if j.orphans {
+	if j.forUnmatched {
 		return slices.DeleteFunc(found.values, func(v bson.RawValue) bool { return !isNull(v) })
 	}
 	return found.values
@@ -54,7 +54,7 @@ func (s *valueSet) addAlong(v bson.RawValue, p path) {
 
 // addDeep adds v and the items of arrays at any depth.
 func (s *valueSet) addDeep(v bson.RawValue) {
-	if v.Type == 0 || v.Type == bson.TypeUndefined || isNothing(v) {
+	if v.Type == 0 || v.Type == bson.TypeUndefined || isNullOrEmptyArray(v) {
 		s.add(nullValue)
 	}
 	if v.Type != 0 {

@@ -30,7 +30,7 @@ func appendJSON(dst []byte, kind bson.Type, value []byte, s style, depth int) ([
 	if depth > maxDepth {
 		return dst, errTooDeep
 	}
-	rest, ok := open(value)
+	rest, ok := elementsOf(value)
 	if !ok {
 		return dst, errMalformed
 	}
@@ -110,7 +110,7 @@ const hexDigits = "0123456789abcdef"
 func appendEscaped(dst, s []byte) []byte {
 	start, i := 0, 0
 	for i < len(s) {
-		if i+8 <= len(s) && isPlainWord(binary.LittleEndian.Uint64(s[i:])) {
+		if i+8 <= len(s) && allPlainBytes(binary.LittleEndian.Uint64(s[i:])) {
 			i += 8
 			continue
 		}
@@ -156,8 +156,9 @@ var plainByte = func() (plain [256]bool) {
 	return plain
 }()
 
-// isPlainWord tests eight bytes at once: a byte that is too small, or equal to the one masked out, borrows its top bit.
-func isPlainWord(w uint64) bool {
+// allPlainBytes reports whether none of eight bytes needs an escape. Subtracting sets the top bit of a byte that is
+// below a space, or is a quote or a backslash. A byte outside ASCII has it set already.
+func allPlainBytes(w uint64) bool {
 	const ones, tops = 0x0101010101010101, 0x8080808080808080
 	return (w|(w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&tops == 0
 }

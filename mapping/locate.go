@@ -72,7 +72,7 @@ func (m *Mapping) compileLocation(problems *problemList) {
 // The error is fit to be a dead letter's reason: it names the field and the fix, and never holds the value of a field
 // that the mapping leaves out.
 func (m *Mapping) Locate(ns Namespace, doc bson.Raw) (Location, error) {
-	l, err := m.place(ns, doc)
+	l, err := m.renderUnhashed(ns, doc)
 	if err != nil {
 		return Location{}, err
 	}
@@ -87,8 +87,8 @@ func (m *Mapping) Locate(ns Namespace, doc bson.Raw) (Location, error) {
 	return l, nil
 }
 
-// place renders the index, and the key before any hashing.
-func (m *Mapping) place(ns Namespace, doc []byte) (l Location, err error) {
+// renderUnhashed renders the index, and the key before any hashing.
+func (m *Mapping) renderUnhashed(ns Namespace, doc []byte) (l Location, err error) {
 	scratch := scratchPool.Get().(*[]byte)
 	defer releaseScratch(scratch)
 	keyName := "key"

@@ -6,13 +6,13 @@ import (
 )
 
 const (
-	// maxSplits bounds the texts that one field is tried with for one location. Past it, the field is left open.
+	// maxSplits bounds the texts that one field is tried with for one location. Past it, any value is a candidate.
 	maxSplits = 64
 	// maxGuessedBytes bounds the same over all locations, for those that can be split in several ways.
 	maxGuessedBytes = 256 << 10
 )
 
-// matcher runs a template backwards, for one collection.
+// matcher finds the field values from which a template could have made a text, in one collection.
 type matcher struct {
 	// literals has the text before each field, and that after the last. Variables are part of it.
 	literals []string
@@ -71,7 +71,7 @@ func (m matcher) accept(text string, offsets [][]int) {
 		splits := len(offsets[i]) * len(offsets[i+1])
 		c.guessedBytes += (splits - 1) * min(len(text), maxExactBytes)
 		if splits > maxSplits || c.guessedBytes > maxGuessedBytes {
-			c.open = true
+			c.anyValue = true
 			continue
 		}
 		for _, at := range offsets[i] {
@@ -86,6 +86,6 @@ func (m matcher) accept(text string, offsets [][]int) {
 
 func (m matcher) acceptAll() {
 	for _, c := range m.fields {
-		c.open = true
+		c.anyValue = true
 	}
 }

@@ -17,8 +17,8 @@ type period struct{ first, last int64 }
 
 var (
 	allTime = []period{{math.MinInt64, math.MaxInt64}}
-	// distantPeriods holds the years that do not fit four digits.
-	distantPeriods = []period{
+	// beyondFourDigitYears holds the years that do not fit four digits.
+	beyondFourDigitYears = []period{
 		{math.MinInt64, time.Date(0, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli() - 1},
 		{time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli(), math.MaxInt64},
 	}
@@ -33,16 +33,16 @@ func periodsOf(layout, text string, lower bool) []period {
 		}
 		return t, err
 	}
-	probe := probeTimes[0].Format(layout)
+	probe := sampleTimes[0].Format(layout)
 	if lower {
 		probe = strings.ToLower(probe)
 	}
 	parsed, err := parse(probe)
 	// Parts of varying width can run together: "200612" spells 11 January and 1 November alike.
-	if err != nil || len(probe) != len(probeTimes[1].Format(layout)) {
+	if err != nil || len(probe) != len(sampleTimes[1].Format(layout)) {
 		return allTime
 	}
-	kept, want := 0, timeParts(probeTimes[0])
+	kept, want := 0, timeParts(sampleTimes[0])
 	for got := timeParts(parsed); kept < len(want) && got[kept] == want[kept]; {
 		kept++
 	}
@@ -50,7 +50,7 @@ func periodsOf(layout, text string, lower bool) []period {
 		return allTime
 	}
 	if len(text) > len(probe) {
-		return distantPeriods
+		return beyondFourDigitYears
 	}
 	t, err := parse(text)
 	if err != nil {

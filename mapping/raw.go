@@ -27,8 +27,8 @@ type element struct {
 
 func (e element) raw() bson.RawValue { return bson.RawValue{Type: e.kind, Value: e.value} }
 
-// open returns the elements of a document or array, without its length and terminator.
-func open(doc []byte) (elements []byte, ok bool) {
+// elementsOf returns the elements of a document or array, without its length and terminator.
+func elementsOf(doc []byte) (elements []byte, ok bool) {
 	if len(doc) < 5 || lengthAt(doc) != len(doc) || doc[len(doc)-1] != 0 {
 		return nil, false
 	}
@@ -122,8 +122,8 @@ func int64At(b []byte) int64 { return int64(binary.LittleEndian.Uint64(b)) }
 // stringAt returns the content of the well-formed string that starts b.
 func stringAt(b []byte) []byte { return b[4 : 3+lengthAt(b)] }
 
-// sized reports whether a value from outside the package has the size that its type demands.
-func sized(v bson.RawValue) bool { return valueSize(v.Type, v.Value) == len(v.Value) }
+// hasValidSize reports whether a value from outside the package has the size that its type demands.
+func hasValidSize(v bson.RawValue) bool { return valueSize(v.Type, v.Value) == len(v.Value) }
 
 func isContainer(kind bson.Type) bool {
 	return kind == bson.TypeEmbeddedDocument || kind == bson.TypeArray
@@ -141,7 +141,7 @@ func validate(doc []byte, depth int) error {
 	if depth > maxDepth {
 		return errTooDeep
 	}
-	rest, ok := open(doc)
+	rest, ok := elementsOf(doc)
 	for ok && len(rest) > 0 {
 		var e element
 		if rest, ok = e.read(rest); ok && isContainer(e.kind) {
@@ -163,7 +163,7 @@ func members(v bson.RawValue) iter.Seq2[string, bson.RawValue] {
 		if !isContainer(v.Type) {
 			return
 		}
-		rest, ok := open(v.Value)
+		rest, ok := elementsOf(v.Value)
 		for ok && len(rest) > 0 {
 			var e element
 			if rest, ok = e.read(rest); !ok || !yield(string(e.name), e.raw()) {
@@ -195,7 +195,7 @@ func first(v bson.RawValue) (string, bson.RawValue) {
 
 // find returns a field of a document, or the zero value if it is missing.
 func find(doc []byte, name string) (bson.RawValue, error) {
-	rest, ok := open(doc)
+	rest, ok := elementsOf(doc)
 	for ok && len(rest) > 0 {
 		var e element
 		if rest, ok = e.read(rest); ok && string(e.name) == name {

@@ -93,7 +93,7 @@ type node struct {
 func (n *node) expand() []*node {
 	if !n.expanded {
 		n.expanded = true
-		rest, _ := open(n.value)
+		rest, _ := elementsOf(n.value)
 		for len(rest) > 0 {
 			c := new(node)
 			rest, _ = c.read(rest)

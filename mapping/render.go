@@ -55,8 +55,8 @@ func (p *part) value(ns Namespace, doc []byte) (v bson.RawValue, err error) {
 	return v, nil
 }
 
-// absence says why a value cannot stand in a template, or is empty if it can.
-func absence(v bson.RawValue) string {
+// whyUnusable says why a value cannot stand in a template, or is empty if it can.
+func whyUnusable(v bson.RawValue) string {
 	switch v.Type {
 	case 0:
 		return "is missing"
@@ -72,7 +72,7 @@ func absence(v bson.RawValue) string {
 // spell runs the part's functions on v and appends the result. An absent value passes through them up to the default,
 // whose text then passes through date as it is.
 func (p *part) spell(dst []byte, v bson.RawValue) ([]byte, error) {
-	absent, defaulted := absence(v), false
+	absent, defaulted := whyUnusable(v), false
 	for _, c := range p.calls {
 		var text []byte
 		var err error

@@ -17,7 +17,7 @@ func (m *Mapping) Rivals(in, from Namespace, docs []bson.Raw) (query bson.D, ok 
 	index, key := newMatcher(m.index, in), newMatcher(m.key, in)
 	done := map[Location]bool{}
 	for _, doc := range docs {
-		l, err := m.place(from, doc)
+		l, err := m.renderUnhashed(from, doc)
 		if err != nil || done[l] {
 			continue
 		}
@@ -60,7 +60,7 @@ func requireEach(fields []*candidates) (query bson.D, ok bool) {
 	var alternatives [][]bson.D
 	size := 1
 	for _, c := range fields {
-		if c.open {
+		if c.anyValue {
 			continue
 		}
 		clauses := c.clauses()

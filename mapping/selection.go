@@ -58,7 +58,7 @@ func (s selection) apply(dst []byte, v bson.RawValue, paths tree, depth int) ([]
 	if depth > maxDepth {
 		return dst, errTooDeep
 	}
-	rest, ok := open(v.Value)
+	rest, ok := elementsOf(v.Value)
 	if !ok {
 		return dst, errMalformed
 	}

@@ -16,7 +16,7 @@ func Spell(v bson.RawValue) string {
 	if v.Type == 0 {
 		return "null"
 	}
-	if sized(v) {
+	if hasValidSize(v) {
 		if text, err := appendSpelling(nil, v); err == nil {
 			return string(text)
 		}

@@ -123,7 +123,7 @@ func parseCall(words []braces.Word) (call, error) {
 				`as in {{created | date "2006-01" | default "none"}}`, c.function)
 		}
 		c.argument = words[1].Text
-		if c.function == functionDate && probeTimes[0].Format(c.argument) == probeTimes[1].Format(c.argument) {
+		if c.function == functionDate && sampleTimes[0].Format(c.argument) == sampleTimes[1].Format(c.argument) {
 			return c, fmt.Errorf(`the layout %q holds no part of a date: write how 2 January 2006, 15:04:05 `+
 				`should look, such as "2006-01" for the month`, c.argument)
 		}
@@ -133,9 +133,9 @@ func parseCall(words []braces.Word) (call, error) {
 	return c, nil
 }
 
-// probeTimes show what a layout keeps of a time. They differ in every part, and in the width of every part that a
+// sampleTimes show what a layout keeps of a time. They differ in every part, and in the width of every part that a
 // layout may leave unpadded. The first has a year that two digits do not give back.
-var probeTimes = [...]time.Time{
+var sampleTimes = [...]time.Time{
 	time.Date(1931, time.November, 25, 22, 47, 38, 123e6, time.UTC),
 	time.Date(2004, time.May, 3, 4, 6, 7, 0, time.UTC),
 }

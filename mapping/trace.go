@@ -31,12 +31,12 @@ type origin struct {
 	path  path
 	// computed: it passed through an expression, which turns an array on the path into an array, even an empty one.
 	computed bool
-	// clobbered: a dotted `as` next to it replaces an array on the path, and the value with it.
-	clobbered bool
+	// overwritten: a dotted `as` next to it replaces an array on the path, and the value with it.
+	overwritten bool
 	// unwinds has an entry for each array on the path that was taken apart.
 	unwinds []unwind
-	// orphans, if set, is a scope whose rows lack the value when the $lookup that should supply it finds nothing.
-	orphans *scope
+	// unmatchedIn, if set, is a scope whose rows lack the value when the $lookup that should supply it finds nothing.
+	unmatchedIn *scope
 }
 
 type unwind struct {
@@ -72,7 +72,7 @@ func (s *scope) trace(end int, o origin) *origin {
 				return s.lookups[i].trace(len(s.lookups[i].stages), o)
 			}
 			ok = !o.path.overlaps(as)
-			o.clobbered = o.clobbered || as[0] == o.path[0]
+			o.overwritten = o.overwritten || as[0] == o.path[0]
 		}
 		if !ok {
 			return nil
@@ -94,8 +94,8 @@ func (o *origin) enter(s *scope, parts int) {
 		mayBeEmpty = o.unwinds[i].keepsEmpty
 		o.unwinds = slices.Delete(o.unwinds, i, i+1) // that array is the $lookup's own, not a stored one
 	}
-	if mayBeEmpty && o.orphans == nil {
-		o.orphans = s
+	if mayBeEmpty && o.unmatchedIn == nil {
+		o.unmatchedIn = s
 	}
 }
 
@@ -109,7 +109,7 @@ func (o *origin) beforeUnwind(argument bson.RawValue) bool {
 		return false
 	}
 	if o.path.within(array) {
-		keepsEmpty := isOn(child(argument, "preserveNullAndEmptyArrays"))
+		keepsEmpty := isTruthy(child(argument, "preserveNullAndEmptyArrays"))
 		o.unwinds = append(o.unwinds, unwind{below: len(o.path) - len(array), keepsEmpty: keepsEmpty})
 		return true
 	}
@@ -149,12 +149,12 @@ func (o *origin) beforeProject(spec bson.RawValue) bool {
 		switch {
 		case !a.path.overlaps(o.path):
 		case isFlag(a.value):
-			return isOn(a.value) && o.path.within(a.path)
+			return isTruthy(a.value) && o.path.within(a.path)
 		default:
 			return len(a.path) == 1 && o.follow(a.value, o.path[1:])
 		}
 	}
-	excludes := func(a assignment) bool { return isFlag(a.value) && !isOn(a.value) }
+	excludes := func(a assignment) bool { return isFlag(a.value) && !isTruthy(a.value) }
 	if slices.ContainsFunc(all, func(a assignment) bool { return excludes(a) && !slices.Equal(a.path, idPath) }) ||
 		len(all) == 1 && excludes(all[0]) {
 		return true // it keeps what it does not name
@@ -164,7 +164,7 @@ func (o *origin) beforeProject(spec bson.RawValue) bool {
 
 func isFlag(v bson.RawValue) bool { return v.Type == bson.TypeBoolean || isNumber(v.Type) }
 
-func isOn(v bson.RawValue) bool {
+func isTruthy(v bson.RawValue) bool {
 	if isNumber(v.Type) {
 		return numberOf(v.Type, v.Value) != number{form: bson.TypeInt64}
 	}
@@ -191,7 +191,7 @@ func (o *origin) reference(expression bson.RawValue, below int) (variable string
 		operator == "$arrayElemAt" && len(arguments) == 2 && isNumber(arguments[1].Type):
 		o.unwinds = append(o.unwinds, unwind{below: below, keepsEmpty: true})
 		return o.reference(arguments[0], below)
-	case operator == "$ifNull" && len(arguments) == 2 && isNothing(arguments[1]):
+	case operator == "$ifNull" && len(arguments) == 2 && isNullOrEmptyArray(arguments[1]):
 		return o.reference(arguments[0], below)
 	}
 	text := textOf(expression)
@@ -209,8 +209,8 @@ func (o *origin) reference(expression bson.RawValue, below int) (variable string
 	}
 }
 
-// isNothing reports whether v is null or an empty array. A Join treats both as it does a missing field.
-func isNothing(v bson.RawValue) bool {
+// isNullOrEmptyArray reports whether v is null or an empty array. A Join treats both as it does a missing field.
+func isNullOrEmptyArray(v bson.RawValue) bool {
 	return v.Type == bson.TypeNull || v.Type == bson.TypeArray && isEmpty(v.Value)
 }
 

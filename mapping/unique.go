@@ -10,16 +10,16 @@ import (
 // compileUniqueness refuses a location in which documents of different collections would meet.
 func (m *Mapping) compileUniqueness(problems *problemList) {
 	unique := slices.Concat(m.index, m.key)
-	db, collection := unique.sightOf(variableDB), unique.sightOf(variableCollection)
+	db, collection := unique.visibilityOf(variableDB), unique.visibilityOf(variableCollection)
 	apart := tellsApart(m.patterns, db, collection)
 	m.exclusive = apart && unique.holdsID()
 	if apart || m.def.UniqueIDs {
 		return
 	}
 	lacking := "{{$db}} and {{$collection}}"
-	if tellsApart(m.patterns, db, seen) {
+	if tellsApart(m.patterns, db, nameAsItIs) {
 		lacking = "{{$collection}}"
-	} else if tellsApart(m.patterns, seen, collection) {
+	} else if tellsApart(m.patterns, nameAsItIs, collection) {
 		lacking = "{{$db}}"
 	}
 	problems.add("key", "documents of different collections could overwrite each other: add %s to %q, "+
@@ -34,35 +34,35 @@ func (m *Mapping) Exclusive() bool { return m.exclusive }
 // UniqueFields returns the dotted paths that index and key read, without repeats.
 func (m *Mapping) UniqueFields() []string { return dottedAll(fieldsOf(m.index, m.key)) }
 
-// sight is how much a location shows of a database's or a collection's name.
-type sight uint8
+// visibility is how much a location shows of a database's or a collection's name.
+type visibility uint8
 
 const (
-	unseen sight = iota
-	seenInLowerCase
-	seen
+	nameLeftOut visibility = iota
+	nameInLowerCase
+	nameAsItIs
 )
 
-// confuses reports whether a name of pattern a and one of pattern b can look the same in a location, and whether they
+// mayCollide reports whether a name of pattern a and one of pattern b can look the same in a location, and whether they
 // can do so while being different names.
-func (s sight) confuses(a, b string) (alike, yetDifferent bool) {
+func (s visibility) mayCollide(a, b string) (alike, yetDifferent bool) {
 	wild := glob.IsWild(a) || glob.IsWild(b)
-	if s == unseen {
+	if s == nameLeftOut {
 		return true, wild || a != b
 	}
 	different := !wild && a != b
-	if s == seenInLowerCase {
+	if s == nameInLowerCase {
 		a, b = strings.ToLower(a), strings.ToLower(b)
 	}
 	return glob.IsWild(a) && glob.IsWild(b) || glob.Match(a, b) || glob.Match(b, a), different
 }
 
 // tellsApart reports whether no two collections of the patterns look the same in a location.
-func tellsApart(patterns []Namespace, db, collection sight) bool {
+func tellsApart(patterns []Namespace, db, collection visibility) bool {
 	for i, p := range patterns {
 		for _, q := range patterns[i:] {
-			dbAlike, dbDiffers := db.confuses(p.DB, q.DB)
-			collectionAlike, collectionDiffers := collection.confuses(p.Collection, q.Collection)
+			dbAlike, dbDiffers := db.mayCollide(p.DB, q.DB)
+			collectionAlike, collectionDiffers := collection.mayCollide(p.Collection, q.Collection)
 			if dbAlike && collectionAlike && (dbDiffers || collectionDiffers) {
 				return false
 			}
@@ -71,13 +71,13 @@ func tellsApart(patterns []Namespace, db, collection sight) bool {
 	return true
 }
 
-// sightOf returns how much the template shows of a variable.
-func (t template) sightOf(variable string) (s sight) {
+// visibilityOf returns how much the template shows of a variable.
+func (t template) visibilityOf(variable string) (s visibility) {
 	for _, p := range t {
 		if p.variable == variable && p.has(functionLower) {
-			s = max(s, seenInLowerCase)
+			s = max(s, nameInLowerCase)
 		} else if p.variable == variable {
-			s = seen
+			s = nameAsItIs
 		}
 	}
 	return s

@@ -9,7 +9,7 @@ import (
 // MayMove reports whether an update may have changed a document's location. It takes the event's updateDescription,
 // and answers true when in doubt, also for nil.
 func (m *Mapping) MayMove(updateDescription bson.Raw) bool {
-	return anyChange(updateDescription, m.movedBy)
+	return anyChange(updateDescription, m.locationTouchedBy)
 }
 
 // MayChange reports whether an update may have changed a document's location or body. It answers true when in doubt,
@@ -17,9 +17,9 @@ func (m *Mapping) MayMove(updateDescription bson.Raw) bool {
 func (m *Mapping) MayChange(updateDescription bson.Raw) bool {
 	return !m.Narrows() || anyChange(updateDescription, func(c change) bool {
 		if m.selection.include {
-			return m.movedBy(c) || mayTouch(c.parts, m.selection.paths)
+			return m.locationTouchedBy(c) || mayTouch(c.parts, m.selection.paths)
 		}
-		return m.movedBy(c) || c.names == nil || !m.selection.hides(c.names)
+		return m.locationTouchedBy(c) || c.names == nil || !m.selection.hides(c.names)
 	})
 }
 
@@ -34,7 +34,7 @@ func (j *Join) MayRelink(updateDescription bson.Raw) bool {
 	return anyChange(updateDescription, func(c change) bool { return mayTouch(c.parts, foreign) })
 }
 
-func (m *Mapping) movedBy(c change) bool { return mayTouch(c.parts, m.locationTree) }
+func (m *Mapping) locationTouchedBy(c change) bool { return mayTouch(c.parts, m.locationTree) }
 
 // change is one path of an updateDescription.
 type change struct {

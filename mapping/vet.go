@@ -17,8 +17,8 @@ const (
 	whySearch = "depends on a search or an index, not only on the document: use $regex, or search in the target"
 )
 
-// impure holds the operators and variables whose result depends on more than the documents, and why.
-var impure = map[string]string{
+// nondeterministic holds the operators and variables whose result depends on more than the documents, and why.
+var nondeterministic = map[string]string{
 	"$$NOW": whyTime, "$$CLUSTER_TIME": whyTime, "$currentDate": whyTime,
 	"$$USER_ROLES": "depends on who reads, not on the data: name the roles as literal values",
 	"$rand":        whyRandom, "$sampleRate": whyRandom, "$sample": whyRandom,
@@ -57,9 +57,9 @@ type vetter struct {
 
 func (v vetter) refuse(format string, args ...any) { v.problems.add(v.field, format, args...) }
 
-// pure refuses name if it is impure.
-func (v vetter) pure(name string) bool {
-	why, found := impure[name]
+// checkDeterministic refuses an operator or a variable that is not, and then returns false.
+func (v vetter) checkDeterministic(name string) bool {
+	why, found := nondeterministic[name]
 	if found {
 		v.refuse("%s %s", name, why)
 	}
@@ -109,7 +109,7 @@ func (v vetter) query(query bson.RawValue) {
 		case !isOperator(name):
 			v.condition(value)
 		case name == "$jsonSchema" || name == "$comment" || name == "$alwaysTrue" || name == "$alwaysFalse":
-		case v.pure(name):
+		case v.checkDeterministic(name):
 			v.refuse("%q cannot start a query: write {field: {$operator: value}}, or use $expr", name)
 		}
 	}
@@ -146,7 +146,7 @@ func (v vetter) condition(condition bson.RawValue) {
 					v.condition(item)
 				}
 			}
-		case v.pure(name) && !slices.Contains(fieldOperators, name):
+		case v.checkDeterministic(name) && !slices.Contains(fieldOperators, name):
 			v.refuse("%q is not a query operator: check its spelling, or use it inside $expr", name)
 		}
 	}
@@ -155,10 +155,10 @@ func (v vetter) condition(condition bson.RawValue) {
 func (v vetter) expression(expression bson.RawValue) {
 	if text := textOf(expression); strings.HasPrefix(text, "$$") {
 		variable, _, _ := strings.Cut(text, ".")
-		v.pure(variable)
+		v.checkDeterministic(variable)
 	}
 	for name, argument := range members(expression) {
-		if !isLiteral(name) && v.pure(name) {
+		if !isLiteral(name) && v.checkDeterministic(name) {
 			v.expression(argument)
 		}
 	}
@@ -188,7 +188,7 @@ func (v vetter) stages(stages []bson.RawValue, joined bool) {
 				"the pipeline of a $lookup, or do it when you search", name)
 		case stageHints[name] != "":
 			v.refuse("%s %s", name, stageHints[name])
-		case v.pure(name):
+		case v.checkDeterministic(name):
 			v.refuse("the stage %q cannot be kept right: use %s", name, strings.Join(documentStages, ", "))
 		}
 	}

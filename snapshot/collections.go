@@ -43,7 +43,7 @@ func (c Collection) NeedsImages(m *mapping.Mapping) bool {
 // Collections lists what the mapping reads and exists now, in the order of Compare. A wildcard passes over views and
 // time-series collections; one that the mapping names is listed, so that it can be refused.
 func (r *Reader) Collections(ctx context.Context, m *mapping.Mapping) ([]Collection, error) {
-	databases, names, err := r.scope(ctx, m)
+	databases, names, err := r.whereToList(ctx, m)
 	if err != nil {
 		return nil, err
 	}
@@ -71,8 +71,8 @@ func Compare(a, b mapping.Namespace) int {
 	return cmp.Or(strings.Compare(a.DB, b.DB), strings.Compare(a.Collection, b.Collection))
 }
 
-// scope returns the databases to look in, and the collection names to look for, or nil for all.
-func (r *Reader) scope(ctx context.Context, m *mapping.Mapping) (databases, names []string, err error) {
+// whereToList returns the databases to look in, and the collection names to look for, or nil for all.
+func (r *Reader) whereToList(ctx context.Context, m *mapping.Mapping) (databases, names []string, err error) {
 	for _, pattern := range m.Patterns() {
 		databases = append(databases, pattern.DB)
 		names = append(names, pattern.Collection)

@@ -32,10 +32,10 @@ func (r *Reader) Keys(ctx context.Context, q Query, ids []bson.RawValue, visit f
 	return nil
 }
 
-// bisect halves a read until it fits a reply and the documents that fail stand alone.
+// bisect halves a read until it fits a reply and each document that fails is read by itself.
 func (r *Reader) bisect(ctx context.Context, q Query, ids []bson.RawValue, visit func(Page) error) error {
 	page, err := r.read(ctx, q, mapping.OneOf("_id", ids))
-	problem, splittable := problemOf(err)
+	problem, splittable := documentProblem(err)
 	switch {
 	case splittable && len(ids) > 1:
 		if err := r.bisect(ctx, q, ids[:len(ids)/2], visit); err != nil {
@@ -46,7 +46,7 @@ func (r *Reader) bisect(ctx context.Context, q Query, ids []bson.RawValue, visit
 		if err := r.Vet(ctx, q); err != nil {
 			return err
 		}
-		// The failed read named no time of its own, unless only its pipeline failed.
+		// Unless only the pipeline failed, there is no row and no time from the server.
 		if len(page.Rows) == 0 {
 			page = Page{At: q.NotBefore, Rows: []Row{{ID: ids[0]}}}
 		}
@@ -58,8 +58,8 @@ func (r *Reader) bisect(ctx context.Context, q Query, ids []bson.RawValue, visit
 	return visit(page)
 }
 
-// problemOf words an error that some of the documents read may have caused.
-func problemOf(err error) (string, bool) {
+// documentProblem returns the reason for a dead letter, if single documents of a read may have caused its error.
+func documentProblem(err error) (string, bool) {
 	if errors.Is(err, errTooLarge) {
 		return "the pipeline yields more than 16 MB for this document", true
 	}
@@ -86,7 +86,7 @@ func (r *Reader) Vet(ctx context.Context, q Query) error {
 	return err
 }
 
-// read is the one way in which documents are read: the sources that match, then their pipeline at the same time.
+// read finds the documents that match, then runs their pipeline at the same cluster time. Every page comes from it.
 // If only the pipeline fails, the page comes back beside the error.
 func (r *Reader) read(ctx context.Context, q Query, selector bson.D, bounds ...bson.E) (Page, error) {
 	page, err := r.readAt(ctx, q, "snapshot", selector, bounds)
@@ -103,7 +103,7 @@ func (r *Reader) readAt(ctx context.Context, q Query, level string, selector bso
 	if len(definition.Filter) > 0 {
 		filter = bson.D{{Key: "$and", Value: bson.A{definition.Filter}}}
 	}
-	command := append(append(q.find(selector, q.Partition.condition(), filter), hintID, oneReply), bounds...)
+	command := append(append(q.find(selector, q.Partition.condition(), filter), hintID, allInFirstBatch), bounds...)
 	concern := q.concern(level)
 	docs, at, err := r.fetch(ctx, q, command, concern)
 	if err != nil {
@@ -119,7 +119,7 @@ func (r *Reader) readAt(ctx context.Context, q Query, level string, selector bso
 		page.Rows[i] = Row{ID: doc.Lookup("_id"), Source: doc, Shaped: doc}
 	}
 	if len(definition.Pipeline) > 0 && len(docs) > 0 {
-		err = r.shape(ctx, q, page.Rows, concern)
+		err = r.runPipeline(ctx, q, page.Rows, concern)
 	}
 	return page, err
 }

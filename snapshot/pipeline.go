@@ -8,8 +8,8 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 )
 
-// shape runs the mapping's pipeline over the rows' sources, and gives each row its output.
-func (r *Reader) shape(ctx context.Context, q Query, rows []Row, concern bson.D) error {
+// runPipeline runs the mapping's pipeline over the rows' sources, and gives each row its output.
+func (r *Reader) runPipeline(ctx context.Context, q Query, rows []Row, concern bson.D) error {
 	ids := make([]bson.RawValue, len(rows))
 	byIdentity := make(map[string]*Row, len(rows))
 	for i := range rows {
@@ -18,7 +18,7 @@ func (r *Reader) shape(ctx context.Context, q Query, rows []Row, concern bson.D)
 		byIdentity[mapping.Identity(ids[i])] = &rows[i]
 	}
 	stages := bson.A{bson.D{{Key: "$match", Value: mapping.OneOf("_id", ids)}}}
-	outputs, _, err := r.fetch(ctx, q, q.aggregate(append(stages, q.tracedPipeline()...)), concern)
+	outputs, _, err := r.fetch(ctx, q, q.aggregate(append(stages, q.pipelineWithSourceID()...)), concern)
 	if err != nil {
 		return err
 	}
@@ -37,9 +37,9 @@ func (r *Reader) shape(ctx context.Context, q Query, rows []Row, concern bson.D)
 	return nil
 }
 
-// tracedPipeline is the mapping's pipeline in a form whose outputs name their source. One that may change _id runs
-// inside a lookup of each source in its own collection, which is slower but leaves the source's _id outside.
-func (q Query) tracedPipeline() bson.A {
+// pipelineWithSourceID is the mapping's pipeline in a form whose outputs have their source's _id. A pipeline that may
+// change _id runs inside a $lookup of each source in its own collection, which is slower but keeps that _id.
+func (q Query) pipelineWithSourceID() bson.A {
 	var stages bson.A
 	for _, stage := range q.Mapping.Definition().Pipeline {
 		stages = append(stages, stage)
@@ -64,6 +64,6 @@ func (q Query) aggregate(stages bson.A) bson.D {
 	return bson.D{
 		{Key: "aggregate", Value: q.Namespace.Collection},
 		{Key: "pipeline", Value: stages},
-		{Key: "cursor", Value: bson.D{oneReply}},
+		{Key: "cursor", Value: bson.D{allInFirstBatch}},
 	}
 }

@@ -1,6 +1,6 @@
 // Package snapshot reads MongoDB at a point in time: the pages of a collection, and documents by key.
 //
-// Every [Page] is the truth at its At time, which is no earlier than the query's NotBefore. MongoDB evaluates the
+// Every [Page] shows the data as of its At time, which is no earlier than the query's NotBefore. MongoDB evaluates the
 // filter and the pipeline, so they mean what they mean there. Reads are short and a page fits one reply, so no cursor
 // outlives the server's snapshot window and memory stays flat.
 package snapshot
@@ -73,21 +73,21 @@ func (r *Reader) Now(ctx context.Context) (bson.Timestamp, error) {
 // errTooLarge means that the result does not fit one reply, so the read must ask for less.
 var errTooLarge = errors.New("the result does not fit one reply")
 
-// wholeBatch as a batch size leaves the size of a reply as the only limit.
-const wholeBatch = 1 << 30
+// unlimitedBatch as a batch size leaves the size of a reply as the only limit.
+const unlimitedBatch = 1 << 30
 
 // fetch runs a find or an aggregate whose result must fit one reply. The time is zero if the server names none.
 func (r *Reader) fetch(ctx context.Context, q Query, command, concern bson.D) ([]bson.Raw, bson.Timestamp, error) {
 	db := r.client.Database(q.Namespace.DB)
 	routing := options.RunCmd().SetReadPreference(r.preference)
-	reply, err := db.RunCommand(ctx, q.guard(command, concern), routing).Raw()
+	reply, err := db.RunCommand(ctx, q.withConcernAndUUID(command, concern), routing).Raw()
 	if err != nil {
 		return nil, bson.Timestamp{}, readError(q.Namespace, err)
 	}
 	cursor, _ := reply.Lookup("cursor").DocumentOK()
 	if id, _ := cursor.Lookup("id").Int64OK(); id != 0 {
 		kill := bson.D{{Key: "killCursors", Value: q.Namespace.Collection}, {Key: "cursors", Value: bson.A{id}}}
-		_ = db.RunCommand(ctx, kill, routing).Err() // one that is missed times out by itself
+		_ = db.RunCommand(ctx, kill, routing).Err() // if this fails, the server times the cursor out
 		return nil, bson.Timestamp{}, errTooLarge
 	}
 	batch, ok := cursor.Lookup("firstBatch").ArrayOK()
@@ -103,13 +103,13 @@ func (r *Reader) fetch(ctx context.Context, q Query, command, concern bson.D) ([
 	return docs, bson.Timestamp{T: t, I: i}, nil
 }
 
-// guard adds to a command what ties it to this collection and to a time.
-func (q Query) guard(command, concern bson.D) bson.D {
-	guarded := append(slices.Clip(command), bson.E{Key: "readConcern", Value: concern})
+// withConcernAndUUID makes a command read at a time, and fail if the collection was replaced.
+func (q Query) withConcernAndUUID(command, concern bson.D) bson.D {
+	full := append(slices.Clip(command), bson.E{Key: "readConcern", Value: concern})
 	if q.UUID != (UUID{}) {
-		guarded = append(guarded, bson.E{Key: "collectionUUID", Value: bson.Binary{Subtype: 4, Data: q.UUID[:]}})
+		full = append(full, bson.E{Key: "collectionUUID", Value: bson.Binary{Subtype: 4, Data: q.UUID[:]}})
 	}
-	return guarded
+	return full
 }
 
 func (q Query) concern(level string) bson.D {
@@ -130,10 +130,10 @@ func (q Query) find(conditions ...bson.D) bson.D {
 }
 
 var (
-	byID     = bson.D{{Key: "_id", Value: 1}}
-	hintID   = bson.E{Key: "hint", Value: byID}
-	onlyID   = bson.E{Key: "projection", Value: byID}
-	oneReply = bson.E{Key: "batchSize", Value: wholeBatch}
+	byID            = bson.D{{Key: "_id", Value: 1}}
+	hintID          = bson.E{Key: "hint", Value: byID}
+	onlyID          = bson.E{Key: "projection", Value: byID}
+	allInFirstBatch = bson.E{Key: "batchSize", Value: unlimitedBatch}
 )
 
 func idsOf(docs []bson.Raw) []bson.RawValue {

@@ -45,7 +45,7 @@ func (r *Reader) Search(ctx context.Context, q Query, search Search, visit func(
 
 // scan runs a find of any length, one batch at a time.
 func (r *Reader) scan(ctx context.Context, q Query, command bson.D, visit func([]bson.Raw) error) error {
-	command = q.guard(append(command, bson.E{Key: "batchSize", Value: searchBatch}), q.concern("majority"))
+	command = q.withConcernAndUUID(append(command, bson.E{Key: "batchSize", Value: searchBatch}), q.concern("majority"))
 	routing := options.RunCmd().SetReadPreference(r.preference)
 	cursor, err := r.client.Database(q.Namespace.DB).RunCommandCursor(ctx, command, routing)
 	if err != nil {

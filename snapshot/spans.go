@@ -23,12 +23,12 @@ type Span struct {
 // Together they hold every document that exists from the query's NotBefore until its span is read. Cutting reads only
 // the index, so one walk feeds many readers.
 func (r *Reader) Walk(ctx context.Context, q Query, from bson.RawValue, size func() int, visit func(Span) error) error {
-	// The walk stops at the greatest id that it finds on its way in, or steady inserts could keep it going for ever.
+	// The walk stops at the greatest id that exists after the first span, or steady inserts could keep it going.
 	var end bson.RawValue
 	for {
-		to, err := r.oneID(ctx, q, Span{From: from, To: end}, 1, size())
+		to, err := r.nthID(ctx, q, Span{From: from, To: end}, 1, size())
 		if err == nil && !to.IsZero() && end.IsZero() {
-			end, err = r.oneID(ctx, q, Span{}, -1, 0)
+			end, err = r.nthID(ctx, q, Span{}, -1, 0)
 		}
 		if err != nil {
 			return err
@@ -43,8 +43,8 @@ func (r *Reader) Walk(ctx context.Context, q Query, from bson.RawValue, size fun
 	}
 }
 
-// oneID returns the id that comes after skipping some in the span, or the zero value if there are not that many.
-func (r *Reader) oneID(ctx context.Context, q Query, span Span, direction, skip int) (bson.RawValue, error) {
+// nthID returns the id that comes after skipping some in the span, or the zero value if there are not that many.
+func (r *Reader) nthID(ctx context.Context, q Query, span Span, direction, skip int) (bson.RawValue, error) {
 	command := append(q.find(), hintID, onlyID,
 		bson.E{Key: "sort", Value: bson.D{{Key: "_id", Value: direction}}},
 		bson.E{Key: "skip", Value: skip},
@@ -64,7 +64,7 @@ func (r *Reader) oneID(ctx context.Context, q Query, span Span, direction, skip 
 // Range reads the documents of a span, and calls visit with one page, or several if they are large or faulty.
 func (r *Reader) Range(ctx context.Context, q Query, span Span, visit func(Page) error) error {
 	page, err := r.read(ctx, q, nil, span.bounds()...)
-	switch _, splittable := problemOf(err); {
+	switch _, splittable := documentProblem(err); {
 	case err == nil:
 		err = visit(page)
 	case mongoerr.EmptyBounds(err):
