@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -96,12 +98,12 @@ func (b *bulkBuffer) encode(r route, writes []sinks.Write, positions []int) {
 		} else {
 			body = append(body, `{"index":{"_id":`...)
 		}
-		body = appendString(body, write.Location.Key)
+		body = gjson.AppendJSONString(body, write.Location.Key)
 		if write.Location.Index != first {
-			body = appendString(append(body, `,"_index":`...), r.aliases[write.Location.Index])
+			body = gjson.AppendJSONString(append(body, `,"_index":`...), r.aliases[write.Location.Index])
 		}
 		if write.Location.Routing != "" {
-			body = appendString(append(body, `,"routing":`...), write.Location.Routing)
+			body = gjson.AppendJSONString(append(body, `,"routing":`...), write.Location.Routing)
 		}
 		body = strconv.AppendInt(append(body, `,"version":`...), int64(write.Version), 10)
 		body = append(body, `,"version_type":"external_gte"}}`+"\n"...)
@@ -110,18 +112,4 @@ func (b *bulkBuffer) encode(r route, writes []sinks.Write, positions []int) {
 		}
 	}
 	b.body = body
-}
-
-// appendString appends valid UTF-8 as a JSON string.
-func appendString(dst []byte, s string) []byte {
-	const hex = "0123456789abcdef"
-	dst = append(dst, '"')
-	start := 0
-	for i := range len(s) {
-		if c := s[i]; c < ' ' || c == '"' || c == '\\' {
-			dst = append(append(dst, s[start:i]...), '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
-			start = i + 1
-		}
-	}
-	return append(append(dst, s[start:]...), '"')
 }

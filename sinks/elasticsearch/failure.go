@@ -15,8 +15,8 @@ const maxReasonBytes = 600
 // failure is the server's error for a request or for one item of it.
 type failure struct {
 	status int
-	// unrouted means that the item failed before it reached an index, and so in its pipeline.
-	unrouted bool
+	// beforeIndex means that the item failed before it reached an index, and so in its pipeline.
+	beforeIndex bool
 
 	Type     string   `json:"type"`
 	Reason   string   `json:"reason"`
@@ -85,7 +85,7 @@ func (f *failure) kind() kind {
 		f.says("no write index is defined"),
 		f.Type == "validation_exception" && strings.Contains(f.Reason, "this action would add"):
 		return kindBlocked
-	case f.Header.Processor != nil, f.unrouted, f.Type == "fail_processor_exception":
+	case f.Header.Processor != nil, f.beforeIndex, f.Type == "fail_processor_exception":
 		// A processor's own failure may have any status up to 500. Beyond that, something that it calls is down.
 		if f.status == http.StatusBadRequest || f.status == http.StatusInternalServerError {
 			return kindRejected

@@ -205,11 +205,11 @@ func (d *delivery) settle(reply []byte, positions []int, size int) (dropped []in
 	err = parseBulkReply(reply, len(positions), func(n int, item bulkItem) error {
 		i := positions[n]
 		switch {
-		case item.failure == nil && item.noop:
+		case item.failure == "" && item.noop:
 			dropped = append(dropped, i)
 			return nil
-		case item.failure == nil && item.status/100 == 2,
-			item.failure == nil && item.status == http.StatusNotFound && d.writes[i].Version.IsDelete():
+		case item.failure == "" && item.status/100 == 2,
+			item.failure == "" && item.status == http.StatusNotFound && d.writes[i].Version.IsDelete():
 			return nil
 		case item.isConflict():
 			d.results[i].Outcome = sinks.Superseded
