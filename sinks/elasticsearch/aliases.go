@@ -59,8 +59,8 @@ func (s *Sink) commit(ctx context.Context, v *view, actions []action) error {
 	return err
 }
 
-// claim is a public name that belongs to something else.
-type claim struct {
+// foreignName is a public name that belongs to something else.
+type foreignName struct {
 	// what is "an index", "an alias" or "a data stream".
 	what string
 	// holders are the indexes, other than the owner's, that an alias points at.
@@ -68,29 +68,31 @@ type claim struct {
 }
 
 const (
-	claimIndex  = "an index"
-	claimAlias  = "an alias"
-	claimStream = "a data stream"
+	foreignIndex  = "an index"
+	foreignAlias  = "an alias"
+	foreignStream = "a data stream"
 )
 
-func (c claim) explain(public string) string {
+func (c foreignName) explain(public string) string {
 	what := c.what
-	if c.what == claimAlias {
+	if c.what == foreignAlias {
 		what += " of " + clip(strings.Join(c.holders, ", "), maxReasonBytes/2)
 	}
-	if c.what == claimStream {
+	if c.what == foreignStream {
 		return fmt.Sprintf("%q is %s: choose another index name", public, what)
 	}
 	return fmt.Sprintf("%q is %s: choose another index name, or claim this one with `resnapshot --take-over`",
 		public, what)
 }
 
-// claims finds those of the public names that are neither free nor the owner's.
-func (s *Sink) claims(ctx context.Context, v *view, owner string, publics []string) (map[string]claim, error) {
-	if len(publics) == 0 {
+// foreignNames finds those of the public names that are neither free nor the owner's.
+func (s *Sink) foreignNames(
+	ctx context.Context, v *view, owner string, names []string,
+) (map[string]foreignName, error) {
+	if len(names) == 0 {
 		return nil, nil
 	}
-	first, last := slices.Min(publics), slices.Max(publics)
+	first, last := slices.Min(names), slices.Max(names)
 	common := 0
 	for common < len(first) && first[common] == last[common] {
 		common++
@@ -108,38 +110,38 @@ func (s *Sink) claims(ctx context.Context, v *view, owner string, publics []stri
 	if err := s.call(ctx, "look up "+pattern, request, &reply); err != nil {
 		return nil, err
 	}
-	taken := map[string]claim{}
+	taken := map[string]foreignName{}
 	for _, x := range reply.Indices {
-		taken[x.Name] = claim{what: claimIndex}
+		taken[x.Name] = foreignName{what: foreignIndex}
 	}
 	for _, stream := range reply.Streams {
-		taken[stream.Name] = claim{what: claimStream}
+		taken[stream.Name] = foreignName{what: foreignStream}
 	}
 	for _, alias := range reply.Aliases {
 		holders := slices.DeleteFunc(alias.Indices, func(name string) bool { return v.isOwnedBy(name, owner) })
 		if len(holders) > 0 {
-			taken[alias.Name] = claim{what: claimAlias, holders: holders}
+			taken[alias.Name] = foreignName{what: foreignAlias, holders: holders}
 		}
 	}
-	claims := map[string]claim{}
-	for _, public := range publics {
+	foreign := map[string]foreignName{}
+	for _, public := range names {
 		c, ok := taken[public]
 		if !ok {
 			continue
 		}
-		if slices.ContainsFunc(c.holders, v.predates) {
+		if slices.ContainsFunc(c.holders, v.isNewerIndex) {
 			return nil, retry.ErrOvertaken
 		}
-		claims[public] = c
+		foreign[public] = c
 	}
-	return claims, nil
+	return foreign, nil
 }
 
-// refuseClaims fails with ErrNotOurs unless every claim may be taken over.
-func refuseClaims(claims map[string]claim, takeOver bool) error {
+// refuseForeign fails with ErrNotOurs unless every name may be taken over.
+func refuseForeign(foreign map[string]foreignName, takeOver bool) error {
 	var refused []string
-	for public, c := range claims {
-		if !takeOver || c.what == claimStream {
+	for public, c := range foreign {
+		if !takeOver || c.what == foreignStream {
 			refused = append(refused, public)
 		}
 	}
@@ -147,7 +149,7 @@ func refuseClaims(claims map[string]claim, takeOver bool) error {
 		return nil
 	}
 	first := slices.Min(refused)
-	text := claims[first].explain(first)
+	text := foreign[first].explain(first)
 	if len(refused) > 1 {
 		text += fmt.Sprintf(" (%d names are taken in all)", len(refused))
 	}

@@ -18,8 +18,8 @@ const (
 	actionBytes = 100
 )
 
-// weight is about the number of bytes that a write takes in a bulk request.
-func weight(write *sinks.Write) int {
+// encodedSize is about the number of bytes that a write takes in a bulk request.
+func encodedSize(write *sinks.Write) int {
 	return actionBytes + len(write.Location.Key) + len(write.Location.Routing) + len(write.Body)
 }
 
@@ -87,7 +87,7 @@ func (b *bulkBuffer) recycle() {
 func (b *bulkBuffer) encode(r route, writes []sinks.Write, positions []int) {
 	size := 0
 	for _, i := range positions {
-		size += weight(&writes[i])
+		size += encodedSize(&writes[i])
 	}
 	body := slices.Grow(b.body[:0], size)
 	first := writes[positions[0]].Location.Index

@@ -31,25 +31,25 @@ type marker struct {
 // catalog is the document that lists the generations which may be written.
 type catalog struct {
 	// Highest never falls, so that a swept generation's number is not used again.
-	Highest     int64            `json:"highest"`
-	Generations map[int64]*entry `json:"generations"`
+	Highest     int64                      `json:"highest"`
+	Generations map[int64]*generationEntry `json:"generations"`
 
-	stamp stamp
+	sequence sequence
 }
 
-// entry is one generation in the catalog.
-type entry struct {
+// generationEntry is one generation in the catalog.
+type generationEntry struct {
 	Owner string `json:"owner"`
 	// Indexes is by public name, and only grows. An index is listed before anything is written to it.
-	Indexes map[string]*record `json:"indexes"`
-	// Sealed means that publishing has begun, so no index may be parked any more.
+	Indexes map[string]*indexEntry `json:"indexes"`
+	// Sealed means that publishing has begun, so no index may get its copy settings any more.
 	Sealed bool `json:"sealed,omitempty"`
 	// Tuned names every dynamic setting of the mapping that an index may have, so that a removed one can be reset.
 	Tuned []string `json:"tuned,omitempty"`
 }
 
-// record is one physical index in the catalog.
-type record struct {
+// indexEntry is one physical index in the catalog.
+type indexEntry struct {
 	UUID string `json:"uuid"`
 	// Aliases are those that index templates gave the index. They are kept off it until it is published.
 	Aliases map[string]aliasProperties `json:"aliases,omitempty"`
@@ -57,29 +57,29 @@ type record struct {
 	Parked settings `json:"parked,omitempty"`
 }
 
-// stamp is the revision of a control document. The zero stamp means that there is no document.
-type stamp struct {
+// sequence identifies one write of a control document. The zero sequence means that there is no document.
+type sequence struct {
 	SeqNo       int `json:"_seq_no"`
 	PrimaryTerm int `json:"_primary_term"`
 }
 
 func (s *Sink) readCatalog(ctx context.Context) (*catalog, error) {
-	c := &catalog{Generations: map[int64]*entry{}}
+	c := &catalog{Generations: map[int64]*generationEntry{}}
 	var err error
-	c.stamp, err = s.readDocument(ctx, catalogID, c)
+	c.sequence, err = s.readDocument(ctx, catalogID, c)
 	return c, err
 }
 
 // writeCatalog fails with retry.ErrOvertaken if the catalog changed since c was read.
 func (w *writer) writeCatalog(ctx context.Context, c *catalog) (err error) {
-	c.stamp, err = w.writeDocument(ctx, catalogID, c, c.stamp)
+	c.sequence, err = w.writeDocument(ctx, catalogID, c, c.sequence)
 	return err
 }
 
 // readDocument leaves into alone if the document or the control index does not exist.
-func (s *Sink) readDocument(ctx context.Context, id string, into any) (stamp, error) {
+func (s *Sink) readDocument(ctx context.Context, id string, into any) (sequence, error) {
 	var reply struct {
-		stamp
+		sequence
 		Source json.RawMessage `json:"_source"`
 	}
 	what := "read " + s.names.control() + "/" + id
@@ -92,26 +92,26 @@ func (s *Sink) readDocument(ctx context.Context, id string, into any) (stamp, er
 		}
 	}
 	if k := kindOf(err); k == kindAbsent || k == kindGone {
-		return stamp{}, nil
+		return sequence{}, nil
 	} else if err != nil {
-		return stamp{}, err
+		return sequence{}, err
 	}
 	if err := json.Unmarshal(reply.Source, into); err != nil {
-		return stamp{}, fmt.Errorf("cannot %s, which may be of a newer Driftless: %w", what, err)
+		return sequence{}, fmt.Errorf("cannot %s, which may be of a newer Driftless: %w", what, err)
 	}
-	return reply.stamp, nil
+	return reply.sequence, nil
 }
 
 // writeDocument is a fenced compare-and-set. It fails with retry.ErrOvertaken if the document is no longer at previous.
-func (w *writer) writeDocument(ctx context.Context, id string, document any, previous stamp) (stamp, error) {
+func (w *writer) writeDocument(ctx context.Context, id string, document any, previous sequence) (sequence, error) {
 	control := w.sink.names.control()
 	request := esapi.IndexRequest{Index: w.term.alias(control), DocumentID: id, Body: jsonBody(document)}
-	if previous == (stamp{}) {
+	if previous == (sequence{}) {
 		request.OpType = "create"
 	} else {
 		request.IfSeqNo, request.IfPrimaryTerm = &previous.SeqNo, &previous.PrimaryTerm
 	}
-	var next stamp
+	var next sequence
 	err := w.sink.call(ctx, "write "+control+"/"+id, request, &next)
 	if kindOf(err) == kindConflict {
 		return next, retry.ErrOvertaken

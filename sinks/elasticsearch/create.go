@@ -16,25 +16,25 @@ import (
 
 // Create implements [sinks.Writer].
 func (w *writer) Create(ctx context.Context, g sinks.Generation, live []int64) error {
-	p, err := planOf(g.Definition)
+	p, err := decodeOptions(g.Definition)
 	if err != nil {
 		return err
 	}
 	w.admin.Lock()
 	defer w.admin.Unlock()
 	// Abandoned generations go first, since they may hold the disk space or the shards that this one needs.
-	if err := w.discard(ctx, g.Owner, func(v *view, number int64) bool {
+	if err := w.deleteGenerations(ctx, g.Owner, func(v *view, number int64) bool {
 		return number != g.Number && !slices.Contains(live, number) && v.wasNeverPublished(number)
 	}); err != nil {
 		return err
 	}
-	if err := w.update(ctx, func(v *view) error { return w.enlist(ctx, v, g, p) }); err != nil {
+	if err := w.update(ctx, func(v *view) error { return w.addGeneration(ctx, v, g, p) }); err != nil {
 		return err
 	}
 	if !braces.Static(g.Definition.Index) {
 		return nil
 	}
-	_, unwritable, err := w.provide(ctx, g, p, []string{g.Definition.Index})
+	_, unwritable, err := w.makeWritable(ctx, g, p, []string{g.Definition.Index})
 	if result, ok := unwritable[g.Definition.Index]; ok && err == nil {
 		return errors.New(result.Reason)
 	}
@@ -55,8 +55,8 @@ func (v *view) wasNeverPublished(number int64) bool {
 	return true
 }
 
-// enlist checks what can be checked of a generation before any document is known, and adds it to the catalog.
-func (w *writer) enlist(ctx context.Context, v *view, g sinks.Generation, p plan) error {
+// addGeneration checks what can be checked of a generation before any document is known, and adds it to the catalog.
+func (w *writer) addGeneration(ctx context.Context, v *view, g sinks.Generation, p options) error {
 	listed := v.catalog.Generations[g.Number]
 	if listed != nil && listed.Owner != g.Owner {
 		return fmt.Errorf("generation %d belongs to another mapping", g.Number)
@@ -68,15 +68,15 @@ func (w *writer) enlist(ctx context.Context, v *view, g sinks.Generation, p plan
 	if !static {
 		public = braces.Prefix(public) + "probe"
 	}
-	if reason := v.names.unfit(public, g.Number); reason != "" {
+	if reason := v.names.whyInvalid(public, g.Number); reason != "" {
 		return fmt.Errorf("%w: %s", sinks.ErrInvalid, reason)
 	}
 	if static && !v.isServing(g.Number) {
-		claims, err := w.sink.claims(ctx, v, g.Owner, []string{public})
+		foreign, err := w.sink.foreignNames(ctx, v, g.Owner, []string{public})
 		if err != nil {
 			return err
 		}
-		if err := refuseClaims(claims, g.TakeOver); err != nil {
+		if err := refuseForeign(foreign, g.TakeOver); err != nil {
 			return err
 		}
 	}
@@ -95,8 +95,8 @@ func (w *writer) enlist(ctx context.Context, v *view, g sinks.Generation, p plan
 		}
 	}
 	v.catalog.Highest = max(v.catalog.Highest, g.Number)
-	v.catalog.Generations[g.Number] = &entry{
-		Owner: g.Owner, Indexes: map[string]*record{}, Tuned: slices.Sorted(maps.Keys(p.tuning.Settings)),
+	v.catalog.Generations[g.Number] = &generationEntry{
+		Owner: g.Owner, Indexes: map[string]*indexEntry{}, Tuned: slices.Sorted(maps.Keys(p.tuning.Settings)),
 	}
 	return w.writeCatalog(ctx, v.catalog)
 }
@@ -119,8 +119,8 @@ func (s *Sink) checkPipeline(ctx context.Context, id string) error {
 	}
 }
 
-// createIndex makes an empty, hidden index unless it exists. The server's index templates apply as to any other.
-func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p plan, public string) (created bool, err error) {
+// createIndex makes an empty, hidden index, and reports false if it exists. The server's index templates apply to it.
+func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p options, public string) (bool, error) {
 	all := object{"index.hidden": true}
 	for _, part := range []settings{p.fixed.Settings, p.tuning.Settings} {
 		for name, value := range part {
@@ -138,7 +138,7 @@ func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p plan, publ
 	mappings["_meta"] = meta
 
 	name := s.names.physical(public, g.Number)
-	err = s.call(ctx, "create the index "+name, esapi.IndicesCreateRequest{
+	err := s.call(ctx, "create the index "+name, esapi.IndicesCreateRequest{
 		Index: sinkfacts.InPath(name), Body: jsonBody(object{"settings": all, "mappings": mappings}),
 		WaitForActiveShards: "1",
 	}, nil)

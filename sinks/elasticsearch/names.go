@@ -47,11 +47,11 @@ func (n names) parse(physical string) (public string, generation int64, ok bool)
 	return public, generation, err == nil && n.physical(public, generation) == physical
 }
 
-// everything matches the control index and all physical indexes.
-func (n names) everything() []string { return []string{n.control() + "*", "*" + n.infix() + "*"} }
+// patterns match the control index and all physical indexes.
+func (n names) patterns() []string { return []string{n.control() + "*", "*" + n.infix() + "*"} }
 
-// unfit says why a public name cannot be used, or returns "". It keeps a name from acting as a pattern or a list.
-func (n names) unfit(public string, generation int64) string {
+// whyInvalid says why a public name cannot be used, or returns "". It keeps a name from acting as a pattern or a list.
+func (n names) whyInvalid(public string, generation int64) string {
 	room := maxNameBytes - termSuffixBytes - len(n.physical("", generation))
 	switch {
 	case len(public) > room:

@@ -175,14 +175,14 @@ func decodeExact(text []byte, into any) error {
 	return decoder.Decode(into)
 }
 
-// plan is a definition's Options and Tuning, decoded.
-type plan struct {
+// options is a definition's Options and Tuning, decoded.
+type options struct {
 	fixed  fixed
 	tuning tunable
 }
 
-func planOf(definition mapping.Definition) (plan, error) {
-	var p plan
+func decodeOptions(definition mapping.Definition) (options, error) {
+	var p options
 	if err := cmp.Or(decodeExact(definition.Options, &p.fixed), decodeExact(definition.Tuning, &p.tuning)); err != nil {
 		return p, fmt.Errorf("%w: its search options cannot be read: %w", sinks.ErrInvalid, err)
 	}

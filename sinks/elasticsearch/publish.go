@@ -21,7 +21,7 @@ const replicaWait = 2 * time.Minute
 
 // Publish implements [sinks.Writer].
 func (w *writer) Publish(ctx context.Context, g sinks.Generation) error {
-	p, err := planOf(g.Definition)
+	p, err := decodeOptions(g.Definition)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (w *writer) Publish(ctx context.Context, g sinks.Generation) error {
 }
 
 // prepare gives the generation's indexes their proper settings. For one that is serving, nothing else is left to do.
-func (w *writer) prepare(ctx context.Context, g sinks.Generation, p plan) (serving bool, err error) {
+func (w *writer) prepare(ctx context.Context, g sinks.Generation, p options) (serving bool, err error) {
 	w.admin.Lock()
 	defer w.admin.Unlock()
 	err = w.update(ctx, func(v *view) error {
@@ -50,14 +50,14 @@ func (w *writer) prepare(ctx context.Context, g sinks.Generation, p plan) (servi
 			return err
 		}
 		serving = v.isServing(g.Number)
-		claims, err := w.link(ctx, v, g)
+		foreign, err := w.addMissingAliases(ctx, v, g)
 		if err != nil {
 			return err
 		}
-		if err := refuseClaims(claims, false); err != nil {
+		if err := refuseForeign(foreign, false); err != nil {
 			return err
 		}
-		return w.tune(ctx, v, v.catalog.Generations[g.Number], members, p.tuning.Settings)
+		return w.applyFinalSettings(ctx, v, v.catalog.Generations[g.Number], members, p.tuning.Settings)
 	})
 	return serving, err
 }
@@ -105,15 +105,15 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 		return err
 	}
 	for _, x := range members {
-		if x.setting("verified_before_close") == "true" {
-			return x.obstacle()
+		if x.isClosed() {
+			return x.writeBlock()
 		}
 	}
-	claims, err := w.sink.claims(ctx, v, g.Owner, slices.Collect(maps.Keys(members)))
+	foreign, err := w.sink.foreignNames(ctx, v, g.Owner, slices.Collect(maps.Keys(members)))
 	if err != nil {
 		return err
 	}
-	if err := refuseClaims(claims, g.TakeOver); err != nil {
+	if err := refuseForeign(foreign, g.TakeOver); err != nil {
 		return err
 	}
 
@@ -123,11 +123,11 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 		wanted[public] = map[string]aliasProperties{}
 		maps.Copy(wanted[public], v.catalog.Generations[g.Number].Indexes[public].Aliases)
 	}
-	actions, err := w.takeOver(ctx, claims, wanted)
+	actions, err := w.takeOver(ctx, foreign, wanted)
 	if err != nil {
 		return err
 	}
-	actions = append(actions, v.dethrone(g, wanted)...)
+	actions = append(actions, v.removeOldReadAliases(g, wanted)...)
 	for public, aliases := range wanted {
 		// No public name is carried over from elsewhere: each must lead to its own index alone, unfiltered.
 		for alias, properties := range aliases {
@@ -141,21 +141,22 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 	return w.sink.commit(ctx, v, actions)
 }
 
-// dethrone takes the read aliases off the owner's older indexes, and hands the users' own to their heirs in wanted.
-func (v *view) dethrone(g sinks.Generation, wanted map[string]map[string]aliasProperties) []action {
+// removeOldReadAliases takes the read aliases off the owner's older indexes. It adds the users' own to wanted,
+// for the index that succeeds each.
+func (v *view) removeOldReadAliases(g sinks.Generation, wanted map[string]map[string]aliasProperties) []action {
 	var actions []action
 	for _, x := range v.all() {
 		if !v.isOwnedBy(x.name, g.Owner) || x.generation >= g.Number {
 			continue
 		}
-		heir := wanted[x.public]
+		successor := wanted[x.public]
 		if braces.Static(g.Definition.Index) {
-			heir = wanted[g.Definition.Index]
+			successor = wanted[g.Definition.Index]
 		}
 		for alias, properties := range x.readAliases() {
 			actions = append(actions, removeAlias(x.name, alias))
-			if heir != nil && alias != x.public {
-				heir[alias] = properties
+			if successor != nil && alias != x.public {
+				successor[alias] = properties
 			}
 		}
 	}
@@ -167,19 +168,19 @@ func (v *view) dethrone(g sinks.Generation, wanted map[string]map[string]aliasPr
 	return actions
 }
 
-// takeOver frees the claimed names. The aliases of an index that has to go are added to wanted.
+// takeOver frees the names that belong to something else. The aliases of an index that has to go are added to wanted.
 func (w *writer) takeOver(
-	ctx context.Context, claims map[string]claim, wanted map[string]map[string]aliasProperties,
+	ctx context.Context, foreign map[string]foreignName, wanted map[string]map[string]aliasProperties,
 ) ([]action, error) {
 	var actions []action
-	for public, c := range claims {
+	for public, c := range foreign {
 		for _, holder := range c.holders {
 			// An index that is deleted in the same request takes its aliases with it.
-			if claims[holder].what != claimIndex {
+			if foreign[holder].what != foreignIndex {
 				actions = append(actions, removeAlias(holder, public))
 			}
 		}
-		if c.what != claimIndex {
+		if c.what != foreignIndex {
 			continue
 		}
 		var found map[string]index

@@ -35,17 +35,17 @@ type hit struct {
 
 // Compare implements [sinks.Reader].
 func (s *Sink) Compare(ctx context.Context, g sinks.Generation, wanted []sinks.Write) ([]sinks.Difference, error) {
-	p, err := planOf(g.Definition)
+	p, err := decodeOptions(g.Definition)
 	if err != nil {
 		return nil, err
 	}
 	differences := make([]sinks.Difference, 0, len(wanted))
-	lenses := map[string]*lens{}
+	filters := map[string]*sourceFilter{}
 	for len(wanted) > 0 {
 		var locations []mapping.Location
 		for size := 0; len(locations) < min(len(wanted), fetchDocuments) && size < maxBulkBytes; {
 			write := &wanted[len(locations)]
-			locations, size = append(locations, write.Location), size+weight(write)
+			locations, size = append(locations, write.Location), size+encodedSize(write)
 		}
 		hits, err := s.fetch(ctx, g.Number, locations, true)
 		if err != nil {
@@ -54,12 +54,12 @@ func (s *Sink) Compare(ctx context.Context, g sinks.Generation, wanted []sinks.W
 		for i, h := range hits {
 			difference := sinks.Difference{Missing: !h.Found, Version: h.Version}
 			if public := locations[i].Index; h.Found && !bytes.Equal(h.Source, wanted[i].Body) {
-				if lenses[public] == nil {
-					if lenses[public], err = s.readLens(ctx, s.names.physical(public, g.Number), p); err != nil {
+				if filters[public] == nil {
+					if filters[public], err = s.readSourceFilter(ctx, s.names.physical(public, g.Number), p); err != nil {
 						return nil, err
 					}
 				}
-				if difference.Fields, err = lenses[public].differences(wanted[i].Body, h.Source); err != nil {
+				if difference.Fields, err = filters[public].differences(wanted[i].Body, h.Source); err != nil {
 					return nil, fmt.Errorf("cannot compare %s: %w", locations[i], err)
 				}
 				difference.Stale = len(difference.Fields) > 0
@@ -96,7 +96,7 @@ func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Locatio
 	var addresses []address
 	var positions []int
 	for i, l := range at {
-		if l.Key != "" && s.names.unfit(l.Index, generation) == "" {
+		if l.Key != "" && s.names.whyInvalid(l.Index, generation) == "" {
 			addresses = append(addresses, address{s.names.physical(l.Index, generation), l.Key, l.Routing})
 			positions = append(positions, i)
 		}
@@ -207,7 +207,7 @@ func (s *Sink) scroll(ctx context.Context, name, public string, size int, visit 
 	}
 }
 
-// clearScroll is a courtesy: the server drops a scroll by itself in the end.
+// clearScroll ignores errors: the server drops a scroll by itself in the end.
 func (s *Sink) clearScroll(ctx context.Context, id string) {
 	if id == "" {
 		return

@@ -74,11 +74,11 @@ func exchange(ctx context.Context, via esapi.Transport, request esapi.Request, b
 	return err
 }
 
-// askFirst sends a body only once the server has agreed to its size. A server that finds a body too large hangs up
-// while it is still being sent, and the 413 would look like a network error.
-type askFirst struct{ esapi.Transport }
+// expectContinue sends a body only once the server has agreed to its size. A server that finds a body too large
+// hangs up while it is still being sent, and the 413 would look like a network error.
+type expectContinue struct{ esapi.Transport }
 
-func (a askFirst) Perform(request *http.Request) (*http.Response, error) {
+func (a expectContinue) Perform(request *http.Request) (*http.Response, error) {
 	request.Header.Set("Expect", "100-continue")
 	// To keep a connection open, net/http would send the body even after a refusal.
 	request.Close = true

@@ -34,14 +34,15 @@ func (r route) missing(publics []string) []string {
 	return slices.DeleteFunc(slices.Clone(publics), func(public string) bool { return r.aliases[public] != "" })
 }
 
-// provide makes the generation's indexes for the public names writable: it creates, lists, links and parks them.
-// A name that gets no index has a result in unwritable, unless its index is lost. The caller holds admin.
-func (w *writer) provide(ctx context.Context, g sinks.Generation, p plan, publics []string) (
+// makeWritable makes the generation's indexes for the public names writable: it creates them, adds them to the
+// catalog, and gives them their aliases and copy settings. A name that gets no index has a result in unwritable, unless
+// its index is lost. The caller holds admin.
+func (w *writer) makeWritable(ctx context.Context, g sinks.Generation, p options, publics []string) (
 	r route, unwritable map[string]sinks.Result, err error,
 ) {
 	r, unwritable = w.route(g.Number), map[string]sinks.Result{}
 	publics = slices.DeleteFunc(r.missing(publics), func(public string) bool {
-		reason := w.sink.names.unfit(public, g.Number)
+		reason := w.sink.names.whyInvalid(public, g.Number)
 		if reason == "" && len(r.aliases) >= p.tuning.MaxIndexes && r.complete {
 			reason = tooManyIndexes(public, p)
 		}
@@ -65,26 +66,26 @@ func (w *writer) provide(ctx context.Context, g sinks.Generation, p plan, public
 			}
 			return err
 		}
-		admitted, err := w.admit(ctx, v, g, p, publics, unwritable)
+		accepted, err := w.acceptNames(ctx, v, g, p, publics, unwritable)
 		if err != nil {
 			return err
 		}
-		absent := slices.DeleteFunc(slices.Clone(admitted), func(public string) bool {
+		absent := slices.DeleteFunc(slices.Clone(accepted), func(public string) bool {
 			return v.indexes[v.names.physical(public, g.Number)] != nil
 		})
 		if len(absent) > 0 {
 			triedCreating = true
 			return w.createIndexes(ctx, g, p, absent, unwritable)
 		}
-		if err := w.list(ctx, v, g, admitted); err != nil {
+		if err := w.addToCatalog(ctx, v, g, accepted); err != nil {
 			return err
 		}
-		if _, err := w.link(ctx, v, g); err != nil {
+		if _, err := w.addMissingAliases(ctx, v, g); err != nil {
 			return err
 		}
 		members, lost := v.members(g.Number)
 		if w.term.partition == 0 && !e.Sealed {
-			if err := w.park(ctx, v, e, members); err != nil {
+			if err := w.applyCopySettings(ctx, v, e, members); err != nil {
 				return err
 			}
 		}
@@ -100,50 +101,50 @@ func (w *writer) provide(ctx context.Context, g sinks.Generation, p plan, public
 	return r, unwritable, err
 }
 
-// admit returns the names that are not in the catalog yet and may join it, and refuses the others.
-func (w *writer) admit(
-	ctx context.Context, v *view, g sinks.Generation, p plan, publics []string, unwritable map[string]sinks.Result,
+// acceptNames returns the names that are not in the catalog yet and may join it, and refuses the others.
+func (w *writer) acceptNames(
+	ctx context.Context, v *view, g sinks.Generation, p options, publics []string, unwritable map[string]sinks.Result,
 ) ([]string, error) {
 	listed := v.catalog.Generations[g.Number].Indexes
 	candidates := slices.DeleteFunc(slices.Clone(publics), func(public string) bool {
 		_, settled := unwritable[public]
 		return settled || listed[public] != nil
 	})
-	var claims map[string]claim
+	var foreign map[string]foreignName
 	if v.isServing(g.Number) {
 		// Taking over is consent for one moment, that of publishing. It does not reach names that turn up later.
 		var err error
-		if claims, err = w.sink.claims(ctx, v, g.Owner, candidates); err != nil {
+		if foreign, err = w.sink.foreignNames(ctx, v, g.Owner, candidates); err != nil {
 			return nil, err
 		}
 	}
-	var admitted []string
+	var accepted []string
 	for _, public := range candidates {
 		name := v.names.physical(public, g.Number)
 		var reason string
-		if c, taken := claims[public]; taken {
+		if c, taken := foreign[public]; taken {
 			reason = c.explain(public)
 		} else if v.indexes[name] != nil && !v.isOwnedBy(name, g.Owner) {
 			reason = fmt.Sprintf("the index %s was not created by this mapping: delete it", name)
-		} else if len(listed)+len(admitted) >= p.tuning.MaxIndexes {
+		} else if len(listed)+len(accepted) >= p.tuning.MaxIndexes {
 			reason = tooManyIndexes(public, p)
 		} else {
-			admitted = append(admitted, public)
+			accepted = append(accepted, public)
 			continue
 		}
 		unwritable[public] = sinks.Result{Outcome: sinks.Refused, Reason: reason}
 	}
-	return admitted, nil
+	return accepted, nil
 }
 
-func tooManyIndexes(public string, p plan) string {
+func tooManyIndexes(public string, p options) string {
 	return fmt.Sprintf("the index %q would exceed max_indexes (%d): raise it, or use a template with fewer values",
 		public, p.tuning.MaxIndexes)
 }
 
 // createIndexes makes the indexes, and then asks its caller to look again.
 func (w *writer) createIndexes(
-	ctx context.Context, g sinks.Generation, p plan, publics []string, unwritable map[string]sinks.Result,
+	ctx context.Context, g sinks.Generation, p options, publics []string, unwritable map[string]sinks.Result,
 ) error {
 	errs := make([]error, len(publics))
 	var group errgroup.Group
@@ -168,21 +169,21 @@ func (w *writer) createIndexes(
 	return retry.ErrOvertaken
 }
 
-// list adds existing indexes to the catalog.
-func (w *writer) list(ctx context.Context, v *view, g sinks.Generation, publics []string) error {
+// addToCatalog adds existing indexes to the catalog.
+func (w *writer) addToCatalog(ctx context.Context, v *view, g sinks.Generation, publics []string) error {
 	if len(publics) == 0 {
 		return nil
 	}
 	for _, public := range publics {
 		x := v.indexes[v.names.physical(public, g.Number)]
-		v.catalog.Generations[g.Number].Indexes[public] = &record{UUID: x.uuid(), Aliases: x.readAliases()}
+		v.catalog.Generations[g.Number].Indexes[public] = &indexEntry{UUID: x.uuid(), Aliases: x.readAliases()}
 	}
 	return w.writeCatalog(ctx, v.catalog)
 }
 
-// link gives each listed index of a generation the aliases that it should have, all in one step: a write alias for
+// addMissingAliases gives each listed index of a generation its aliases, in one step: a write alias for
 // every partition and, if the generation is serving, the public name. It returns the public names that are taken.
-func (w *writer) link(ctx context.Context, v *view, g sinks.Generation) (map[string]claim, error) {
+func (w *writer) addMissingAliases(ctx context.Context, v *view, g sinks.Generation) (map[string]foreignName, error) {
 	if _, err := v.entry(g); err != nil {
 		return nil, err
 	}
@@ -206,14 +207,14 @@ func (w *writer) link(ctx context.Context, v *view, g sinks.Generation) (map[str
 			}
 		}
 	}
-	claims, err := w.sink.claims(ctx, v, g.Owner, hidden)
+	foreign, err := w.sink.foreignNames(ctx, v, g.Owner, hidden)
 	if err != nil {
 		return nil, err
 	}
 	for _, public := range hidden {
-		if _, taken := claims[public]; !taken {
+		if _, taken := foreign[public]; !taken {
 			actions = append(actions, addAlias(members[public].name, public, nil))
 		}
 	}
-	return claims, w.sink.commit(ctx, v, actions)
+	return foreign, w.sink.commit(ctx, v, actions)
 }

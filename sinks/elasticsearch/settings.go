@@ -18,9 +18,9 @@ import (
 // maxPathBytes keeps a list of indexes well below the server's limit of 4 kB for a request line.
 const maxPathBytes = 3000
 
-// park turns refreshes and replicas off for the copy. An index is created with its proper settings, and these are
-// noted first: only that shows what the server's templates and defaults give it.
-func (w *writer) park(ctx context.Context, v *view, e *entry, members map[string]*index) error {
+// applyCopySettings turns refreshes and replicas off for the copy. An index is created with its proper settings, and
+// these are noted first: only that shows what the server's templates and defaults give it.
+func (w *writer) applyCopySettings(ctx context.Context, v *view, e *generationEntry, members map[string]*index) error {
 	changes := map[*index]settings{}
 	for public, x := range members {
 		r := e.Indexes[public]
@@ -62,24 +62,26 @@ func forgetsDeletesEarly(value any) bool {
 	return text == "-1" || err == nil && memory < sinks.DeleteMemory
 }
 
-// tune seals the generation, undoes park and applies the mapping's dynamic settings. Each step is in the catalog before
-// it is taken, and leaves it after, so settings that people change later and the mapping does not name stay theirs.
-func (w *writer) tune(ctx context.Context, v *view, e *entry, members map[string]*index, wanted settings) error {
+// applyFinalSettings undoes the copy settings and applies the mapping's dynamic ones. Each change is in the catalog
+// before it is made, and leaves it after, so a setting that the mapping does not name stays as people set it later.
+func (w *writer) applyFinalSettings(
+	ctx context.Context, v *view, e *generationEntry, members map[string]*index, wanted settings,
+) error {
 	names := slices.Sorted(maps.Keys(wanted))
-	ever := slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, e.Tuned))))
-	if !e.Sealed || !slices.Equal(ever, e.Tuned) {
-		e.Sealed, e.Tuned = true, ever
+	allNames := slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, e.Tuned))))
+	if !e.Sealed || !slices.Equal(allNames, e.Tuned) {
+		e.Sealed, e.Tuned = true, allNames
 		if err := w.writeCatalog(ctx, v.catalog); err != nil {
 			return err
 		}
 	}
 	changes := map[*index]settings{}
-	settled := slices.Equal(ever, names)
+	settled := slices.Equal(allNames, names)
 	for public, x := range members {
 		r := e.Indexes[public]
 		change := settings{}
 		maps.Copy(change, r.Parked)
-		for _, name := range ever {
+		for _, name := range allNames {
 			change[name] = wanted[name]
 		}
 		maps.DeleteFunc(change, func(name string, value any) bool { return reflect.DeepEqual(x.setting(name), value) })

@@ -48,7 +48,7 @@ func New(transport esapi.Transport, deployment string) *Sink {
 
 // Survey implements [sinks.Sink]. It also counts what the indexes show, in case the control index was lost.
 func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) {
-	v, err := s.look(ctx)
+	v, err := s.readView(ctx)
 	if err != nil {
 		return sinks.Survey{}, err
 	}
@@ -63,7 +63,7 @@ func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) 
 func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Writer, []string, error) {
 	w := &writer{sink: s, term: term{partition, number}, routes: map[int64]route{}}
 	err := retry.WhileOvertaken(ctx, func() error {
-		v, err := s.look(ctx)
+		v, err := s.readView(ctx)
 		if err != nil {
 			return err
 		}
@@ -73,19 +73,19 @@ func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Wri
 		if v.control == nil {
 			return s.createControl(ctx)
 		}
-		return s.commit(ctx, v, w.succession(v))
+		return s.commit(ctx, v, w.replaceTermAliases(v))
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	if w.echo, w.echoStamp, err = w.readEcho(ctx); err != nil {
+	if w.echo, w.echoSeq, err = w.readEcho(ctx); err != nil {
 		return nil, nil, err
 	}
 	return w, []string{w.echo.Echo}, nil
 }
 
-// succession replaces every alias of the partition's earlier terms by one of this term.
-func (w *writer) succession(v *view) []action {
+// replaceTermAliases replaces every alias of the partition's earlier terms by one of this term.
+func (w *writer) replaceTermAliases(v *view) []action {
 	var actions []action
 	for _, index := range v.all() {
 		own := w.term.alias(index.name)

@@ -17,18 +17,18 @@ import (
 
 const maxDifferingFields = 50
 
-// lens is the part of a document that one index must give back as it was sent.
-type lens struct {
-	// blind means that the index keeps no _source.
-	blind bool
+// sourceFilter is the part of a document that one index must give back as it was sent.
+type sourceFilter struct {
+	// noSource means that the index keeps no _source.
+	noSource bool
 	// includes and excludes match a path and all below it. Either may be nil.
 	includes, excludes *regexp.Regexp
-	// rewritten means that the server encodes the source anew, which rounds fractions to 64 bits.
-	rewritten bool
+	// reencoded means that the server encodes the source anew, which rounds fractions to 64 bits.
+	reencoded bool
 }
 
-// readLens asks the live index, since its _source rules may come from a template.
-func (s *Sink) readLens(ctx context.Context, name string, p plan) (*lens, error) {
+// readSourceFilter asks the live index, since its _source rules may come from a template.
+func (s *Sink) readSourceFilter(ctx context.Context, name string, p options) (*sourceFilter, error) {
 	var reply map[string]struct {
 		Settings map[string]any
 		Mappings struct {
@@ -45,11 +45,11 @@ func (s *Sink) readLens(ctx context.Context, name string, p plan) (*lens, error)
 		return nil, err
 	}
 	source, all := reply[name].Mappings.Source, reply[name].Settings
-	return &lens{
-		blind:    source.Enabled != nil && !*source.Enabled,
+	return &sourceFilter{
+		noSource: source.Enabled != nil && !*source.Enabled,
 		includes: pathMatcher(source.Includes),
 		excludes: pathMatcher(slices.Concat(source.Excludes, p.tuning.VerifyIgnore)),
-		rewritten: len(source.Includes)+len(source.Excludes) > 0 || p.fixed.IngestPipeline != "" ||
+		reencoded: len(source.Includes)+len(source.Excludes) > 0 || p.fixed.IngestPipeline != "" ||
 			all["index.default_pipeline"] != nil || all["index.final_pipeline"] != nil,
 	}, nil
 }
@@ -66,34 +66,34 @@ func pathMatcher(patterns []string) *regexp.Regexp {
 }
 
 // differences returns the dotted paths at which two documents differ.
-func (l *lens) differences(wanted, stored []byte) ([]string, error) {
-	if l.blind {
+func (f *sourceFilter) differences(wanted, stored []byte) ([]string, error) {
+	if f.noSource {
 		return nil, nil
 	}
 	var a, b object
 	if err := cmp.Or(decodeExact(wanted, &a), decodeExact(stored, &b)); err != nil {
 		return nil, err
 	}
-	if l.includes != nil || l.excludes != nil {
-		l.focus("", a)
-		l.focus("", b)
+	if f.includes != nil || f.excludes != nil {
+		f.prune("", a)
+		f.prune("", b)
 	}
 	found := map[string]bool{}
-	l.compare("", a, b, found)
+	f.compare("", a, b, found)
 	paths := slices.Sorted(maps.Keys(found))
 	return paths[:min(len(paths), maxDifferingFields)], nil
 }
 
-// focus removes what is not compared, and reports whether anything is left. Containers that end up empty go too:
+// prune removes what is not compared, and reports whether anything is left. Containers that end up empty go too:
 // servers differ in which of those they keep, and one that held only ignored fields says nothing.
-func (l *lens) focus(path string, value any) (any, bool) {
-	if path != "" && l.excludes != nil && l.excludes.MatchString(path) {
+func (f *sourceFilter) prune(path string, value any) (any, bool) {
+	if path != "" && f.excludes != nil && f.excludes.MatchString(path) {
 		return nil, false
 	}
 	switch v := value.(type) {
 	case object:
 		for key, inner := range v {
-			if kept, ok := l.focus(join(path, key), inner); ok {
+			if kept, ok := f.prune(join(path, key), inner); ok {
 				v[key] = kept
 			} else {
 				delete(v, key)
@@ -103,13 +103,13 @@ func (l *lens) focus(path string, value any) (any, bool) {
 	case []any:
 		rest := v[:0]
 		for _, inner := range v {
-			if kept, ok := l.focus(path, inner); ok {
+			if kept, ok := f.prune(path, inner); ok {
 				rest = append(rest, kept)
 			}
 		}
 		return rest, len(rest) > 0
 	}
-	return value, l.includes == nil || l.includes.MatchString(path)
+	return value, f.includes == nil || f.includes.MatchString(path)
 }
 
 func join(path, key string) string {
@@ -119,22 +119,22 @@ func join(path, key string) string {
 	return path + "." + key
 }
 
-func (l *lens) compare(path string, a, b any, found map[string]bool) {
+func (f *sourceFilter) compare(path string, a, b any, found map[string]bool) {
 	switch a := a.(type) {
 	case object:
 		if b, ok := b.(object); ok {
-			l.compareFields(path, a, b, found)
+			f.compareFields(path, a, b, found)
 			return
 		}
 	case []any:
 		if b, ok := b.([]any); ok && len(a) == len(b) {
 			for i := range a {
-				l.compare(path, a[i], b[i], found)
+				f.compare(path, a[i], b[i], found)
 			}
 			return
 		}
 	case json.Number:
-		if b, ok := b.(json.Number); ok && l.sameNumber(a, b) {
+		if b, ok := b.(json.Number); ok && f.sameNumber(a, b) {
 			return
 		}
 	default:
@@ -145,10 +145,10 @@ func (l *lens) compare(path string, a, b any, found map[string]bool) {
 	found[path] = true
 }
 
-func (l *lens) compareFields(path string, a, b object, found map[string]bool) {
+func (f *sourceFilter) compareFields(path string, a, b object, found map[string]bool) {
 	for key, inner := range a {
 		if other, ok := b[key]; ok {
-			l.compare(join(path, key), inner, other, found)
+			f.compare(join(path, key), inner, other, found)
 		} else {
 			found[join(path, key)] = true
 		}
@@ -160,11 +160,11 @@ func (l *lens) compareFields(path string, a, b object, found map[string]bool) {
 	}
 }
 
-func (l *lens) sameNumber(wanted, stored json.Number) bool {
+func (f *sourceFilter) sameNumber(wanted, stored json.Number) bool {
 	if wanted == stored {
 		return true
 	}
-	if l.rewritten && strings.ContainsAny(string(wanted), ".eE") {
+	if f.reencoded && strings.ContainsAny(string(wanted), ".eE") {
 		a, errA := wanted.Float64()
 		b, errB := stored.Float64()
 		if errA == nil && errB == nil {

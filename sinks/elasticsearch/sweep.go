@@ -13,28 +13,28 @@ import (
 func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	return w.discard(ctx, owner, func(_ *view, number int64) bool { return number < below })
+	return w.deleteGenerations(ctx, owner, func(_ *view, number int64) bool { return number < below })
 }
 
-// discard deletes those of the owner's generations that doomed picks. They leave the catalog first, so that an index
-// which another partition is creating either is found here or cannot be listed. The caller holds admin.
-func (w *writer) discard(ctx context.Context, owner string, doomed func(v *view, number int64) bool) error {
-	delisted := map[int64]bool{}
+// deleteGenerations deletes those of the owner's generations that are selected. They leave the catalog first, so that
+// an index which another partition is creating either is found here or cannot be listed. The caller holds admin.
+func (w *writer) deleteGenerations(ctx context.Context, owner string, selected func(v *view, number int64) bool) error {
+	unlisted := map[int64]bool{}
 	return w.update(ctx, func(v *view) error {
 		var found []int64
 		for number, e := range v.catalog.Generations {
-			if e.Owner == owner && doomed(v, number) {
+			if e.Owner == owner && selected(v, number) {
 				found = append(found, number)
 			}
 		}
 		if len(found) == 0 {
 			w.routesMu.Lock()
-			maps.DeleteFunc(w.routes, func(number int64, _ route) bool { return delisted[number] })
+			maps.DeleteFunc(w.routes, func(number int64, _ route) bool { return unlisted[number] })
 			w.routesMu.Unlock()
 			deletions := v.deletions(func(x *index) bool {
-				return x.owner == owner && (delisted[x.generation] || doomed(v, x.generation))
+				return x.owner == owner && (unlisted[x.generation] || selected(v, x.generation))
 			})
-			return w.sink.commit(ctx, v, append(deletions, v.staleServing()...))
+			return w.sink.commit(ctx, v, append(deletions, v.staleServingAliases()...))
 		}
 		for _, number := range found {
 			delete(v.catalog.Generations, number)
@@ -43,32 +43,32 @@ func (w *writer) discard(ctx context.Context, owner string, doomed func(v *view,
 			return err
 		}
 		for _, number := range found {
-			delisted[number] = true
+			unlisted[number] = true
 		}
 		return retry.ErrOvertaken
 	})
 }
 
-// deleteIndexes deletes those of our unlisted indexes that doomed picks. The caller holds admin.
-func (w *writer) deleteIndexes(ctx context.Context, doomed func(*index) bool) error {
-	return w.update(ctx, func(v *view) error { return w.sink.commit(ctx, v, v.deletions(doomed)) })
+// deleteIndexes deletes those of our unlisted indexes that are selected. The caller holds admin.
+func (w *writer) deleteIndexes(ctx context.Context, selected func(*index) bool) error {
+	return w.update(ctx, func(v *view) error { return w.sink.commit(ctx, v, v.deletions(selected)) })
 }
 
-// deletions removes the indexes that doomed picks, if they have our marker and their generation is not listed.
+// deletions removes the indexes that are selected, if they have our marker and their generation is not listed.
 // Unlike the delete index API, an _aliases request can be fenced.
-func (v *view) deletions(doomed func(*index) bool) []action {
+func (v *view) deletions(selected func(*index) bool) []action {
 	var actions []action
 	for _, x := range v.indexes {
-		if x.marked && v.catalog.Generations[x.generation] == nil && doomed(x) {
+		if x.marked && v.catalog.Generations[x.generation] == nil && selected(x) {
 			actions = append(actions, removeIndex(x.name))
 		}
 	}
 	return actions
 }
 
-// staleServing removes the serving aliases of generations that are not listed. Only partition 0 can tell, because
-// nobody else lists or publishes a generation while it reads its view.
-func (v *view) staleServing() []action {
+// staleServingAliases removes the serving aliases of generations that are not listed. Only partition 0 can tell,
+// because nobody else lists or publishes a generation while it reads its view.
+func (v *view) staleServingAliases() []action {
 	var actions []action
 	for alias := range v.control.Aliases {
 		number, err := strconv.ParseInt(strings.TrimPrefix(alias, v.names.servingPrefix()), 10, 64)

@@ -42,6 +42,8 @@ func (x *index) has(alias string) bool {
 
 func (x *index) setting(name string) any { return x.Settings["index."+name] }
 
+func (x *index) isClosed() bool { return x.setting("verified_before_close") == "true" }
+
 // uuid includes the history, because a restore over a closed index keeps the index's own UUID.
 func (x *index) uuid() string {
 	own, _ := x.setting("uuid").(string)
@@ -79,8 +81,8 @@ type view struct {
 	indexes map[string]*index
 }
 
-// look reads a view in which the catalog lists every index that has been written to.
-func (s *Sink) look(ctx context.Context) (*view, error) {
+// readView reads a view in which the catalog lists every index that has been written to.
+func (s *Sink) readView(ctx context.Context) (*view, error) {
 	c, err := s.readCatalog(ctx)
 	if err != nil {
 		return nil, err
@@ -88,7 +90,7 @@ func (s *Sink) look(ctx context.Context) (*view, error) {
 	for {
 		var found map[string]*index
 		if err := s.call(ctx, "list the indexes", esapi.IndicesGetRequest{
-			Index: s.names.everything(), ExpandWildcards: "all", FlatSettings: new(true),
+			Index: s.names.patterns(), ExpandWildcards: "all", FlatSettings: new(true),
 			FilterPath: []string{"*.aliases", "*.settings", "*.mappings._meta." + markerKey},
 		}, &found); err != nil {
 			return nil, err
@@ -100,26 +102,26 @@ func (s *Sink) look(ctx context.Context) (*view, error) {
 		if !v.isAheadOfCatalog() {
 			return v, nil
 		}
-		if c, err = s.readCatalog(ctx); err != nil || c.stamp == v.catalog.stamp {
+		if c, err = s.readCatalog(ctx); err != nil || c.sequence == v.catalog.sequence {
 			return v, err
 		}
 	}
 }
 
-// glance reads a view without markers and with few settings, which spares the server from rendering every mapping.
-func (s *Sink) glance(ctx context.Context) (*view, error) {
+// readLightView reads a view without markers and with few settings, so the server need not render every mapping.
+func (s *Sink) readLightView(ctx context.Context) (*view, error) {
 	c, err := s.readCatalog(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var found, aliased map[string]*index
 	if err := s.call(ctx, "list the indexes", esapi.IndicesGetSettingsRequest{
-		Index: s.names.everything(), ExpandWildcards: "all", FlatSettings: new(true),
+		Index: s.names.patterns(), ExpandWildcards: "all", FlatSettings: new(true),
 		Name: []string{"index.uuid", "index.history.uuid", "index.blocks.*", "index.verified_before_close"},
 	}, &found); err != nil {
 		return nil, err
 	}
-	request := esapi.IndicesGetAliasRequest{Index: s.names.everything(), ExpandWildcards: "all"}
+	request := esapi.IndicesGetAliasRequest{Index: s.names.patterns(), ExpandWildcards: "all"}
 	if err := s.call(ctx, "list the aliases", request, &aliased); err != nil {
 		return nil, err
 	}
@@ -203,7 +205,7 @@ func (v *view) highestTerm(partition int) int64 {
 func (v *view) isServing(generation int64) bool { return v.control.has(v.names.serving(generation)) }
 
 // entry fails if the generation is not in the catalog.
-func (v *view) entry(g sinks.Generation) (*entry, error) {
+func (v *view) entry(g sinks.Generation) (*generationEntry, error) {
 	e := v.catalog.Generations[g.Number]
 	if e == nil || e.Owner != g.Owner {
 		return nil, fmt.Errorf("%w: generation %d was swept or lost", sinks.ErrFenced, g.Number)
@@ -230,8 +232,8 @@ func (v *view) isOwnedBy(name, owner string) bool {
 	return x != nil && x.marked && x.owner == owner
 }
 
-// predates reports whether name is an index of this deployment that was created after the view was read.
-func (v *view) predates(name string) bool {
+// isNewerIndex reports whether name is an index of this deployment that was created after the view was read.
+func (v *view) isNewerIndex(name string) bool {
 	_, _, ours := v.names.parse(name)
 	return ours && v.indexes[name] == nil
 }

@@ -23,8 +23,8 @@ var bulkReplyFields = []string{
 	"items.*.error.header.processor_type", "error",
 }
 
-// delivery is one call of Write. Its bulks name their writes by position, and each sets only those results.
-type delivery struct {
+// writeCall is one call of Write. Its bulks name their writes by position, and each sets only those results.
+type writeCall struct {
 	sink    *Sink
 	route   route
 	writes  []sinks.Write
@@ -37,18 +37,18 @@ func (w *writer) Write(ctx context.Context, g sinks.Generation, writes []sinks.W
 	if err != nil {
 		return nil, err
 	}
-	d := &delivery{sink: w.sink, route: r, writes: writes, results: make([]sinks.Result, len(writes))}
+	d := &writeCall{sink: w.sink, route: r, writes: writes, results: make([]sinks.Result, len(writes))}
 	positions, total := make([]int, 0, len(writes)), 0
 	for i := range writes {
 		write := &writes[i]
 		result, settled := unwritable[write.Location.Index]
-		if reason := flaw(write); reason != "" {
+		if reason := whyUnsendable(write); reason != "" {
 			result, settled = sinks.Result{Outcome: sinks.Refused, Reason: reason}, true
 		}
 		switch {
 		case !settled:
 			positions = append(positions, i)
-			total += weight(write)
+			total += encodedSize(write)
 		case result.Outcome != sinks.Refused || !write.Version.IsDelete():
 			d.results[i] = result
 		}
@@ -76,13 +76,13 @@ func (w *writer) routeFor(ctx context.Context, g sinks.Generation, writes []sink
 	}
 	slices.Sort(missing)
 	missing = slices.Compact(missing)
-	p, err := planOf(g.Definition)
+	p, err := decodeOptions(g.Definition)
 	if err != nil {
 		return r, nil, err
 	}
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	r, unwritable, err := w.provide(ctx, g, p, missing)
+	r, unwritable, err := w.makeWritable(ctx, g, p, missing)
 	if err != nil {
 		return r, nil, err
 	}
@@ -94,8 +94,8 @@ func (w *writer) routeFor(ctx context.Context, g sinks.Generation, writes []sink
 	return r, unwritable, nil
 }
 
-// flaw says why a write would break the lines of a bulk request, or returns "".
-func flaw(write *sinks.Write) string {
+// whyUnsendable says why a write would break the lines of a bulk request, or returns "".
+func whyUnsendable(write *sinks.Write) string {
 	switch {
 	case write.Location.Key == "":
 		return "the id is empty"
@@ -108,7 +108,7 @@ func flaw(write *sinks.Write) string {
 }
 
 // sendAll sends the writes in bulks of about equal size.
-func (d *delivery) sendAll(ctx context.Context, positions []int, total int) error {
+func (d *writeCall) sendAll(ctx context.Context, positions []int, total int) error {
 	limit := d.sink.bulkSize.get()
 	if total <= limit {
 		return d.send(ctx, positions)
@@ -117,9 +117,9 @@ func (d *delivery) sendAll(ctx context.Context, positions []int, total int) erro
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentBulks)
 	for len(positions) > 0 {
-		n, size := 1, weight(&d.writes[positions[0]])
+		n, size := 1, encodedSize(&d.writes[positions[0]])
 		for ; n < len(positions) && size < share; n++ {
-			if size += weight(&d.writes[positions[n]]); size > limit {
+			if size += encodedSize(&d.writes[positions[n]]); size > limit {
 				break
 			}
 		}
@@ -131,7 +131,7 @@ func (d *delivery) sendAll(ctx context.Context, positions []int, total int) erro
 }
 
 // send makes one bulk request, and more only for writes that surely were not applied.
-func (d *delivery) send(ctx context.Context, positions []int) error {
+func (d *writeCall) send(ctx context.Context, positions []int) error {
 	if len(positions) == 0 || ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -149,24 +149,24 @@ func (d *delivery) send(ctx context.Context, positions []int) error {
 	}
 	transport := d.sink.transport
 	if d.sink.bulkSize.isUntried(size) {
-		transport = askFirst{transport}
+		transport = expectContinue{transport}
 	}
 	// An item's error may quote its document, in the reason and again in the cause.
 	limit := int64(1<<20 + 4*size + len(positions)<<12)
 	if err := exchange(ctx, transport, request, &b.reply, limit); err != nil {
 		// The buffer is not reused: the HTTP client may still be reading it.
-		return d.salvage(ctx, positions, size, err)
+		return d.handleFailedBulk(ctx, positions, size, err)
 	}
-	dropped, err := d.settle(b.reply.Bytes(), positions, size)
+	dropped, err := d.readResults(b.reply.Bytes(), positions, size)
 	b.recycle()
 	if err != nil {
 		return err
 	}
-	return d.vacate(ctx, dropped)
+	return d.deleteDropped(ctx, dropped)
 }
 
-// salvage deals with a bulk that failed as a whole.
-func (d *delivery) salvage(ctx context.Context, positions []int, size int, err error) error {
+// handleFailedBulk deals with a bulk that failed as a whole.
+func (d *writeCall) handleFailedBulk(ctx context.Context, positions []int, size int, err error) error {
 	result := sinks.Result{Outcome: sinks.Refused, Reason: err.Error()}
 	switch k := kindOf(err); {
 	case k == kindBusy:
@@ -199,8 +199,8 @@ func (d *delivery) salvage(ctx context.Context, positions []int, size int, err e
 	return nil
 }
 
-// settle sets the results from a bulk's reply, and returns the writes that an ingest pipeline dropped.
-func (d *delivery) settle(reply []byte, positions []int, size int) (dropped []int, err error) {
+// readResults sets the results from a bulk's reply, and returns the writes that an ingest pipeline dropped.
+func (d *writeCall) readResults(reply []byte, positions []int, size int) (dropped []int, err error) {
 	busy := false
 	err = parseBulkReply(reply, len(positions), func(n int, item bulkItem) error {
 		i := positions[n]
@@ -235,13 +235,13 @@ func (d *delivery) settle(reply []byte, positions []int, size int) (dropped []in
 	return dropped, err
 }
 
-// vacate deletes what is stored where a pipeline dropped a write. The write counts as refused, because a document may
-// be absent only if a dead letter says so.
-func (d *delivery) vacate(ctx context.Context, dropped []int) error {
+// deleteDropped deletes what is stored where a pipeline dropped a write. The write counts as refused, because a
+// document may be absent only if a dead letter says so.
+func (d *writeCall) deleteDropped(ctx context.Context, dropped []int) error {
 	if len(dropped) == 0 {
 		return nil
 	}
-	deletes := &delivery{sink: d.sink, route: d.route, results: make([]sinks.Result, len(dropped))}
+	deletes := &writeCall{sink: d.sink, route: d.route, results: make([]sinks.Result, len(dropped))}
 	positions := make([]int, len(dropped))
 	for n, i := range dropped {
 		if d.writes[i].Version.IsDelete() {

@@ -18,19 +18,19 @@ type writer struct {
 	sink *Sink
 	term term
 
-	// admin is held while this writer changes the catalog or aliases. It keeps an index from being parked once Publish
-	// has sealed its generation, and several workers from creating one index.
+	// admin is held while this writer changes the catalog or aliases. Without it an index could get its copy settings
+	// after Publish has undone them, and several workers would create one index.
 	admin sync.Mutex
 
 	routesMu sync.RWMutex
 	routes   map[int64]route
 
 	echoMu sync.Mutex
-	// echo is what the partition's echo document held at echoStamp.
-	echo      echo
-	echoStamp stamp
-	// inDoubt holds the echoes sent since then whose outcome is unknown.
-	inDoubt []echo
+	// echo is what the partition's echo document held at echoSeq.
+	echo    echo
+	echoSeq sequence
+	// unconfirmed holds the echoes sent since then whose outcome is unknown.
+	unconfirmed []echo
 }
 
 // echo is a partition's document in the control index.
@@ -39,9 +39,9 @@ type echo struct {
 	Term int64  `json:"term"`
 }
 
-// look reads a view in which this writer's term is the current one.
-func (w *writer) look(ctx context.Context) (*view, error) {
-	v, err := w.sink.look(ctx)
+// readView reads a view in which this writer's term is the current one.
+func (w *writer) readView(ctx context.Context) (*view, error) {
+	v, err := w.sink.readView(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (w *writer) checkTerm(v *view) error {
 // update repeats a step, each time with a fresh view, for as long as it is overtaken. The caller holds admin.
 func (w *writer) update(ctx context.Context, step func(*view) error) error {
 	return retry.WhileOvertaken(ctx, func() error {
-		v, err := w.look(ctx)
+		v, err := w.readView(ctx)
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (w *writer) update(ctx context.Context, step func(*view) error) error {
 
 func (w *writer) echoID() string { return "echo-" + strconv.Itoa(w.term.partition) }
 
-func (w *writer) readEcho(ctx context.Context) (e echo, at stamp, err error) {
+func (w *writer) readEcho(ctx context.Context) (e echo, at sequence, err error) {
 	at, err = w.sink.readDocument(ctx, w.echoID(), &e)
 	return e, at, err
 }
@@ -79,39 +79,39 @@ func (w *writer) Echo(ctx context.Context, name string) error {
 	defer w.echoMu.Unlock()
 	next := echo{Echo: name, Term: w.term.number}
 	return retry.WhileOvertaken(ctx, func() error {
-		at, err := w.writeDocument(ctx, w.echoID(), next, w.echoStamp)
+		at, err := w.writeDocument(ctx, w.echoID(), next, w.echoSeq)
 		switch {
 		case err == nil:
-			w.echo, w.echoStamp, w.inDoubt = next, at, nil
+			w.echo, w.echoSeq, w.unconfirmed = next, at, nil
 		case errors.Is(err, retry.ErrOvertaken):
 			if err := w.checkEcho(ctx); err != nil {
 				return err
 			}
-		case !slices.Contains(w.inDoubt, next):
-			w.inDoubt = append(w.inDoubt, next)
+		case !slices.Contains(w.unconfirmed, next):
+			w.unconfirmed = append(w.unconfirmed, next)
 		}
 		return err
 	})
 }
 
-// checkEcho fails unless the stored echo is the last one that this writer knows of, or one in doubt that did land.
+// checkEcho fails unless the stored echo is the last one that this writer knows of, or an unconfirmed one.
 func (w *writer) checkEcho(ctx context.Context) error {
 	stored, at, err := w.readEcho(ctx)
 	if err != nil {
 		return err
 	}
-	if (stored != w.echo || at != w.echoStamp) && !slices.Contains(w.inDoubt, stored) {
+	if (stored != w.echo || at != w.echoSeq) && !slices.Contains(w.unconfirmed, stored) {
 		return fmt.Errorf("%w: the echo in %s was changed, restored or deleted",
 			sinks.ErrFenced, w.sink.names.control())
 	}
-	w.echo, w.echoStamp = stored, at
+	w.echo, w.echoSeq = stored, at
 	return nil
 }
 
 // Check implements [sinks.Writer]. A serving generation also counts as wiped when something else has taken one of its
 // public names: readers no longer see it, and the rebuild will name the cause.
 func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
-	v, err := w.sink.glance(ctx)
+	v, err := w.sink.readLightView(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +125,7 @@ func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]i
 		return nil, err
 	}
 	var wiped []int64
-	obstacle := v.control.obstacle()
+	block := v.control.writeBlock()
 	for _, g := range generations {
 		if _, err := v.entry(g); err != nil {
 			wiped = append(wiped, g.Number)
@@ -135,40 +135,40 @@ func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]i
 		hidden := false
 		for _, public := range slices.Sorted(maps.Keys(members)) {
 			hidden = hidden || !members[public].has(public)
-			if obstacle == nil {
-				obstacle = members[public].obstacle()
+			if block == nil {
+				block = members[public].writeBlock()
 			}
 		}
-		var claims map[string]claim
-		if hidden && v.isServing(g.Number) && obstacle == nil {
-			if claims, err = w.relink(ctx, g); err != nil {
+		var foreign map[string]foreignName
+		if hidden && v.isServing(g.Number) && block == nil {
+			if foreign, err = w.restoreAliases(ctx, g); err != nil {
 				return nil, err
 			}
 		}
-		if len(lost) > 0 || len(claims) > 0 {
+		if len(lost) > 0 || len(foreign) > 0 {
 			wiped = append(wiped, g.Number)
 		}
 	}
 	if len(wiped) > 0 {
-		// An obstacle is reported next time, once the caller has given these generations up.
+		// A block is reported next time, once the caller has given these generations up.
 		return wiped, nil
 	}
-	return nil, obstacle
+	return nil, block
 }
 
-func (w *writer) relink(ctx context.Context, g sinks.Generation) (claims map[string]claim, err error) {
+func (w *writer) restoreAliases(ctx context.Context, g sinks.Generation) (foreign map[string]foreignName, err error) {
 	w.admin.Lock()
 	defer w.admin.Unlock()
 	err = w.update(ctx, func(v *view) (err error) {
-		claims, err = w.link(ctx, v, g)
+		foreign, err = w.addMissingAliases(ctx, v, g)
 		return err
 	})
-	return claims, err
+	return foreign, err
 }
 
-// obstacle says why the index would refuse writes, if it would.
-func (x *index) obstacle() error {
-	if x.setting("verified_before_close") == "true" {
+// writeBlock says why the index would refuse writes, if it would.
+func (x *index) writeBlock() error {
+	if x.isClosed() {
 		return fmt.Errorf("the index %s is closed: open it", x.name)
 	}
 	if x.setting("blocks.read_only_allow_delete") == "true" {
