@@ -39,6 +39,7 @@ type Node struct {
 
 	mu      sync.Mutex
 	process *Process // nil before the first start
+	paused  bool
 }
 
 // Stop shuts the process down cleanly and waits for that.
@@ -53,6 +54,7 @@ func (n *Node) stop() {
 		return
 	}
 	n.process.Signal(syscall.SIGTERM)
+	n.process.Signal(syscall.SIGCONT)
 	select {
 	case <-n.process.Done():
 	case <-time.After(time.Minute):
@@ -66,6 +68,20 @@ func (n *Node) Kill() {
 	defer n.mu.Unlock()
 	if n.process != nil {
 		n.process.Kill()
+	}
+}
+
+// Pause freezes the process with SIGSTOP. Its connections stay open, and what is sent to it waits for Resume.
+func (n *Node) Pause() { n.setPaused(true, syscall.SIGSTOP) }
+
+// Resume lets a paused process go on.
+func (n *Node) Resume() { n.setPaused(false, syscall.SIGCONT) }
+
+func (n *Node) setPaused(paused bool, signal syscall.Signal) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.paused = paused; n.process != nil {
+		n.process.Signal(signal)
 	}
 }
 
@@ -92,6 +108,7 @@ func (n *Node) launch() (*Process, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.stop()
+	n.paused = false
 	log, err := os.OpenFile(n.dir+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return nil, err
@@ -107,10 +124,11 @@ func (n *Node) launch() (*Process, error) {
 	return n.process, err
 }
 
+// running reports whether the process can answer.
 func (n *Node) running() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.process != nil && !n.process.Exited()
+	return n.process != nil && !n.process.Exited() && !n.paused
 }
 
 // Log returns all that the node has printed.

@@ -43,21 +43,20 @@ func parseBulk(path string, body []byte) []BulkItem {
 	return items
 }
 
-// rejectItems sends on the items that reject spares, and answers for the others as a full write queue does.
-func rejectItems(
-	items []BulkItem, reject func(BulkItem) bool, send func([]byte) (searchReply, error),
-) (searchReply, error) {
+// rejectItems sends on the items that the fault spares, and answers for the others: by default as a full write queue does.
+func rejectItems(items []BulkItem, fault Fault, send func([]byte) (searchReply, error)) (searchReply, error) {
+	const queueFull = `{"type":"rejected_execution_exception","reason":"injected by the test proxy"}`
 	results := make([]any, len(items))
 	var spared []int
 	var rest []byte
 	for i, item := range items {
-		if !reject(item) {
+		if !fault.RejectItem(item) {
 			spared, rest = append(spared, i), append(append(rest, item.header...), item.Source...)
 			continue
 		}
 		results[i] = map[string]any{item.Action: map[string]any{
-			"_index": item.Index, "_id": item.ID, "status": http.StatusTooManyRequests,
-			"error": map[string]string{"type": "rejected_execution_exception", "reason": "injected by the test proxy"},
+			"_index": item.Index, "_id": item.ID, "status": cmp.Or(fault.ItemStatus, http.StatusTooManyRequests),
+			"error": json.RawMessage(cmp.Or(fault.ItemError, queueFull)),
 		}}
 	}
 	reply := searchReply{status: http.StatusOK, header: http.Header{"Content-Type": {"application/json"}}}

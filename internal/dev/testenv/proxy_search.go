@@ -15,15 +15,18 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
 
-// SearchProxy stands between clients and a search server, and spoils the requests that its hook picks.
+// SearchProxy stands between clients and the nodes of a search server, and spoils the requests that its hook picks.
 type SearchProxy struct {
 	URL string
 
-	target    *url.URL
+	targets   []*url.URL
+	turn      atomic.Int64
 	server    *http.Server
 	transport *http.Transport
 	life      context.Context // ends at Close
@@ -32,6 +35,7 @@ type SearchProxy struct {
 	mu              sync.Mutex
 	hook            func(SearchRequest) Fault
 	bodyLimit       int
+	timeout         time.Duration
 	requests, bulks int
 }
 
@@ -54,42 +58,54 @@ type Fault struct {
 	Status     int                 // answer with this status; the server sees nothing
 	RejectItem func(BulkItem) bool // answer 429 for these items of a bulk request; the server sees only the others
 	DropReply  bool                // once the server has answered, break the connection
+
+	// ItemStatus and ItemError, a JSON object, replace the 429 of RejectItem.
+	ItemStatus int
+	ItemError  string
+
+	// Page answers with this status and an HTML page of the proxy's own, or with PageBody if that is set. The server
+	// sees nothing, unless PassOn is set: then it gets the request first.
+	Page     int
+	PageBody string
+	PassOn   bool
 }
 
-// ProxySearch starts a proxy to a search server for as long as the test lasts.
-func ProxySearch(tb testing.TB, serverURL string) *SearchProxy {
+// ProxySearch starts a proxy to a search server for as long as the test lasts. Given several nodes it takes them in
+// turn, and skips one that refuses the connection.
+func ProxySearch(tb testing.TB, nodeURLs ...string) *SearchProxy {
 	tb.Helper()
-	return ProxySearchTLS(tb, serverURL, nil)
+	return proxySearch(tb, nodeURLs, nil)
 }
 
 // ProxySearchTLS is ProxySearch with HTTPS towards the clients, for servers that have no TLS of their own.
 func ProxySearchTLS(tb testing.TB, serverURL string, config *tls.Config) *SearchProxy {
 	tb.Helper()
-	p, err := startSearchProxy(serverURL, config)
-	Must(tb, err)
-	tb.Cleanup(p.Close)
-	return p
+	return proxySearch(tb, []string{serverURL}, config)
 }
 
-// startSearchProxy starts a proxy to a search server. It serves HTTPS unless config is nil.
-func startSearchProxy(serverURL string, config *tls.Config) (*SearchProxy, error) {
-	target, err := url.Parse(serverURL)
-	if err != nil {
-		return nil, errors.New("a proxy needs a valid server URL")
+// proxySearch serves HTTPS unless config is nil.
+func proxySearch(tb testing.TB, nodeURLs []string, config *tls.Config) *SearchProxy {
+	tb.Helper()
+	var targets []*url.URL
+	for _, nodeURL := range nodeURLs {
+		target, err := url.Parse(nodeURL)
+		if err != nil {
+			tb.Fatal("a proxy needs a valid server URL")
+		}
+		targets = append(targets, target)
 	}
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	own := url.URL{Scheme: "http", User: target.User, Host: listener.Addr().String()}
+	Must(tb, err)
+	own := url.URL{Scheme: "http", User: targets[0].User, Host: listener.Addr().String()}
 	if config != nil {
 		own.Scheme, listener = "https", tls.NewListener(listener, config)
 	}
-	p := &SearchProxy{URL: own.String(), target: target, transport: &http.Transport{MaxIdleConnsPerHost: 16}}
+	p := &SearchProxy{URL: own.String(), targets: targets, transport: &http.Transport{MaxIdleConnsPerHost: 16}}
 	p.life, p.end = context.WithCancel(context.Background())
 	p.server = &http.Server{Handler: http.HandlerFunc(p.serve), ErrorLog: log.New(io.Discard, "", 0)}
 	go func() { _ = p.server.Serve(listener) }()
-	return p, nil
+	tb.Cleanup(p.Close)
+	return p
 }
 
 // SetHook sets the function that is asked about each request, from many goroutines at once. It may block. A nil hook
@@ -105,6 +121,14 @@ func (p *SearchProxy) LimitBody(bytes int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.bodyLimit = bytes
+}
+
+// LimitWait answers 504 once a node has been silent for so long. The request stays with the node, and so lands late
+// if that was paused. Zero lifts the limit.
+func (p *SearchProxy) LimitWait(timeout time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timeout = timeout
 }
 
 // Requests returns how many requests have arrived, spoilt or not.
@@ -140,9 +164,13 @@ func (p *SearchProxy) serve(w http.ResponseWriter, r *http.Request) {
 		writeFailure(w, fault.Status, "injected by the test proxy")
 		return
 	}
+	if fault.Page != 0 && !fault.PassOn {
+		writePage(w, fault.Page, fault.PageBody)
+		return
+	}
 	var reply searchReply
 	if fault.RejectItem != nil && len(request.Items) > 0 {
-		reply, err = rejectItems(request.Items, fault.RejectItem, func(rest []byte) (searchReply, error) {
+		reply, err = rejectItems(request.Items, fault, func(rest []byte) (searchReply, error) {
 			return p.forward(r, rest)
 		})
 	} else {
@@ -151,7 +179,14 @@ func (p *SearchProxy) serve(w http.ResponseWriter, r *http.Request) {
 	if fault.DropReply {
 		panic(http.ErrAbortHandler)
 	}
-	if err != nil {
+	switch {
+	case fault.Page != 0:
+		writePage(w, fault.Page, fault.PageBody)
+		return
+	case errors.Is(err, errSilent):
+		writePage(w, http.StatusGatewayTimeout, "")
+		return
+	case err != nil:
 		writeFailure(w, http.StatusBadGateway, err.Error())
 		return
 	}
@@ -202,8 +237,40 @@ type searchReply struct {
 	body   []byte
 }
 
+var errSilent = errors.New("the node did not answer in time")
+
 func (p *SearchProxy) forward(r *http.Request, body []byte) (searchReply, error) {
-	address := strings.TrimSuffix(p.target.String(), "/") + r.URL.RequestURI()
+	type outcome struct {
+		reply searchReply
+		err   error
+	}
+	done, first, r := make(chan outcome, 1), int(p.turn.Add(1)), r.Clone(p.life)
+	go func() {
+		var o outcome
+		for i := range p.targets {
+			o.reply, o.err = p.forwardTo(p.targets[(first+i)%len(p.targets)], r, body)
+			if !errors.Is(o.err, syscall.ECONNREFUSED) {
+				break
+			}
+		}
+		done <- o
+	}()
+	var expired <-chan time.Time
+	p.mu.Lock()
+	if p.timeout > 0 {
+		expired = time.After(p.timeout)
+	}
+	p.mu.Unlock()
+	select {
+	case o := <-done:
+		return o.reply, o.err
+	case <-expired:
+		return searchReply{}, errSilent
+	}
+}
+
+func (p *SearchProxy) forwardTo(target *url.URL, r *http.Request, body []byte) (searchReply, error) {
+	address := strings.TrimSuffix(target.String(), "/") + r.URL.RequestURI()
 	out, err := http.NewRequestWithContext(p.life, r.Method, address, bytes.NewReader(body))
 	if err != nil {
 		return searchReply{}, err

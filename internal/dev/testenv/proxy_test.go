@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -91,4 +94,22 @@ func TestSearchProxyFaults(t *testing.T) {
 	proxy.LimitBody(7)
 	equal(t, put("f"), 201)
 	equal(t, [2]int{proxy.Requests(), proxy.Bulks()}, [2]int{6, 1})
+}
+
+func TestPagesComeBeforeOrAfterTheRequestIsPassedOn(t *testing.T) {
+	t.Parallel()
+	var arrived atomic.Int32
+	node := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { arrived.Add(1) }))
+	defer node.Close()
+	proxy, pages := ProxySearch(t, "http://"+FreeAddr(t), node.URL), NewPages(1, 0.5)
+	proxy.SetHook(pages.Hook)
+	seen := map[int]int{}
+	for range 100 {
+		seen[status(t, "GET", proxy.URL, "")]++
+	}
+	for _, page := range []int{404, 429, 502, 503, 504} {
+		equal(t, seen[page], pages.Served(page))
+	}
+	equal(t, len(seen), 6)
+	equal(t, int(arrived.Load()) > seen[http.StatusOK] && arrived.Load() < 100, true)
 }

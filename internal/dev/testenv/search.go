@@ -18,24 +18,32 @@ import (
 	"testing"
 )
 
-// SearchOptions describes a private one-node OpenSearch or Elasticsearch.
+// SearchOptions describes a private OpenSearch or Elasticsearch.
 type SearchOptions struct {
 	Version  string
-	HeapMB   int      // default 512
+	Nodes    int      // default 1; each holds data and can be the cluster manager
+	Zones    []string // the attribute "zone" of the nodes, in turn
+	HeapMB   int      // of each node; default 512
 	Plain    bool     // keep the makers' JVM tuning, and data on disk; the default starts sooner and peaks lower
 	Settings []string // more lines of the configuration, such as "http.max_content_length: 1mb"
 	// TLS turns security on: HTTPS with a client certificate, users, roles and API keys. It needs Elasticsearch.
 	TLS *CA
 }
 
-// SearchServer is a private search server.
+// SearchServer is a private search server or cluster. Its Nodes can be stopped, killed, paused and restarted singly.
 type SearchServer struct {
 	*group
 	URL string // with security on, it holds the login of a superuser
+	// URLs has the address of each of Nodes. URL is the first.
+	URLs []string
+	// BackupDir may be the location of snapshot repositories of type fs, or their parent.
+	BackupDir string
+
+	client *http.Client
 }
 
-// PrivateSearch starts a search server that lasts as long as the test. It costs ten seconds of CPU or more, so
-// prefer a proxy to the shared one.
+// PrivateSearch starts a search server that lasts as long as the test. It costs ten seconds of CPU or more for
+// each node, so prefer a proxy to the shared one.
 func PrivateSearch(tb testing.TB, options SearchOptions) *SearchServer {
 	tb.Helper()
 	server, err := startSearch(tb.Context(), options)
@@ -69,6 +77,9 @@ func startSearch(ctx context.Context, options SearchOptions) (*SearchServer, err
 	if err = s.plan(distribution, options); err == nil {
 		err = s.Restart(ctx)
 	}
+	if err == nil && len(s.Nodes) > 1 {
+		err = s.AwaitHealth(ctx, "green")
+	}
 	if err != nil {
 		s.Close()
 		return nil, err
@@ -77,27 +88,53 @@ func startSearch(ctx context.Context, options SearchOptions) (*SearchServer, err
 }
 
 func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
-	node, err := s.addNode(d.product)
-	if err != nil {
-		return err
+	s.BackupDir = filepath.Join(s.dir, "backups")
+	s.client = &http.Client{
+		Transport: &http.Transport{TLSClientConfig: options.TLS.ClientConfig(), DisableKeepAlives: true},
 	}
-	transportPort, err := s.reservePort()
-	if err != nil {
-		return err
+	var transports []string
+	for range max(options.Nodes, 1) {
+		_, nodeErr := s.addNode(d.product)
+		port, portErr := s.reservePort()
+		if err := errors.Join(nodeErr, portErr); err != nil {
+			return err
+		}
+		transports = append(transports, loopback(port))
 	}
-	s.URL = "http://" + node.Addr
-	settings := slices.Concat([]string{
-		"discovery.type: single-node",
+	discovery := []string{"discovery.type: single-node"}
+	if len(s.Nodes) > 1 {
+		discovery = []string{
+			"discovery.seed_hosts: " + strings.Join(transports, ","),
+			d.firstManagers + ": " + strings.Join(addrs(s.Nodes), ","),
+		}
+	}
+	for i, node := range s.Nodes {
+		own := []string{"transport.port: " + strings.TrimPrefix(transports[i], "127.0.0.1:")}
+		if len(options.Zones) > 0 {
+			own = append(own, "node.attr.zone: "+options.Zones[i%len(options.Zones)])
+		}
+		if err := s.planNode(node, d, options, append(own, discovery...)); err != nil {
+			return err
+		}
+	}
+	s.URL = s.URLs[0]
+	return errors.Join(os.Mkdir(s.BackupDir, 0o755), s.giveToNobody())
+}
+
+func (s *SearchServer) planNode(node *Node, d searchDistribution, options SearchOptions, own []string) error {
+	url := "http://" + node.Addr
+	settings := slices.Concat(own, []string{
+		fmt.Sprintf("node.name: %q", node.Addr),
 		"network.host: 127.0.0.1",
 		fmt.Sprint("http.port: ", node.port),
-		fmt.Sprint("transport.port: ", transportPort),
 		fmt.Sprintf("path.data: %q", filepath.Join(node.dir, "data")),
 		fmt.Sprintf("path.logs: %q", filepath.Join(node.dir, "logs")),
+		fmt.Sprintf("path.repo: %q", s.BackupDir),
 		"cluster.routing.allocation.disk.threshold_enabled: false", // or a fairly full disk blocks writes
 		"cluster.max_shards_per_node: 20000",
 	}, options.Settings)
 	if options.TLS != nil {
-		s.URL = "https://" + searchSuperuser + "@" + node.Addr
+		url = "https://" + searchSuperuser + "@" + node.Addr
 		settings = append(settings, securitySettings...)
 	} else if d.product == "elasticsearch" {
 		settings = append(settings, "xpack.security.enabled: false")
@@ -120,17 +157,32 @@ func (s *SearchServer) plan(d searchDistribution, options SearchOptions) error {
 		d.prefix + "_JAVA_HOME=" + d.java, d.prefix + "_JAVA_OPTS=" + jvm,
 		d.prefix + "_PATH_CONF=" + config, d.prefix + "_TMPDIR=" + tmp,
 	}
-	node.ready = func(ctx context.Context) error { return searchReady(options.TLS)(ctx, s.URL) }
+	s.URLs = append(s.URLs, url)
+	node.ready = func(ctx context.Context) error {
+		if len(s.Nodes) > 1 { // it has joined; shards may be missing until another node is back
+			return callSearch(ctx, s.client, http.MethodGet, url+"/_cluster/health?timeout=1s", nil, nil)
+		}
+		return searchReady(options.TLS)(ctx, url)
+	}
 	node.patience = 3 * patience // a JVM needs far more CPU to start than the other servers, and gets no larger share
+	return nil
+}
+
+// giveToNobody lets the nodes run under root, which both servers refuse.
+func (s *SearchServer) giveToNobody() error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
-	if node.user, err = nobody(); err != nil { // both servers refuse to run as root
+	account, err := nobody()
+	if err != nil {
 		return err
 	}
-	return errors.Join(openToAll(s.dir), walk(node.dir, func(path string) error {
-		return os.Chown(path, int(node.user.Uid), int(node.user.Gid))
-	}))
+	give := func(path string) error { return os.Chown(path, int(account.Uid), int(account.Gid)) }
+	err = errors.Join(openToAll(s.dir), give(s.BackupDir))
+	for _, node := range s.Nodes {
+		node.user, err = account, errors.Join(err, walk(node.dir, give))
+	}
+	return err
 }
 
 // filesInHome matches the JVM options that write into the installation, which many servers share.
@@ -173,19 +225,6 @@ func nobody() (*syscall.Credential, error) {
 func searchReady(ca *CA) func(ctx context.Context, url string) error {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.ClientConfig(), DisableKeepAlives: true}}
 	return func(ctx context.Context, url string) error {
-		health := url + "/_cluster/health?wait_for_status=yellow&timeout=1s"
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, health, nil)
-		if err != nil {
-			return err
-		}
-		response, err := client.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		if response.StatusCode != http.StatusOK {
-			return errors.New("cluster health: " + response.Status)
-		}
-		return nil
+		return callSearch(ctx, client, http.MethodGet, url+"/_cluster/health?wait_for_status=yellow&timeout=1s", nil, nil)
 	}
 }

@@ -16,25 +16,29 @@ var ErrNotFound = errors.New("not found")
 
 // CallSearch sends a request to the search server, and decodes the answer into reply unless that is nil. A body of
 // bytes is sent as it is, and any other as JSON.
-func (s *Servers) CallSearch(ctx context.Context, method, path string, body, reply any) (err error) {
+func (s *Servers) CallSearch(ctx context.Context, method, path string, body, reply any) error {
+	return callSearch(ctx, http.DefaultClient, method, strings.TrimSuffix(s.SearchURL, "/")+path, body, reply)
+}
+
+func callSearch(ctx context.Context, client *http.Client, method, url string, body, reply any) (err error) {
 	content, isBytes := body.([]byte)
 	if !isBytes && body != nil {
 		if content, err = json.Marshal(body); err != nil {
 			return err
 		}
 	}
-	url := strings.TrimSuffix(s.SearchURL, "/") + path
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(content))
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Accept-Encoding", "identity")
-	response, err := http.DefaultClient.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
+	path := request.URL.RequestURI()
 	answer, err := io.ReadAll(response.Body)
 	switch {
 	case err != nil:

@@ -16,6 +16,8 @@ type searchDistribution struct {
 	product    string // also the name of its script and of its configuration file
 	prefix     string // of its environment variables
 	home, java string
+	// firstManagers is the setting that names the voters of a new cluster.
+	firstManagers string
 }
 
 const openSearchHome = "libexec/opensearch"
@@ -27,7 +29,7 @@ func installOpenSearch(ctx context.Context, version string) (searchDistribution,
 		jdk, err = installJDK(ctx)
 	}
 	return searchDistribution{
-		product: "opensearch", prefix: "OPENSEARCH",
+		product: "opensearch", prefix: "OPENSEARCH", firstManagers: "cluster.initial_cluster_manager_nodes",
 		home: filepath.Join(prefix, openSearchHome), java: filepath.Join(jdk, "lib", "jvm"),
 	}, err
 }
@@ -60,7 +62,8 @@ func installElasticsearch(ctx context.Context, version string) (searchDistributi
 		return errors.Join(os.CopyFS(dir, archive), os.Remove(filepath.Join(dir, name+".zip")))
 	})
 	d := searchDistribution{
-		product: "elasticsearch", prefix: "ES", home: filepath.Join(dir, name), java: filepath.Join(jdk, "lib", "jvm"),
+		product: "elasticsearch", prefix: "ES", firstManagers: "cluster.initial_master_nodes",
+		home: filepath.Join(dir, name), java: filepath.Join(jdk, "lib", "jvm"),
 	}
 	if err == nil {
 		_, err = installOnce(ctx, filepath.Join(name, name, "plugins", "stand-ins"), func(dir string) error {
