@@ -59,7 +59,7 @@ linters:
             - &elastic {pkg: github.com/elastic/, desc: sync knows only the sink contract}
             - &redis {pkg: github.com/redis/, desc: sync knows only the sink contract}
         parts-of-sync:
-          files: ["${base-path}/internal/state/**", "${base-path}/internal/verify/**", "!$test"]
+          files: ["${base-path}/internal/state/**", "!$test"]
           deny: [*sync, *wiring, *config, *yaml, *concrete, *elastic, *redis]
         leaves:
           files: ["${base-path}/internal/{braces,glob,mongoerr,retry}/**", "!$test"]

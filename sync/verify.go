@@ -9,10 +9,10 @@ import (
 	"slices"
 
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/internal/verify"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/verify"
 )
 
 // VerifyOptions choose what to verify, and how.
