@@ -7,6 +7,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/health"
+	"github.com/driftless-sync/driftless/sync/internal/lane"
 )
 
 // Activity is what this process is doing. Unlike Status it comes from memory, so it is there while servers are down.
@@ -27,33 +29,53 @@ type LaneActivity struct {
 	Counters
 }
 
+// Counters count what this process has done in one lane since it started.
+type Counters struct {
+	// Events counts change events, and UnknownEvents those of them that were skipped for their unknown type.
+	Events, UnknownEvents int64
+	// Upserts and Deletes count applied writes, Superseded those that met a higher version, and Deferred those that the
+	// sink asked to have sent again.
+	Upserts, Deletes, Superseded, Deferred int64
+	// Copied counts documents written by snapshots.
+	Copied int64
+	// DeadLetters counts letters recorded, and Restarts the terms that a failure ended.
+	DeadLetters, Restarts int64
+	// Snapshots counts the generations started, by cause.
+	Snapshots map[string]int64
+}
+
+func countersOf(m *health.Monitor) Counters {
+	return Counters{
+		Events: m.Events.Load(), UnknownEvents: m.UnknownEvents.Load(), Upserts: m.Upserts.Load(), Deletes: m.Deletes.Load(),
+		Superseded: m.Superseded.Load(), Deferred: m.Deferred.Load(), Copied: m.Copied.Load(),
+		DeadLetters: m.DeadLetters.Load(), Restarts: m.Restarts.Load(), Snapshots: m.Snapshots(),
+	}
+}
+
 // Activity reports on the calls of this Service that are under way.
 func (s *Service) Activity() Activity {
 	var activity Activity
-	s.mu.Lock()
-	candidates := slices.Clone(s.candidates)
-	s.mu.Unlock()
 	all := catalogs{}
 	var views []laneView
-	for _, c := range candidates {
-		leading, problem := c.leading.Load(), c.monitor.currentProblem().Text
-		if c.role.transient && !leading {
+	for _, b := range s.runningBids() {
+		leading, problem := b.Leading.Load(), b.Monitor.Problem().Text
+		if b.OneShot && !leading {
 			continue
 		}
 		activity.Leading = activity.Leading || leading
-		activity.Standby = activity.Standby || !leading && problem == "" && c.reached.Load()
+		activity.Standby = activity.Standby || !leading && problem == "" && b.Admitted.Load()
 		if problem != "" {
 			activity.Problem = problem
 		}
-		for _, l := range c.lanes {
-			view := laneView{sink: l.Name, partition: l.candidate.partition}
+		for _, l := range b.lanes {
+			view := laneView{sink: l.Name(), partition: b.Partition.Index}
 			if leading {
-				view = l.view()
+				view = liveView(l, b.Partition.Index)
 			}
 			if view.catalog != nil {
-				all[l.Name], views = view.catalog, append(views, view)
+				all[l.Name()], views = view.catalog, append(views, view)
 			}
-			activity.Lanes = append(activity.Lanes, LaneActivity{view.status(bson.Timestamp{}), l.monitor.counters()})
+			activity.Lanes = append(activity.Lanes, LaneActivity{view.status(bson.Timestamp{}), countersOf(l.Monitor())})
 		}
 	}
 	if activity.Leading {
@@ -79,29 +101,23 @@ func (v laneView) sameLane(other laneView) bool {
 }
 
 func (s *Service) liveLanes() (views []laneView) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, c := range s.candidates {
-		for _, l := range c.lanes {
-			if c.leading.Load() {
-				views = append(views, l.view())
+	for _, b := range s.runningBids() {
+		for _, l := range b.lanes {
+			if b.Leading.Load() {
+				views = append(views, liveView(l, b.Partition.Index))
 			}
 		}
 	}
 	return views
 }
 
-func (l *lane) view() laneView {
-	view := laneView{sink: l.Name, partition: l.candidate.partition, problem: l.monitor.currentProblem()}
-	currentAt := view.problem.Since
-	if t := l.latest.Load(); t != nil {
-		view.position, view.copies, view.catalog = t.progress.position(), t.progress.allCopies(), t.catalog.Load()
-		if !view.position.CurrentAt.IsZero() {
-			currentAt = view.position.CurrentAt
-		}
-	}
-	if !currentAt.IsZero() {
+func liveView(l *lane.Lane, partition int) laneView {
+	view := laneView{sink: l.Name(), partition: partition, problem: l.Monitor().Problem()}
+	view.position, view.copies, view.catalog = l.Latest()
+	if currentAt := view.position.CurrentAt; !currentAt.IsZero() {
 		view.lag = seconds(time.Since(currentAt))
+	} else if !view.problem.Since.IsZero() {
+		view.lag = seconds(time.Since(view.problem.Since))
 	}
 	return view
 }
@@ -119,7 +135,7 @@ func storedView(stored []state.Lane, sink string, partition int, leases state.Le
 	}
 	// A healthy lane saves only now and then while it is idle, which is no lag.
 	until := time.Now()
-	recent := until.Sub(checkpoint.SavedAt) < idleCheckpointInterval+2*busyCheckpointInterval
+	recent := until.Sub(checkpoint.SavedAt) < lane.MaxCheckpointAge
 	if running && view.problem.Text == "" && recent {
 		until = checkpoint.SavedAt
 	}

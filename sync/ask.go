@@ -16,7 +16,7 @@ func (c *command) submit(ctx context.Context, requests []state.Request) error {
 	for i := range requests {
 		requests[i].ID = bson.NewObjectID()
 		c.submitted = append(c.submitted, requests[i].ID)
-		if err := c.insist(ctx, func() error { return c.store.Submit(ctx, requests[i]) }); err != nil {
+		if err := c.withRetry(ctx, func() error { return c.store.Submit(ctx, requests[i]) }); err != nil {
 			return err
 		}
 	}
@@ -29,7 +29,7 @@ func (c *command) await(
 ) error {
 	var failures []error
 	for _, request := range requests {
-		err := c.until(ctx, func() (bool, error) {
+		err := c.pollUntil(ctx, func() (bool, error) {
 			answer, err := c.store.AnswerTo(ctx, request.ID)
 			switch {
 			case answer != nil && answer.Error != "":
@@ -40,7 +40,7 @@ func (c *command) await(
 			return answer != nil, err
 		})
 		if err == nil {
-			err = c.insist(ctx, func() error { return c.store.Withdraw(ctx, request.ID) })
+			err = c.withRetry(ctx, func() error { return c.store.Withdraw(ctx, request.ID) })
 		}
 		if err != nil {
 			return err
@@ -63,8 +63,8 @@ func (c *command) ask(ctx context.Context, requests []state.Request) error {
 func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []Lane) (complete bool, err error) {
 	var now bson.Timestamp
 	var leases state.Leases
-	err = c.insist(ctx, func() (err error) {
-		if now, err = c.primary.Now(ctx); err == nil {
+	err = c.withRetry(ctx, func() (err error) {
+		if now, err = c.source.Now(ctx); err == nil {
 			leases, err = c.store.Leases(ctx)
 		}
 		return err
@@ -73,7 +73,7 @@ func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []L
 		return false, err
 	}
 	complete = true
-	unattended := func(partition int) bool {
+	leaderless := func(partition int) bool {
 		missing := len(c.bids) == 0 && !leases.Led(partition)
 		complete = complete && !missing
 		return missing
@@ -81,7 +81,7 @@ func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []L
 	var requests []state.Request
 	for partition := range c.opts.Partitions {
 		for _, l := range lanes {
-			if !unattended(partition) {
+			if !leaderless(partition) {
 				requests = append(requests, state.Request{Kind: kind, Sink: l.Name, Partition: partition, Time: now})
 			}
 		}
@@ -91,7 +91,7 @@ func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []L
 	}
 	err = c.await(ctx, requests, func(request state.Request) (_ bool, err error) {
 		leases, err = c.store.Leases(ctx)
-		return err == nil && unattended(request.Partition), err
+		return err == nil && leaderless(request.Partition), err
 	})
 	return complete, err
 }

@@ -8,6 +8,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/sync/internal/health"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // command is a call that is meant to end. It works through the state alone: it leaves requests and reads the catalog,
@@ -15,27 +17,23 @@ import (
 type command struct {
 	*Service
 	lanes   []Lane
-	sharded bool
-	monitor *monitor
+	monitor *health.Monitor
 	fail    context.CancelCauseFunc
-	// background counts the watchdog and the candidates.
+	// background counts the bids, and the watch on problems.
 	background sync.WaitGroup
 	// submitted holds the requests that have not been withdrawn.
 	submitted []bson.ObjectID
 
 	mu   sync.Mutex
-	bids []*candidate
+	bids []*bid
 }
 
-// attend runs work as a command over some lanes, and gives up when a server has failed for longer than the patience.
-func (s *Service) attend(ctx context.Context, lanes []Lane, work func(context.Context, *command) error) error {
+// runCommand runs work as a command over some lanes. It gives up on a failure that outlasts the patience.
+func (s *Service) runCommand(ctx context.Context, lanes []Lane, work func(context.Context, *command) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
-	c := &command{Service: s, lanes: lanes, monitor: newMonitor(s.opts.Logger), fail: fail}
+	c := &command{Service: s, lanes: lanes, monitor: health.NewMonitor(s.opts.Logger), fail: fail}
 	c.background.Go(func() { c.watch(ctx) })
-	err := c.insist(ctx, func() (err error) {
-		c.sharded, err = inspect(ctx, s.opts.Source)
-		return err
-	})
+	err := c.withRetry(ctx, func() error { return s.source.Inspect(ctx) })
 	if err == nil {
 		err = work(ctx, c)
 	}
@@ -55,19 +53,22 @@ func (s *Service) attend(ctx context.Context, lanes []Lane, work func(context.Co
 
 // lead bids for every partition until the command ends. If it prefers one, the others' own processes get a
 // head start.
-func (c *command) lead(ctx context.Context, r role, preferred int) {
-	r.lanes, r.transient = c.lanes, true
+func (c *command) lead(ctx context.Context, config plan.Config, preferred int) {
 	for partition := range c.opts.Partitions {
-		bid := c.newCandidate(partition, r)
+		b, standIn := c.newBid(partition, c.lanes, config, true), partition != preferred && c.opts.Partitions > 1
+		b.Announce = func() {
+			if standIn {
+				b.Monitor.Log.Warn("no process runs this partition, so this command leads it while it lasts")
+			}
+		}
 		c.mu.Lock()
-		c.bids = append(c.bids, bid)
+		c.bids = append(c.bids, b)
 		c.mu.Unlock()
-		bid.standIn = partition != preferred && c.opts.Partitions > 1
 		c.background.Go(func() {
-			if preferred != anyPartition && bid.standIn {
+			if preferred != anyPartition && standIn {
 				_ = retry.Sleep(ctx, headStart)
 			}
-			if err := bid.run(ctx); err != nil {
+			if err := c.runBid(ctx, b); err != nil {
 				c.fail(err)
 			}
 		})

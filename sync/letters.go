@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 const lettersPerPage = 2000
@@ -64,9 +65,9 @@ func (s *Service) DeadLetters(ctx context.Context, selection Selection, visit fu
 	}
 	all, err := s.readCatalogs(ctx)
 	if err != nil {
-		return explain(err)
+		return failure.WithAdvice(err)
 	}
-	s.nameUnattended(ctx)
+	s.warnOfLeaderless(ctx)
 	for _, want := range targets {
 		for _, generation := range reported(all.target(want)) {
 			err := eachPage(ctx, s.store.Letters(want.lane.Name, generation.Number), func(letters []state.Letter) error {
@@ -110,7 +111,7 @@ func (s *Service) RetryDeadLetters(ctx context.Context, selection Selection) (re
 	if err != nil {
 		return Retried{}, err
 	}
-	err = s.attend(ctx, lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
 		all, err := c.prepare(ctx, targets, true)
 		if err != nil {
 			return err

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // ErrHeld marks the failure of a call that found a mapping which needs a person.
@@ -25,8 +27,8 @@ func (s *Service) RunOnce(ctx context.Context, partition int) (summary Summary, 
 		return Summary{}, err
 	}
 	targets, _, _ := s.choose(Selection{})
-	err = s.attend(ctx, s.opts.Lanes, func(ctx context.Context, c *command) error {
-		c.lead(ctx, role{adoptAll: true}, partition)
+	err = s.runCommand(ctx, s.opts.Lanes, func(ctx context.Context, c *command) error {
+		c.lead(ctx, plan.Config{All: true}, partition)
 		if _, err := c.catchUp(ctx, state.Review, c.lanes); err != nil {
 			return err
 		}
@@ -62,12 +64,12 @@ func (s *Service) Resnapshot(ctx context.Context, opts ResnapshotOptions) (summa
 			Permits: state.Permits{Force: opts.Force, TakeOver: opts.TakeOver},
 		})
 	}
-	err = s.attend(ctx, lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
 		// The requests come first, so that a lane which starts here does not begin a generation without them.
 		if err := c.submit(ctx, requests); err != nil {
 			return err
 		}
-		c.lead(ctx, role{adopt: names}, anyPartition)
+		c.lead(ctx, plan.Config{Only: names}, anyPartition)
 		if err := c.await(ctx, requests, nil); err != nil {
 			return err
 		}
@@ -83,13 +85,13 @@ func (s *Service) Retire(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if len(lanes) == 0 && slices.ContainsFunc(s.opts.Lanes, func(l Lane) bool { return l.configured(name) }) {
+	if len(lanes) == 0 && slices.ContainsFunc(s.opts.Lanes, func(l Lane) bool { return plan.Has(l.Mappings, name) }) {
 		return usagef("mapping %s is still in the config: take it out first", name)
 	}
 	if len(lanes) == 0 {
 		return usagef("there is no former mapping %q; `driftless status` lists them", name)
 	}
-	return s.attend(ctx, lanes, func(ctx context.Context, c *command) error {
+	return s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
 		var requests []state.Request
 		for _, l := range lanes {
 			requests = append(requests, state.Request{Kind: state.Retire, Sink: l.Name, Mapping: name})
@@ -97,7 +99,7 @@ func (s *Service) Retire(ctx context.Context, name string) error {
 		if err := c.checkLayout(ctx); err != nil {
 			return err
 		}
-		c.lead(ctx, role{release: name}, anyPartition)
+		c.lead(ctx, plan.Config{Removed: name}, anyPartition)
 		return c.ask(ctx, requests)
 	})
 }
@@ -106,7 +108,7 @@ func (s *Service) Retire(ctx context.Context, name string) error {
 func (s *Service) retirable(ctx context.Context, name string) (lanes []Lane, err error) {
 	all, err := s.readCatalogs(ctx)
 	if err != nil {
-		return nil, explain(err)
+		return nil, failure.WithAdvice(err)
 	}
 	for sink, catalog := range all {
 		if catalog.Target(name) == nil {
@@ -117,7 +119,7 @@ func (s *Service) retirable(ctx context.Context, name string) (lanes []Lane, err
 			return nil, usagef("mapping %s has targets in %s, which the config lacks: put the sink back to retire them",
 				name, sink)
 		}
-		if !s.opts.Lanes[i].configured(name) {
+		if !plan.Has(s.opts.Lanes[i].Mappings, name) {
 			lanes = append(lanes, s.opts.Lanes[i])
 		}
 	}

@@ -5,6 +5,8 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // Outlook is what starting a service with these options would do to one target.
@@ -21,11 +23,11 @@ type Outlook struct {
 // Outlooks compares the options with the state and the source's collections. It changes nothing, and asks no sink.
 func (s *Service) Outlooks(ctx context.Context) ([]Outlook, error) {
 	outlooks, err := s.outlooks(ctx)
-	return outlooks, explain(err)
+	return outlooks, failure.WithAdvice(err)
 }
 
 func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) {
-	if _, err := inspect(ctx, s.opts.Source); err != nil {
+	if err := s.source.Inspect(ctx); err != nil {
 		return nil, err
 	}
 	all, err := s.readCatalogs(ctx)
@@ -41,10 +43,10 @@ func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 		if len(catalog.Leases) != s.opts.Partitions {
 			layout++
 		}
-		l.adopt(catalog, role{adoptAll: true})
+		plan.Config{Mappings: l.Mappings, All: true, StartedAt: catalog.ConfigFrom}.Adopt(catalog)
 		for _, target := range catalog.Targets {
 			outlook := Outlook{Mapping: target.Definition.Name, Sink: l.Name, Left: target.Left}
-			if reason := whyRebuild(&target, layout); reason != nil {
+			if reason := plan.WhyRebuild(&target, layout); reason != nil {
 				outlook.Snapshot = reason.Text
 			}
 			if !target.Left {
@@ -63,12 +65,12 @@ func (s *Service) foreseeHold(ctx context.Context, definition mapping.Definition
 	if err != nil {
 		return "", err
 	}
-	listed, err := s.collections(ctx, m)
+	listed, err := s.source.Collections(ctx, m)
 	if err != nil {
 		return "", err
 	}
 	for i := range listed {
 		listed[i].Images = listed[i].Images || s.opts.EnableImages
 	}
-	return s.obstacle(ctx, m, listed)
+	return s.source.Obstacle(ctx, m, listed)
 }

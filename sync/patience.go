@@ -9,6 +9,8 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 const (
@@ -38,7 +40,7 @@ func (c *command) watch(ctx context.Context) {
 
 // problems returns what is failing now, by where. It ends the command at once if its requests have no reader.
 func (c *command) problems(ctx context.Context) map[string]state.Problem {
-	problems := map[string]state.Problem{"command": c.monitor.currentProblem()}
+	problems := map[string]state.Problem{"command": c.monitor.Problem()}
 	note := func(sink string, partition int, problem state.Problem) {
 		if sink != "" && problem.Text != "" {
 			problem.Text = sink + ": " + problem.Text
@@ -54,7 +56,7 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 		leader := leases.Leader(partition)
 		for _, l := range c.lanes {
 			if leader.Name != "" && !leader.Partial && !slices.Contains(leader.Sinks, l.Name) {
-				c.fail(errors.New(startedWith("a config that lacks the sink " + l.Name)))
+				c.fail(errors.New(plan.StartedWith("a config that lacks the sink " + l.Name)))
 			}
 		}
 	}
@@ -65,40 +67,40 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, bid := range c.bids {
-		note("", bid.partition, bid.monitor.currentProblem())
-		for _, l := range bid.lanes {
-			if bid.leading.Load() {
-				note(l.Name, bid.partition, l.monitor.currentProblem())
+	for _, b := range c.bids {
+		note("", b.Partition.Index, b.Monitor.Problem())
+		for _, l := range b.lanes {
+			if b.Leading.Load() {
+				note(l.Name(), b.Partition.Index, l.Monitor().Problem())
 			}
 		}
 	}
 	return problems
 }
 
-// insist repeats an operation until it succeeds or needs a person, or the command ends.
-func (c *command) insist(ctx context.Context, operation func() error) error {
-	for pace := retry.NewBackoff(maxBackoff); ; {
+// withRetry repeats an operation until it succeeds or needs a person, or the command ends.
+func (c *command) withRetry(ctx context.Context, operation func() error) error {
+	for pace := retry.NewBackoff(failure.MaxBackoff); ; {
 		err := operation()
 		if err == nil {
-			c.monitor.recovered()
+			c.monitor.Recovered()
 			return nil
 		}
-		if class := classify(err); class == fatal || class == denied || ctx.Err() != nil {
-			return explain(err)
+		if failure.IsPermanent(err, false) || ctx.Err() != nil {
+			return failure.WithAdvice(err)
 		}
-		c.monitor.failing(err)
+		c.monitor.Failing(err)
 		if err := pace.Wait(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-// until polls a condition.
-func (c *command) until(ctx context.Context, condition func() (bool, error)) error {
+// pollUntil polls a condition.
+func (c *command) pollUntil(ctx context.Context, condition func() (bool, error)) error {
 	for {
 		holds := false
-		err := c.insist(ctx, func() (err error) {
+		err := c.withRetry(ctx, func() (err error) {
 			holds, err = condition()
 			return err
 		})

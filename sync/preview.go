@@ -9,6 +9,7 @@ import (
 
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 // Preview is what one document would become in one sink.
@@ -33,14 +34,14 @@ func (s *Service) Preview(ctx context.Context, name string, ids []bson.RawValue,
 	if err != nil {
 		return nil, err
 	}
-	if _, err := inspect(ctx, s.opts.Source); err != nil {
-		return nil, explain(err)
+	if err := s.source.Inspect(ctx); err != nil {
+		return nil, failure.WithAdvice(err)
 	}
 	previews := []Preview{}
 	for _, target := range targets {
 		some, err := s.preview(ctx, target, ids, limit)
 		if err != nil {
-			return nil, explain(err)
+			return nil, failure.WithAdvice(err)
 		}
 		previews = append(previews, some...)
 	}
@@ -52,14 +53,14 @@ func (s *Service) preview(ctx context.Context, target chosen, ids []bson.RawValu
 	if err != nil {
 		return nil, err
 	}
-	listed, err := s.collections(ctx, m)
+	listed, err := s.source.Collections(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	for i := range listed {
 		listed[i].Images = true // a preview needs none
 	}
-	obstacle, err := s.obstacle(ctx, m, listed)
+	obstacle, err := s.source.Obstacle(ctx, m, listed)
 	if err != nil {
 		return nil, err
 	}
@@ -81,10 +82,10 @@ func (s *Service) preview(ctx context.Context, target chosen, ids []bson.RawValu
 			}
 			q := snapshot.Query{Namespace: c.Namespace, Mapping: m}
 			search := snapshot.Search{Selector: selector, Limit: limit - len(previews)}
-			err := s.primary.Search(ctx, q, search, func(found []bson.Raw) error {
+			err := s.source.Search(ctx, q, search, func(found []bson.Raw) error {
 				for _, document := range found {
 					id := document.Lookup("_id")
-					err := s.primary.Keys(ctx, q, []bson.RawValue{id}, func(page snapshot.Page) error {
+					err := s.source.Keys(ctx, q, []bson.RawValue{id}, func(page snapshot.Page) error {
 						previews = append(previews, previewOf(target.lane.Name, q, id, page.Rows))
 						return nil
 					})

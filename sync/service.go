@@ -2,29 +2,38 @@ package sync
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/source"
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
+
+// ErrUsage marks an error in the arguments of a call, such as the name of a mapping that does not exist.
+var ErrUsage = errors.New("bad usage")
+
+type usageError string
+
+func (e usageError) Error() string { return string(e) }
+func (usageError) Unwrap() error   { return ErrUsage }
+
+func usagef(format string, args ...any) error { return usageError(fmt.Sprintf(format, args...)) }
 
 // Service syncs one deployment. Any number of processes can have one for the same deployment: for each partition one of
 // them leads, and the others stand by or hand their requests to the leader. Its methods are safe for concurrent use.
 type Service struct {
-	opts  Options
-	store *state.Store
-	// primary serves the tail, and bulk the reads that may go to a secondary.
-	primary, bulk *snapshot.Reader
-	process       string
-	created       time.Time
+	opts    Options
+	store   *state.Store
+	source  *source.Source
+	process string
+	created time.Time
 
-	mu sync.Mutex
-	// candidates holds this process's bids for leadership that are under way.
-	candidates []*candidate
+	mu      sync.Mutex
+	running []*bid
 }
 
 // New checks the options. It talks to no server.
@@ -34,14 +43,13 @@ func New(opts Options) (*Service, error) {
 	}
 	opts = opts.withDefaults()
 	host, _ := os.Hostname()
-	return &Service{
-		opts:    opts,
-		store:   state.NewStore(opts.State, opts.Name),
-		primary: snapshot.NewReader(opts.Source, nil),
-		bulk:    snapshot.NewReader(opts.Source, opts.Snapshot.ReadPreference),
-		process: fmt.Sprintf("%s:%d", host, os.Getpid()),
-		created: time.Now(),
-	}, nil
+	s := &Service{
+		opts: opts, store: state.NewStore(opts.State, opts.Name),
+		process: fmt.Sprintf("%s:%d", host, os.Getpid()), created: time.Now(),
+	}
+	s.source = source.New(opts.Source, opts.Snapshot.ReadPreference, s.store)
+	s.source.EnableImages = opts.EnableImages
+	return s, nil
 }
 
 // Run snapshots what needs it and tails, whenever this process leads the partition. Servers that are down are retried
@@ -50,7 +58,7 @@ func (s *Service) Run(ctx context.Context, partition int) error {
 	if err := s.checkPartition(partition); err != nil {
 		return err
 	}
-	return s.newCandidate(partition, role{lanes: s.opts.Lanes, adoptAll: true}).run(ctx)
+	return s.runBid(ctx, s.newBid(partition, s.opts.Lanes, plan.Config{All: true}, false))
 }
 
 func (s *Service) checkPartition(partition int) error {
@@ -59,16 +67,4 @@ func (s *Service) checkPartition(partition int) error {
 			partition, s.opts.Partitions, s.opts.Partitions-1)
 	}
 	return nil
-}
-
-// enrol lists a candidate until the returned function is called.
-func (s *Service) enrol(c *candidate) (withdraw func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.candidates = append(s.candidates, c)
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.candidates = slices.DeleteFunc(s.candidates, func(other *candidate) bool { return other == c })
-	}
 }

@@ -10,6 +10,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // Status is the state of a deployment.
@@ -93,7 +95,7 @@ const recentLetters = 10
 // Status reads the state of the deployment, with or without a running service.
 func (s *Service) Status(ctx context.Context) (Status, error) {
 	status, err := s.status(ctx)
-	return status, explain(err)
+	return status, failure.WithAdvice(err)
 }
 
 func (s *Service) status(ctx context.Context) (Status, error) {
@@ -206,7 +208,7 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 			status.LagSeconds = view.lag
 		}
 	}
-	switch rebuild := whyRebuild(target, catalog.Layout); {
+	switch rebuild := plan.WhyRebuild(target, catalog.Layout); {
 	case target.Left:
 		status.Phase = PhaseLeft
 	case target.Held() != "":

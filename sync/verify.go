@@ -12,6 +12,8 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 	"github.com/driftless-sync/driftless/sync/internal/verify"
 )
 
@@ -66,7 +68,7 @@ func (s *Service) Verify(ctx context.Context, opts VerifyOptions) (results []Ver
 		return nil, err
 	}
 	var failures []error
-	err = s.attend(ctx, lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
 		if _, err := c.prepare(ctx, targets, opts.Repair); err != nil {
 			return err
 		}
@@ -76,8 +78,9 @@ func (s *Service) Verify(ctx context.Context, opts VerifyOptions) (results []Ver
 				return ctx.Err()
 			}
 			if err != nil {
-				result.Error = explain(err).Error()
-				failures = append(failures, fmt.Errorf("mapping %s in %s: %w", result.Mapping, result.Sink, explain(err)))
+				err = failure.WithAdvice(err)
+				result.Error = err.Error()
+				failures = append(failures, fmt.Errorf("mapping %s in %s: %w", result.Mapping, result.Sink, err))
 			}
 			results = append(results, result)
 		}
@@ -90,7 +93,7 @@ func (s *Service) Verify(ctx context.Context, opts VerifyOptions) (results []Ver
 func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOptions) (Verification, error) {
 	for {
 		result := Verification{Mapping: want.definition.Name, Sink: want.lane.Name, Samples: []Sample{}}
-		before, err := c.settle(ctx, []chosen{want})
+		before, err := c.waitForTargets(ctx, []chosen{want})
 		if err != nil {
 			return result, err
 		}
@@ -101,20 +104,20 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 			}
 			return result, errors.New("it has not been published yet: run `driftless run --once` first")
 		}
-		failure := c.verifyGeneration(ctx, want, target, opts, &result)
-		if failure != nil {
+		verifyErr := c.verifyGeneration(ctx, want, target, opts, &result)
+		if verifyErr != nil {
 			// A drop may be the cause, and then the catalog is about to show it.
 			if _, err := c.catchUp(ctx, state.Review, []Lane{want.lane}); err != nil {
-				return result, failure
+				return result, verifyErr
 			}
 		}
 		after, err := c.readCatalogs(ctx)
 		if err != nil {
-			return result, cmp.Or(failure, err)
+			return result, cmp.Or(verifyErr, err)
 		}
-		if now := after.target(want); now == nil || failure == nil && slices.Equal(now.Numbers(), target.Numbers()) ||
+		if now := after.target(want); now == nil || verifyErr == nil && slices.Equal(now.Numbers(), target.Numbers()) ||
 			reflect.DeepEqual(now.Generations, target.Generations) {
-			return result, failure
+			return result, verifyErr
 		}
 	}
 }
@@ -137,7 +140,7 @@ func (c *command) verifyGeneration(
 		return nil
 	}
 	note := func(format string, args ...any) { result.Notes = append(result.Notes, fmt.Sprintf(format, args...)) }
-	if !equivalent(generation.Definition, want.definition) {
+	if !plan.Equivalent(generation.Definition, want.definition) {
 		note("compared with the definition that it was built from, which is not the one in this config")
 	}
 	if held := target.Held(); held != "" {
@@ -145,23 +148,23 @@ func (c *command) verifyGeneration(
 	}
 
 	inSink := target.InSink(generation)
-	if equivalent(generation.Definition, want.definition) {
+	if plan.Equivalent(generation.Definition, want.definition) {
 		inSink.Definition = want.definition // for its verify_ignore, which needs no restart
 	}
 	lane := &verifiedLane{command: c, lane: want.lane, generation: generation.Number, mapping: m}
 	job := verify.Job{
 		Generation: inSink, Mapping: m, Lane: lane, Sink: reader,
-		Source: c.bulk, Letters: c.store.Letters(want.lane.Name, generation.Number),
+		Source: c.source.Bulk, Letters: c.store.Letters(want.lane.Name, generation.Number),
 		Repair:      opts.Repair && !generation.Frozen && !target.Left,
 		Parallelism: c.opts.Snapshot.Parallelism, Rate: cmp.Or(opts.Rate, c.opts.Snapshot.Rate),
 	}
 	if opts.Progress != nil {
 		job.Progress = func(done, total int64) { opts.Progress(result.Mapping, result.Sink, done, total) }
 	}
-	if job.Start, err = c.primary.Now(ctx); err != nil {
+	if job.Start, err = c.source.Now(ctx); err != nil {
 		return err
 	}
-	listed, err := c.collections(ctx, m)
+	listed, err := c.source.Collections(ctx, m)
 	if err != nil {
 		return err
 	}

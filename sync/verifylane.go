@@ -9,6 +9,8 @@ import (
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // verifiedLane is the verify.Lane of one generation, reached through requests.
@@ -28,28 +30,28 @@ func (v *verifiedLane) CatchUp(ctx context.Context) (bool, error) {
 }
 
 func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit func(state.Document)) error {
-	now, err := v.primary.Now(ctx)
+	now, err := v.source.Now(ctx)
 	if err != nil || !now.After(after) {
 		return err
 	}
-	keysOnly := newScope([]*mapping.Mapping{v.mapping}, snapshot.Partition{}, true)
-	keysOnly.preImages, keysOnly.postImages, keysOnly.updateDescriptions = false, false, v.mapping.Narrows()
+	keysOnly := changestream.NewScope([]*mapping.Mapping{v.mapping}, snapshot.Partition{}, true)
+	keysOnly.PreImages, keysOnly.PostImages, keysOnly.UpdateDescriptions = false, false, v.mapping.Narrows()
 	from := state.Position{Time: bson.Timestamp{T: after.T, I: after.I + 1}}
-	s, err := openStream(ctx, v.opts.Source, v.sharded, keysOnly, from)
+	s, err := v.openStream(ctx, keysOnly, from)
 	if err != nil {
 		return err
 	}
-	defer s.close(ctx)
-	for s.position.Through.Before(now) {
-		b, err := s.next(ctx)
+	defer s.Close(ctx)
+	for s.Position().Through.Before(now) {
+		b, err := s.Next(ctx)
 		if err != nil {
 			return err
 		}
-		for _, e := range b.events {
+		for _, e := range b.Events {
 			// An update that the tail passes over would not have mended a difference, so it excuses none.
-			id := e.key.Lookup("_id")
-			if e.changesDocument() && !id.IsZero() && (e.kind != updated || v.mapping.MayChange(e.update)) {
-				visit(state.Document{Namespace: e.ns, ID: id})
+			id := e.Key.Lookup("_id")
+			if e.ChangesDocument() && !id.IsZero() && (e.Kind != changestream.Updated || v.mapping.MayChange(e.Update)) {
+				visit(state.Document{Namespace: e.Namespace, ID: id})
 			}
 		}
 	}
@@ -70,7 +72,7 @@ func (v *verifiedLane) keptCollections(ctx context.Context, listed []snapshot.Co
 	if generation == nil {
 		return nil, errors.New("the generation was replaced")
 	}
-	kept := compare(generation, v.mapping, listed).unexplained
+	kept := plan.Compare(generation, v.mapping, listed).Missing
 	for _, known := range generation.Collections {
 		if known.Dropped {
 			kept = append(kept, known.Namespace)
@@ -111,7 +113,7 @@ func (v *verifiedLane) share(
 	}
 	for ns, some := range ids {
 		q := snapshot.Query{Namespace: ns, Partition: snapshot.Partition{Index: partition, Count: v.opts.Partitions}}
-		err := v.primary.Search(ctx, q, snapshot.Search{Selector: mapping.OneOf("_id", some)}, func(found []bson.Raw) error {
+		err := v.source.Search(ctx, q, snapshot.Search{Selector: mapping.OneOf("_id", some)}, func(found []bson.Raw) error {
 			for _, document := range found {
 				own = append(own, state.Document{Namespace: ns, ID: document.Lookup("_id")})
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/internal/mongoerr"
+	"github.com/driftless-sync/driftless/internal/source"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -57,14 +58,8 @@ func admin(ctx context.Context, client *mongo.Client, command bson.D, reply any)
 func (c *checker) topology(ctx context.Context, client *mongo.Client, key string) (sharded, fit bool) {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	var hello struct {
-		SetName     string `bson:"setName"`
-		Msg         string `bson:"msg"`
-		Uninitiated bool   `bson:"isreplicaset"`
-		Writable    bool   `bson:"isWritablePrimary"`
-		WireVersion int    `bson:"maxWireVersion"`
-	}
-	if err := admin(ctx, client, bson.D{{Key: "hello", Value: 1}}, &hello); err != nil {
+	hello, err := source.Hello(ctx, client)
+	if err != nil {
 		if mongoerr.FailedLogin(err) || strings.Contains(err.Error(), "auth error") {
 			c.add(Error, topicRights, "MongoDB refuses the login in "+key,
 				"correct the user and password, and add authSource=admin unless the user is of the URI's database")
@@ -80,14 +75,12 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 	// Newer servers tell their version only after a login. The wire version then has to do.
 	_ = admin(ctx, client, bson.D{{Key: "buildInfo", Value: 1}}, &build)
 	server := strings.TrimSpace("MongoDB " + build.Version)
-	const wireVersionOf6 = 17
-	switch sharded = hello.Msg == "isdbgrid"; {
-	case hello.WireVersion < wireVersionOf6,
-		key == "source.uri" && build.Version != "" && !atLeast(build.Version, 6, 0, 9):
+	switch sharded = hello.Sharded(); {
+	case hello.TooOld(), key == "source.uri" && build.Version != "" && !atLeast(build.Version, 6, 0, 9):
 		c.add(Error, topicMongo, fmt.Sprintf("%s is %s, which is too old", key, server), "upgrade it to 6.0.9 or later")
 	case hello.Uninitiated:
 		c.add(Error, topicMongo, key+" is a member of a replica set that has not been initiated", "rs.initiate()")
-	case !sharded && hello.SetName == "" && key == "source.uri":
+	case hello.Standalone() && key == "source.uri":
 		c.add(Error, topicMongo, key+" is a standalone server, which has no change streams",
 			"restart mongod with --replSet rs0, then run rs.initiate(); one member is enough")
 	case !hello.Writable:
@@ -107,13 +100,10 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 }
 
 func (c *checker) collections(ctx context.Context, t *target) (err error) {
-	if t.collections, err = snapshot.NewReader(c.Clients.Source, nil).Collections(ctx, t.Mapping); err != nil {
+	synced := source.New(c.Clients.Source, nil, state.NewStore(c.Clients.State, c.Config.Name))
+	if t.collections, err = synced.Collections(ctx, t.Mapping); err != nil {
 		return err
 	}
-	store := state.NewStore(c.Clients.State, c.Config.Name)
-	t.collections = slices.DeleteFunc(t.collections, func(listed snapshot.Collection) bool {
-		return store.Owns(listed.Namespace)
-	})
 	missing := func(ns mapping.Namespace, verb string) {
 		if !slices.ContainsFunc(t.collections, func(listed snapshot.Collection) bool {
 			return glob.Match(ns.DB, listed.Namespace.DB) && glob.Match(ns.Collection, listed.Namespace.Collection)

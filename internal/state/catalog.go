@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"context"
+	"iter"
 	"slices"
 	"time"
 
@@ -50,7 +51,7 @@ func (s *Store) Catalog(ctx context.Context, sink string, above int64) (*Catalog
 // result. It writes only if something differs.
 func (l *Lease) UpdateCatalog(ctx context.Context, sink string, change func(*Catalog)) (catalog *Catalog, err error) {
 	err = retry.WhileOvertaken(ctx, func() error {
-		if catalog, err = l.store.Catalog(ctx, sink, 0); err != nil {
+		if catalog, err = l.Catalog(ctx, sink, 0); err != nil {
 			return err
 		}
 		before, err := bson.Marshal(catalog)
@@ -84,13 +85,13 @@ func (l *Lease) replaceCatalog(ctx context.Context, catalog *Catalog) error {
 	return do(ctx, "recording generations", func(ctx context.Context) error {
 		catalog.Revision++
 		if catalog.Revision == 1 {
-			_, err := l.store.catalogs.InsertOne(ctx, catalog)
+			_, err := l.catalogs.InsertOne(ctx, catalog)
 			if mongo.IsDuplicateKeyError(err) {
 				return retry.ErrOvertaken
 			}
 			return err
 		}
-		result, err := l.store.catalogs.ReplaceOne(ctx, bson.M{"_id": catalog.ID, "revision": catalog.Revision - 1}, catalog)
+		result, err := l.catalogs.ReplaceOne(ctx, bson.M{"_id": catalog.ID, "revision": catalog.Revision - 1}, catalog)
 		if err == nil && result.MatchedCount == 0 {
 			return retry.ErrOvertaken
 		}
@@ -105,13 +106,25 @@ func (c *Catalog) Target(name string) *Target {
 
 // Generation returns the generation with that number and its target, or nils.
 func (c *Catalog) Generation(number int64) (*Target, *Generation) {
-	for i := range c.Targets {
-		target := &c.Targets[i]
-		if found := first(target.Generations, func(g *Generation) bool { return g.Number == number }); found != nil {
-			return target, found
+	for target, g := range c.Generations() {
+		if g.Number == number {
+			return target, g
 		}
 	}
 	return nil, nil
+}
+
+// Generations yields every generation with its target.
+func (c *Catalog) Generations() iter.Seq2[*Target, *Generation] {
+	return func(yield func(*Target, *Generation) bool) {
+		for i := range c.Targets {
+			for j := range c.Targets[i].Generations {
+				if !yield(&c.Targets[i], &c.Targets[i].Generations[j]) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Remove forgets the named mapping.

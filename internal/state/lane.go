@@ -86,7 +86,7 @@ func (l *Lease) Layout() int64 { return l.layout }
 func (l *Lease) BeginTerm(ctx context.Context, sink string, above int64) (Lane, error) {
 	var lane Lane
 	err := do(ctx, "beginning a term", func(ctx context.Context) error {
-		if err := findOne(ctx, l.store.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
+		if err := findOne(ctx, l.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
 			return err
 		}
 		raw, err := l.claimLane(ctx, sink, bson.M{"term": max(lane.Term, above) + 1})
@@ -101,7 +101,7 @@ func (l *Lease) BeginTerm(ctx context.Context, sink string, above int64) (Lane, 
 // SaveCheckpoint records that the sink's echo is about to move from previous to next.
 func (l *Lease) SaveCheckpoint(ctx context.Context, sink string, term int64, previous, next Checkpoint) error {
 	return do(ctx, "saving a checkpoint", func(ctx context.Context) error {
-		return matched(l.store.lanes.UpdateOne(ctx,
+		return matched(l.lanes.UpdateOne(ctx,
 			bson.M{"_id": l.laneID(sink), "lease": l.number, "term": term},
 			bson.M{"$set": bson.M{"previous": previous, "next": next}}))
 	})
@@ -121,10 +121,10 @@ func (l *Lease) claimLane(ctx context.Context, sink string, fields bson.M) (bson
 		return nil, err
 	}
 	fields["lease"] = l.number
-	raw, err := l.store.lanes.FindOneAndUpdate(ctx,
+	raw, err := l.lanes.FindOneAndUpdate(ctx,
 		bson.M{"_id": l.laneID(sink), "lease": bson.M{"$lte": l.number}},
 		bson.M{"$set": fields, "$setOnInsert": bson.M{
-			"format": Format, "deployment": l.store.deployment, "sink": sink, "partition": l.partition,
+			"format": Format, "deployment": l.deployment, "sink": sink, "partition": l.partition,
 		}},
 		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
 	if mongo.IsDuplicateKeyError(err) {
@@ -134,5 +134,5 @@ func (l *Lease) claimLane(ctx context.Context, sink string, fields bson.M) (bson
 }
 
 func (l *Lease) laneID(sink string) string {
-	return fmt.Sprintf("%s/%s/%d", l.store.deployment, sink, l.partition)
+	return fmt.Sprintf("%s/%s/%d", l.deployment, sink, l.partition)
 }

@@ -79,7 +79,7 @@ func (s *Store) Leases(ctx context.Context) (Leases, error) {
 
 // Lease is the right to lead one partition.
 type Lease struct {
-	store      *Store
+	*Store
 	partition  int
 	partitions int
 	layout     int64
@@ -108,7 +108,7 @@ func (s *Store) tryAcquire(
 		return nil, err
 	}
 	lease := &Lease{
-		store: s, partition: partition, partitions: partitions,
+		Store: s, partition: partition, partitions: partitions,
 		layout: found.Layout, number: found.Granted + 1, duration: duration,
 	}
 	// Whatever was seen to have run out must still be as it was seen, or it was renewed in between.
@@ -188,8 +188,8 @@ func (l *Lease) confirm(ctx context.Context) error {
 
 func (l *Lease) expireIn(ctx context.Context, duration time.Duration) error {
 	return do(ctx, "updating the lease", func(ctx context.Context) error {
-		return matched(l.store.leases.UpdateOne(ctx,
-			bson.M{"_id": l.store.deployment, l.path("number"): l.number},
+		return matched(l.leases.UpdateOne(ctx,
+			bson.M{"_id": l.deployment, l.path("number"): l.number},
 			bson.A{bson.M{"$set": bson.M{l.path("expires"): fromNow(duration)}}}))
 	})
 }

@@ -73,20 +73,32 @@ func (l Letters) all() bson.M {
 	return bson.M{"deployment": l.store.deployment, "sink": l.sink, "generation": l.generation}
 }
 
-// Record stores letters under a lease, each unless the document has a later one.
-func (l Letters) Record(ctx context.Context, lease *Lease, owner string, letters []Letter) error {
+// LeasedLetters is the dead letters of one generation, for the leader that records them.
+type LeasedLetters struct {
+	Letters
+	lease *Lease
+	owner string
+}
+
+// LettersOf touches nothing.
+func (l *Lease) LettersOf(sink, owner string, generation int64) LeasedLetters {
+	return LeasedLetters{l.Letters(sink, generation), l, owner}
+}
+
+// Record stores letters, each unless the document has a later one.
+func (l LeasedLetters) Record(ctx context.Context, letters []Letter) error {
 	models := make([]mongo.WriteModel, len(letters))
 	for i, letter := range letters {
 		letter.ID, letter.Format, letter.At = l.id(letter.Document), Format, Now()
 		letter.Deployment, letter.Sink, letter.Generation = l.store.deployment, l.sink, l.generation
-		letter.Owner, letter.Partition = owner, lease.partition
+		letter.Owner, letter.Partition = l.owner, l.lease.partition
 		letter.Key, letter.Reason = shorten(letter.Key), shorten(letter.Reason)
 		models[i] = mongo.NewReplaceOneModel().SetUpsert(true).SetReplacement(letter).
 			SetFilter(bson.M{"_id": letter.ID, "version": bson.M{"$lte": letter.Version}})
 	}
 	for pending := range slices.Chunk(models, lettersPerQuery) {
 		// A letter is a document of its own, so it cannot be conditional on the lease. This is the next best thing.
-		if err := lease.confirm(ctx); err != nil {
+		if err := l.lease.confirm(ctx); err != nil {
 			return err
 		}
 		if err := l.write(ctx, pending); err != nil {
@@ -188,6 +200,17 @@ func (l Letters) Count(ctx context.Context) (count int64, err error) {
 		return err
 	})
 	return count, err
+}
+
+// CountLetters returns the number of a generation's letters, and one of them.
+func (s *Store) CountLetters(ctx context.Context, sink string, generation int64) (int64, Letter, error) {
+	letters := s.Letters(sink, generation)
+	first, err := letters.Page(ctx, LetterID{}, 1)
+	if err != nil || len(first) == 0 {
+		return 0, Letter{}, err
+	}
+	count, err := letters.Count(ctx)
+	return count, first[0], err
 }
 
 // DropLetters deletes the letters of an owner's generations below a number, except those to keep. It has no time limit,

@@ -84,8 +84,8 @@ func (s *Store) Withdraw(ctx context.Context, id bson.ObjectID) error {
 // Requests returns the unanswered requests for the lease's partition of a sink, oldest first.
 func (l *Lease) Requests(ctx context.Context, sink string) (requests []Request, err error) {
 	err = do(ctx, "reading requests", func(ctx context.Context) error {
-		requests, err = findAll[Request](ctx, l.store.requests, bson.M{
-			"deployment": l.store.deployment, "sink": sink, "partition": l.partition, "answer": bson.M{"$exists": false},
+		requests, err = findAll[Request](ctx, l.requests, bson.M{
+			"deployment": l.deployment, "sink": sink, "partition": l.partition, "answer": bson.M{"$exists": false},
 		}, options.Find().SetSort(bson.M{"_id": 1}))
 		return err
 	})
@@ -95,7 +95,7 @@ func (l *Lease) Requests(ctx context.Context, sink string) (requests []Request, 
 // Answer replies to a request.
 func (l *Lease) Answer(ctx context.Context, id bson.ObjectID, answer Answer) error {
 	return do(ctx, "answering a request", func(ctx context.Context) error {
-		_, err := l.store.requests.UpdateByID(ctx, id, bson.M{
+		_, err := l.requests.UpdateByID(ctx, id, bson.M{
 			"$set": bson.M{"answer": answer}, "$unset": bson.M{"documents": 1, "locations": 1},
 		})
 		return err

@@ -101,7 +101,7 @@ func TestDeposedLeaderChangesNoState(t *testing.T) {
 		"renew": old.Renew(ctx), "release": old.Release(ctx), "begin a term": beginning, "update the catalog": updating,
 		"save a checkpoint": old.SaveCheckpoint(ctx, "redis", oldLane.Term, state.Checkpoint{}, state.Checkpoint{}),
 		"save a problem":    old.SaveProblem(ctx, "redis", state.Problem{Text: "late"}),
-		"record a letter":   store.Letters("redis", 1).Record(ctx, old, "items", []state.Letter{letter(1, 10)}),
+		"record a letter":   old.LettersOf("redis", "items", 1).Record(ctx, []state.Letter{letter(1, 10)}),
 	} {
 		if !errors.Is(err, state.ErrDeposed) {
 			t.Errorf("%s gave %v", name, err)
@@ -169,7 +169,7 @@ func letter(id any, version sinks.Version) state.Letter {
 
 func TestOnlyALaterOutcomeReplacesOrClearsALetter(t *testing.T) {
 	store, _ := newStore(t)
-	ctx, lease, letters := t.Context(), acquire(t, store, 0, 1), store.Letters("redis", 1)
+	ctx, letters := t.Context(), acquire(t, store, 0, 1).LettersOf("redis", "items", 1)
 	document := letter(1, 0).Document
 	expect := func(want sinks.Version) {
 		t.Helper()
@@ -177,11 +177,11 @@ func TestOnlyALaterOutcomeReplacesOrClearsALetter(t *testing.T) {
 			t.Fatalf("the letter has version %v, not %d (%v)", versions, want, err)
 		}
 	}
-	must(t, letters.Record(ctx, lease, "items", []state.Letter{letter(1, 20)}))
-	must(t, letters.Record(ctx, lease, "items", []state.Letter{letter(1, 10)}))
+	must(t, letters.Record(ctx, []state.Letter{letter(1, 20)}))
+	must(t, letters.Record(ctx, []state.Letter{letter(1, 10)}))
 	must(t, letters.Clear(ctx, []state.Outcome{{Document: document, Version: 19}}))
 	expect(20)
-	must(t, letters.Record(ctx, lease, "items", []state.Letter{letter(1.0, 30)}))
+	must(t, letters.Record(ctx, []state.Letter{letter(1.0, 30)}))
 	expect(30)
 	must(t, letters.Clear(ctx, []state.Outcome{{Document: document, Version: 31}}))
 	expect(0)

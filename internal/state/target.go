@@ -77,6 +77,19 @@ type Reason struct {
 	Text  string `bson:"text"`
 }
 
+// The causes for which a generation is started. They are the values of a metric's label.
+const (
+	CauseFirst          = "first_snapshot"
+	CauseRequested      = "requested"
+	CauseMappingChanged = "mapping_changed"
+	CausePartitions     = "partitions_changed"
+	CauseHistoryLost    = "history_lost"
+	CauseSinkLost       = "sink_lost_data"
+	CauseCollection     = "collection_replaced"
+	CauseMissingImage   = "missing_image"
+	CauseHeld           = "was_held"
+)
+
 // Collection is one that a generation has read, as a source or through a join.
 type Collection struct {
 	Namespace mapping.Namespace `bson:"namespace"`
@@ -111,6 +124,18 @@ func (t *Target) Numbers() []int64 {
 		numbers[i] = generation.Number
 	}
 	return numbers
+}
+
+// Definitions lists those that are in use: the target's own and its generations'. A target that has left has none.
+func (t *Target) Definitions() []mapping.Definition {
+	if t.Left {
+		return nil
+	}
+	definitions := []mapping.Definition{t.Definition}
+	for _, generation := range t.Generations {
+		definitions = append(definitions, generation.Definition)
+	}
+	return definitions
 }
 
 // Held says why the target needs a person, or is empty.
@@ -148,6 +173,26 @@ func (g *Generation) Learn(ns mapping.Namespace, uuid snapshot.UUID) *Collection
 		g.Collections = slices.Insert(g.Collections, i, Collection{Namespace: ns, UUID: uuid})
 	}
 	return &g.Collections[i]
+}
+
+// LearnAll records those of the listed collections that have a change stream.
+func (g *Generation) LearnAll(listed []snapshot.Collection) {
+	for _, c := range listed {
+		if c.Watchable() {
+			g.Learn(c.Namespace, c.UUID)
+		}
+	}
+}
+
+// JoinsOf returns the lookups that read ns: those that name it, if the generation has a source in its database.
+func (g *Generation) JoinsOf(m *mapping.Mapping, ns mapping.Namespace) (joins []*mapping.Join) {
+	isSourceBeside := func(c Collection) bool { return c.Namespace.DB == ns.DB && m.Matches(c.Namespace) }
+	for _, join := range m.Joins() {
+		if join.From == ns.Collection && slices.ContainsFunc(g.Collections, isSourceBeside) {
+			joins = append(joins, join)
+		}
+	}
+	return joins
 }
 
 func (g *Generation) findCollection(ns mapping.Namespace) (int, bool) {

@@ -1,0 +1,67 @@
+package sync
+
+import (
+	"context"
+	"slices"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/health"
+	"github.com/driftless-sync/driftless/sync/internal/lane"
+	"github.com/driftless-sync/driftless/sync/internal/leader"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
+)
+
+// bid is this process's offer to lead one partition, with the lanes that it would run.
+type bid struct {
+	*leader.Runner
+	lanes []*lane.Lane
+}
+
+// newBid takes how much of the config to adopt. oneShot marks a command that leads only because no service does.
+func (s *Service) newBid(partition int, lanes []Lane, config plan.Config, oneShot bool) *bid {
+	log, share := s.opts.Logger, snapshot.Partition{Index: partition, Count: s.opts.Partitions}
+	if share.Count > 1 {
+		log = log.With("partition", partition)
+	}
+	b := &bid{Runner: &leader.Runner{
+		Source: s.source, Store: s.store, Partition: share, Lease: s.opts.Lease, Created: s.created, OneShot: oneShot,
+		Bid:     state.Bid{Name: s.process, Partial: len(lanes) < len(s.opts.Lanes)},
+		Monitor: health.NewMonitor(log), Announce: func() { log.Info("leading", "deployment", s.opts.Name) },
+	}}
+	for _, options := range lanes {
+		config.Mappings = options.Mappings
+		l := lane.New(lane.Options{
+			Sink: options.Sink, SinkName: options.Name, Partition: share, Config: config, Source: s.source, Open: s.openStream,
+			Parallelism: s.opts.Snapshot.Parallelism, Rate: s.opts.Snapshot.Rate, OneShot: oneShot, Log: log,
+		})
+		b.lanes, b.Lanes, b.Bid.Sinks = append(b.lanes, l), append(b.Lanes, l), append(b.Bid.Sinks, options.Name)
+	}
+	return b
+}
+
+func (s *Service) openStream(
+	ctx context.Context, scope changestream.Scope, from state.Position,
+) (changestream.Stream, error) {
+	return changestream.Open(ctx, s.source, scope, from)
+}
+
+// runBid lists a bid, for Activity and Status, while it runs.
+func (s *Service) runBid(ctx context.Context, b *bid) error {
+	s.mu.Lock()
+	s.running = append(s.running, b)
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.running = slices.DeleteFunc(s.running, func(other *bid) bool { return other == b })
+	}()
+	return b.Run(ctx)
+}
+
+func (s *Service) runningBids() []*bid {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.running)
+}

@@ -1,0 +1,209 @@
+package apply
+
+import (
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/clustertime"
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/changestream"
+)
+
+// Changes is what a run of events means for one generation: one change for each document, and the joined values whose
+// parents must be read again. It does no I/O.
+type Changes struct {
+	mapping   *mapping.Mapping
+	documents []*change
+	index     map[state.DocumentKey]*change
+	joined    map[joinKey]map[string]bson.RawValue
+	// latest is no earlier than any of the changes, and no read for them may be older.
+	latest bson.Timestamp
+}
+
+type joinKey struct {
+	join     *mapping.Join
+	database string
+}
+
+// change is a document's last known change.
+type change struct {
+	state.Document
+	time bson.Timestamp
+	// image is the document at that time. Without one it was deleted, or must be read.
+	image    bson.Raw
+	mustRead bool
+	// earlier holds its earlier states, each of whose locations it may have left.
+	earlier []bson.Raw
+}
+
+func newChanges(m *mapping.Mapping) *Changes {
+	return &Changes{mapping: m, index: map[state.DocumentKey]*change{}, joined: map[joinKey]map[string]bson.RawValue{}}
+}
+
+// Collect picks out the events that concern the generation. It also returns why they leave it a gap, if they do.
+func (g *Generation) Collect(events []changestream.Event) (*Changes, *state.Reason) {
+	c := newChanges(g.Mapping)
+	var gap *state.Reason
+	note := func(reason *state.Reason) {
+		if gap == nil {
+			gap = reason
+		}
+	}
+	var role collectionRole
+	for i := range events {
+		e := &events[i]
+		if !e.ChangesDocument() || !e.Time.After(g.Since) {
+			continue
+		}
+		if e.Namespace != role.ns {
+			role = g.roleOf(e.Namespace)
+		}
+		switch {
+		case !role.source && len(role.joins) == 0:
+		case role.known != nil && role.known.Dropped && (e.UUID != role.known.UUID || e.UUID == snapshot.UUID{}):
+			// Another partition may have recorded the drop first, so the old collection's own events still count.
+		case role.known == nil && g.maybeWrongCluster:
+			text := e.Namespace.String() + " appeared when all known collections were gone"
+			note(&state.Reason{Cause: state.CauseCollection, Text: text})
+		case role.known != nil && e.UUID != (snapshot.UUID{}) && e.UUID != role.known.UUID:
+			g.SawUnknownUUID.Store(true)
+		default:
+			if role.source && (!e.OtherPartition || g.Partition.Count <= 1) {
+				note(c.addSource(e))
+			}
+			for _, join := range role.joins {
+				note(c.addJoined(e, join))
+			}
+		}
+	}
+	return c, gap
+}
+
+// NewCollections returns the collections that first show up in the events.
+func (g *Generation) NewCollections(events []changestream.Event) (found []state.Collection) {
+	var last mapping.Namespace
+	for i := range events {
+		e := &events[i]
+		if g.maybeWrongCluster || e.Namespace == last || !e.ChangesDocument() || !e.Time.After(g.Since) ||
+			e.UUID == (snapshot.UUID{}) {
+			continue
+		}
+		last = e.Namespace
+		if role := g.roleOf(last); role.known == nil && (role.source || len(role.joins) > 0) {
+			found = append(found, state.Collection{Namespace: last, UUID: e.UUID})
+		}
+	}
+	return found
+}
+
+// collectionRole is what a collection is to a generation.
+type collectionRole struct {
+	ns     mapping.Namespace
+	source bool
+	joins  []*mapping.Join
+	known  *state.Collection
+}
+
+func (g *Generation) roleOf(ns mapping.Namespace) collectionRole {
+	if g.Source.IsState(ns) {
+		return collectionRole{ns: ns}
+	}
+	m, record := g.Mapping, g.Record.Load()
+	return collectionRole{ns: ns, source: m.Matches(ns), joins: record.JoinsOf(m, ns), known: record.Collection(ns)}
+}
+
+// Empty reports whether there is nothing to apply.
+func (c *Changes) Empty() bool { return len(c.documents) == 0 && len(c.joined) == 0 }
+
+func (c *Changes) touch(document state.Document, at bson.Timestamp) *change {
+	key := document.Key()
+	found := c.index[key]
+	if found == nil {
+		found = &change{}
+		c.index[key], c.documents = found, append(c.documents, found)
+	}
+	found.Document, found.time, c.latest = document, at, clustertime.Later(c.latest, at)
+	return found
+}
+
+// reread asks for a document to be written as it stands at the given time or later.
+func (c *Changes) reread(document state.Document, at bson.Timestamp) {
+	c.touch(document, at).mustRead = true
+}
+
+// addSource takes in the event of a source document. If the event does not tell enough, it says why.
+func (c *Changes) addSource(e *changestream.Event) *state.Reason {
+	m := c.mapping
+	id := e.Key.Lookup("_id")
+	if id.IsZero() {
+		text := fmt.Sprintf("an event of %s names no document", e.Namespace)
+		return &state.Reason{Cause: state.CauseMissingImage, Text: text}
+	}
+	if e.Kind == changestream.Updated && !m.MayChange(e.Update) {
+		return nil
+	}
+	found := c.touch(state.Document{Namespace: e.Namespace, ID: id}, e.Time)
+	// A missing image is never a delete.
+	found.mustRead = e.InTransaction || e.Kind != changestream.Deleted && (e.After == nil || m.NeedsRead())
+	found.image = nil
+	if e.Kind != changestream.Deleted && !found.mustRead {
+		found.image = e.After
+	}
+
+	switch {
+	case e.Kind == changestream.Inserted:
+	case !m.NeedsPreImage():
+		if len(found.earlier) == 0 {
+			found.earlier = append(found.earlier, e.Key)
+		}
+	case e.Before != nil:
+		found.earlier = append(found.earlier, e.Before)
+	case e.Kind != changestream.Updated || m.MayMove(e.Update):
+		return missingImage(e)
+	case e.After != nil:
+		found.earlier = append(found.earlier, e.After)
+	case m.NeedsRead():
+		// It has not moved, but it may have left the filter, and then no read would show where it was.
+		return missingImage(e)
+	}
+	return nil
+}
+
+// addJoined takes in the event of a joined document: parents under its old value and under its new one are affected.
+func (c *Changes) addJoined(e *changestream.Event, join *mapping.Join) *state.Reason {
+	var states []bson.Raw
+	switch {
+	case !join.NeedsImages():
+		states = []bson.Raw{e.Key}
+	case e.Kind == changestream.Inserted:
+		states = []bson.Raw{e.After}
+	case e.Kind == changestream.Deleted:
+		states = []bson.Raw{e.Before}
+	case e.Kind == changestream.Updated && !join.MayRelink(e.Update):
+		states = []bson.Raw{e.Image()}
+	default:
+		states = []bson.Raw{e.Before, e.After}
+	}
+	key := joinKey{join, e.Namespace.DB}
+	for _, document := range states {
+		if document == nil {
+			return missingImage(e)
+		}
+		if c.joined[key] == nil {
+			c.joined[key] = map[string]bson.RawValue{}
+		}
+		for _, value := range join.Values(document) {
+			c.joined[key][mapping.Identity(value)] = value
+		}
+	}
+	c.latest = clustertime.Later(c.latest, e.Time)
+	return nil
+}
+
+func missingImage(e *changestream.Event) *state.Reason {
+	return &state.Reason{Cause: state.CauseMissingImage, Text: fmt.Sprintf(
+		"a change to %s has no pre-image or post-image, because images were off or have expired", e.Namespace)}
+}

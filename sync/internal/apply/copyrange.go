@@ -1,0 +1,155 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+)
+
+// MaxReadAge is how long a copied page may take from read to acknowledgement. A slower write could arrive after the
+// sink has forgotten a newer delete, so its documents are read again.
+const MaxReadAge = sinks.DeleteMemory / 3
+
+// Copied is what one range held, and how long it took.
+type Copied struct {
+	Documents, Bytes int
+	Took             time.Duration
+}
+
+// CopyRange writes the documents of a range, beside the tail. The checkpoint is pinned until they are known to have
+// done no harm, and stays pinned after an error.
+func (g *Generation) CopyRange(
+	ctx context.Context, p *checkpoint.Progress, ns mapping.Namespace, span snapshot.Span,
+) (Copied, error) {
+	for {
+		var copied Copied
+		began := time.Now()
+		pinned := p.Pin(g.InSink.Number)
+		err := g.Source.Range(ctx, g.Query(ns, pinned.NotBefore), span, func(page snapshot.Page) error {
+			for _, row := range page.Rows {
+				copied.Bytes += len(row.Source)
+				if row.Wanted() {
+					copied.Documents++
+				}
+			}
+			return g.copyPage(ctx, ns, page, began)
+		})
+		if err != nil && !errors.Is(err, errReadTooOld) {
+			return Copied{}, err
+		}
+		p.Unpin(pinned)
+		if err == nil {
+			copied.Took = time.Since(began)
+			return copied, nil
+		}
+	}
+}
+
+func (g *Generation) copyPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page, readAt time.Time) error {
+	out := g.newWriteBatch()
+	out.expires = true
+	out.addPage(ns, page)
+	pending, unwritable := out.pending, out.unwritable
+	err := out.flush(ctx)
+	if err != nil && !errors.Is(err, errReadTooOld) {
+		return err
+	}
+	if time.Since(readAt) > MaxReadAge {
+		if err := g.undoLateWrites(ctx, ns, pending, page.At); err != nil {
+			return err
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return g.confirmLetters(ctx, ns, unwritable)
+}
+
+// undoLateWrites deletes the late writes that may have outlived a delete by the tail, as their document has since
+// gone, moved or been refused. It uses the very next version, which undoes nothing newer. Their dead letters go too.
+func (g *Generation) undoLateWrites(
+	ctx context.Context, ns mapping.Namespace, pending []pendingWrite, at bson.Timestamp,
+) error {
+	pending = slices.DeleteFunc(pending, func(p pendingWrite) bool { return p.Version.IsDelete() })
+	ids, documents := make([]bson.RawValue, len(pending)), make([]state.Document, len(pending))
+	for i, p := range pending {
+		ids[i], documents[i] = p.document.ID, p.document
+	}
+	places := map[string]mapping.Location{}
+	err := g.readAgain(ctx, ns, ids, func(page snapshot.Page) {
+		for _, row := range page.Rows {
+			if row.Shaped != nil {
+				places[mapping.Identity(row.ID)], _ = g.Mapping.Locate(ns, row.Source)
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	letters, err := g.Letters.Versions(ctx, documents)
+	if err != nil {
+		return err
+	}
+	out := g.newWriteBatch()
+	for i, p := range pending {
+		if places[mapping.Identity(ids[i])] != p.Location || letters[i] > sinks.UpsertAt(at) {
+			out.addDelete(p.Location, p.Version+1)
+			out.markAbsent(p.document, at)
+		}
+	}
+	return out.close(ctx)
+}
+
+// confirmLetters clears the letters of documents that the tail has dealt with between the read and the letter. No
+// conflict in the sink can show that for a document without a location.
+func (g *Generation) confirmLetters(ctx context.Context, ns mapping.Namespace, letters []state.Letter) error {
+	ids := make([]bson.RawValue, len(letters))
+	outdated := make(map[string]state.Outcome, len(letters))
+	for i, letter := range letters {
+		ids[i] = letter.Document.ID
+		outdated[mapping.Identity(ids[i])] = state.Outcome{Document: letter.Document, Version: letter.Version}
+	}
+	var scratch []byte
+	err := g.readAgain(ctx, ns, ids, func(page snapshot.Page) {
+		for _, row := range page.Rows {
+			if !row.Wanted() {
+				continue
+			}
+			if _, _, err := row.Render(g.Mapping, ns, &scratch); err != nil {
+				delete(outdated, mapping.Identity(row.ID))
+			}
+			scratch = scratch[:0]
+		}
+	})
+	if err != nil || len(outdated) == 0 {
+		return err
+	}
+	return g.Letters.Clear(ctx, slices.Collect(maps.Values(outdated)))
+}
+
+// readAgain reads documents no earlier than anything that the tail has applied.
+func (g *Generation) readAgain(
+	ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(snapshot.Page),
+) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	now, err := g.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	return g.Source.Keys(ctx, g.Query(ns, now), ids, func(page snapshot.Page) error {
+		visit(page)
+		return nil
+	})
+}

@@ -1,0 +1,152 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
+)
+
+// flushBytes is the size of bodies at which reads pause for a flush. Images need no such bound: the feed has one.
+const flushBytes = 4 << 20
+
+// bodyBuffers spares the collector the largest allocation of each batch.
+var bodyBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// pendingWrite is a write and the document that it carries, if it is an upsert.
+type pendingWrite struct {
+	sinks.Write
+	document state.Document
+}
+
+// writeBatch collects the writes of one batch or page, and keeps for each location the one with the highest version.
+// That is not always the last one, since a read can be ahead of the events that follow it.
+type writeBatch struct {
+	generation *Generation
+	// expires marks what was read beside the tail. If the sink takes none of it for long, it is not sent again.
+	expires bool
+
+	pending []pendingWrite
+	index   map[mapping.Location]int
+	// bodies backs the bodies of the writes, from the first of them until a flush succeeds.
+	bodies *[]byte
+	// unwritable holds the documents that have no location or body.
+	unwritable []state.Letter
+	// absent holds those that belong nowhere. Their letters are cleared last, after the deletes that make that true.
+	absent []state.Outcome
+}
+
+func (g *Generation) newWriteBatch() *writeBatch {
+	return &writeBatch{generation: g, index: map[mapping.Location]int{}}
+}
+
+func (b *writeBatch) buffer() *[]byte {
+	if b.bodies == nil {
+		b.bodies, _ = bodyBuffers.Get().(*[]byte)
+	}
+	return b.bodies
+}
+
+// addRow adds a document as it stood at a time.
+func (b *writeBatch) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Timestamp) {
+	document := state.Document{Namespace: ns, ID: row.ID}
+	if !row.Wanted() {
+		b.markAbsent(document, at)
+		return
+	}
+	location, body, err := row.Render(b.generation.Mapping, ns, b.buffer())
+	write := sinks.Write{Location: location, Version: sinks.UpsertAt(at), Body: body}
+	if err == nil {
+		b.add(pendingWrite{Write: write, document: document})
+		return
+	}
+	write.Version = sinks.DeleteAt(at)
+	b.unwritable = append(b.unwritable, letterFor(pendingWrite{Write: write, document: document}, err.Error()))
+	if write.Location != (mapping.Location{}) {
+		b.addDelete(location, write.Version)
+	}
+}
+
+// addPage adds what a read found and did not find.
+func (b *writeBatch) addPage(ns mapping.Namespace, page snapshot.Page) {
+	// Room is made at once, so that nothing grows step by step.
+	if len(b.index) == 0 {
+		b.index = make(map[mapping.Location]int, len(page.Rows))
+	}
+	b.pending = slices.Grow(b.pending, len(page.Rows))
+	*b.buffer() = slices.Grow(*b.buffer(), page.BodyBytes())
+	for _, row := range page.Rows {
+		b.addRow(ns, row, page.At)
+	}
+	if len(page.Asked) > len(page.Rows) {
+		found := make(map[string]bool, len(page.Rows))
+		for _, row := range page.Rows {
+			found[mapping.Identity(row.ID)] = true
+		}
+		for _, id := range page.Asked {
+			if !found[mapping.Identity(id)] {
+				b.markAbsent(state.Document{Namespace: ns, ID: id}, page.At)
+			}
+		}
+	}
+}
+
+// markAbsent notes that a document belongs nowhere as of a time, which clears its dead letter.
+func (b *writeBatch) markAbsent(document state.Document, at bson.Timestamp) {
+	b.absent = append(b.absent, state.Outcome{Document: document, Version: sinks.UpsertAt(at)})
+}
+
+func (b *writeBatch) add(p pendingWrite) {
+	i, taken := b.index[p.Location]
+	switch {
+	case !taken:
+		b.index[p.Location], b.pending = len(b.pending), append(b.pending, p)
+	case p.Version >= b.pending[i].Version:
+		b.pending[i] = p
+	}
+}
+
+func (b *writeBatch) addDelete(location mapping.Location, version sinks.Version) {
+	b.add(pendingWrite{Write: sinks.Write{Location: location, Version: version}})
+}
+
+// overrides reports whether the batch has an upsert that would beat a delete of the location at that time.
+func (b *writeBatch) overrides(location mapping.Location, at bson.Timestamp) bool {
+	i, taken := b.index[location]
+	return taken && !b.pending[i].Version.IsDelete() && b.pending[i].Version > sinks.DeleteAt(at)
+}
+
+func (b *writeBatch) flushIfFull(ctx context.Context) error {
+	if len(*b.buffer()) < flushBytes {
+		return nil
+	}
+	return b.flush(ctx)
+}
+
+// flush returns once every write is acknowledged or a stored dead letter. Only absent stays, for close.
+func (b *writeBatch) flush(ctx context.Context) error {
+	if err := b.deliver(ctx); err != nil {
+		return err
+	}
+	if b.bodies != nil && cap(*b.bodies) <= 2*flushBytes {
+		*b.bodies = (*b.bodies)[:0]
+		bodyBuffers.Put(b.bodies)
+	}
+	clear(b.index)
+	b.pending, b.bodies, b.unwritable = b.pending[:0], nil, nil
+	return nil
+}
+
+// close is the last flush.
+func (b *writeBatch) close(ctx context.Context) error {
+	if err := b.flush(ctx); err != nil || !b.generation.hasDeadLetters.Load() {
+		return err
+	}
+	return b.generation.Letters.Clear(ctx, b.absent)
+}

@@ -1,0 +1,217 @@
+// Package changestream opens a MongoDB change stream, parses its events and reads ahead of whoever applies them. It
+// only reads the source, and knows nothing of generations or sinks.
+package changestream
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/driftless-sync/driftless/internal/clustertime"
+	"github.com/driftless-sync/driftless/internal/mongoerr"
+	"github.com/driftless-sync/driftless/internal/source"
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+)
+
+const (
+	// Await is how long the server waits for an event before it reports its position instead.
+	Await       = 500 * time.Millisecond
+	fastAwait   = Await / 5
+	streamBatch = 4000
+	// MongoDB 8.0 silently skips lost history on a cursor that has read nothing yet and is then left alone.
+	maxUnreadPause = 3 * time.Second
+)
+
+// Batch is a run of whole events, and the position after them.
+type Batch struct {
+	Events   []Event
+	Position state.Position
+	bytes    int
+}
+
+// Stream is an open change stream.
+type Stream interface {
+	// Position is the one after the last batch returned.
+	Position() state.Position
+	// Next returns the next batch, which is empty when the stream has caught up.
+	Next(ctx context.Context) (Batch, error)
+	Close(ctx context.Context)
+}
+
+// stream reads a change stream. Its calls have no deadline: the server reports no progress while it scans unrelated
+// oplog, so a timeout would only start the same scan again.
+type stream struct {
+	source   *source.Source
+	scope    Scope
+	position state.Position
+
+	session *mongo.Session
+	cursor  *mongo.ChangeStream
+	// cursorID is kept because the driver forgets it, without killing the cursor, when a poll is cancelled.
+	cursorID int64
+	// opening is the cursor's first token, until it has read an oplog entry.
+	opening  bson.Raw
+	polledAt time.Time
+	// fragment is the latest token of a part of a split event. The server accepts it only while the event would still be
+	// split, which ends when its images expire, so it is never stored.
+	fragment bson.Raw
+}
+
+// Open resumes at a position, or starts at the present if that is zero.
+func Open(ctx context.Context, on *source.Source, scope Scope, from state.Position) (Stream, error) {
+	s := &stream{source: on, scope: scope, position: from}
+	if name := scope.name(); from.Stream != name {
+		s.position.Token, s.position.Stream = nil, name
+	}
+	var err error
+	if s.session, err = on.Client.StartSession(); err != nil {
+		return nil, err
+	}
+	if err := s.open(ctx); err != nil {
+		s.Close(ctx)
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *stream) open(ctx context.Context) error {
+	// With a batch size of zero the server answers at once, with a token.
+	opts := options.ChangeStream().SetBatchSize(0).SetMaxAwaitTime(Await).SetShowExpandedEvents(true)
+	if s.scope.FastPoll {
+		opts.SetMaxAwaitTime(fastAwait)
+	}
+	if s.scope.PostImages {
+		opts.SetFullDocument(options.WhenAvailable)
+	}
+	if s.scope.PreImages {
+		opts.SetFullDocumentBeforeChange(options.WhenAvailable)
+	}
+	if s.position.Token != nil {
+		opts.SetStartAfter(s.position.Token)
+	} else if !s.position.Time.IsZero() {
+		opts.SetStartAtOperationTime(&s.position.Time)
+	}
+	watch := s.source.Client.Watch
+	if database := s.scope.database(); database != "" {
+		watch = s.source.Client.Database(database).Watch
+	}
+	cursor, err := watch(mongo.NewSessionContext(ctx, s.session), s.scope.pipeline(), opts)
+	if err != nil {
+		return fmt.Errorf("opening the change stream: %w", err)
+	}
+	cursor.SetBatchSize(streamBatch)
+	cursor.TryNext(ctx) // takes the empty first batch, and sends nothing
+	s.cursor, s.opening, s.polledAt = cursor, bytes.Clone(cursor.ResumeToken()), time.Now()
+	if s.position.Time.IsZero() {
+		if tokenTime(s.opening).IsZero() {
+			return source.UnfitError("the source's change stream gives no position that Driftless can read: " +
+				"is it MongoDB 6.0 or later?")
+		}
+		s.moveTo(s.opening, false)
+	}
+	return nil
+}
+
+func (s *stream) Position() state.Position { return s.position }
+
+func (s *stream) Next(ctx context.Context) (Batch, error) {
+	for {
+		b, err := s.poll(ctx)
+		if mongoerr.ForeignToken(err) && s.position.Token != nil {
+			s.position.Token = nil
+		} else if !errors.Is(err, errReopen) {
+			return b, err
+		}
+		_ = s.cursor.Close(ctx)
+		if err := s.open(ctx); err != nil {
+			return Batch{}, err
+		}
+	}
+}
+
+var errReopen = errors.New("the cursor must be opened again")
+
+func (s *stream) poll(ctx context.Context) (Batch, error) {
+	if s.cursor.ID() == 0 || s.opening != nil && time.Since(s.polledAt) > maxUnreadPause {
+		return Batch{}, errReopen
+	}
+	s.polledAt, s.cursorID = time.Now(), s.cursor.ID()
+	var b Batch
+	var parts fragments
+	var previous mapping.Namespace
+	for more := true; more; more = s.cursor.RemainingBatchLength() > 0 || parts.incomplete() {
+		if !s.cursor.TryNext(ctx) {
+			if err := s.cursor.Err(); err != nil {
+				return Batch{}, fmt.Errorf("reading the change stream: %w", err)
+			}
+			if s.cursor.ID() == 0 {
+				return Batch{}, errReopen
+			}
+			continue
+		}
+		raw, split := parts.add(s.cursor.Current)
+		if split {
+			s.fragment = bytes.Clone(s.cursor.Current.Lookup("_id").Value)
+		} else {
+			raw = bytes.Clone(raw)
+		}
+		if raw != nil {
+			e := parseEvent(raw, previous)
+			b.Events, b.bytes, previous = append(b.Events, e), b.bytes+len(raw), e.Namespace
+		}
+	}
+	token := bson.Raw(bytes.Clone(s.cursor.ResumeToken()))
+	if !bytes.Equal(token, s.opening) {
+		s.opening = nil
+	}
+	s.moveTo(token, len(b.Events) == 0)
+	b.Position = s.position
+	return b, nil
+}
+
+// moveTo sets the position to a token. caughtUp says that the server had no event after it.
+func (s *stream) moveTo(token bson.Raw, caughtUp bool) {
+	at := tokenTime(token)
+	if at.IsZero() {
+		return
+	}
+	p := &s.position
+	p.Token, p.Time = token, at
+	if bytes.Equal(token, s.fragment) {
+		p.Token = nil
+	}
+	// More events of the token's own time can follow: in the same transaction, from another shard, or from a write that
+	// has yet to happen if the token is one that the server made up for a new cursor.
+	if caughtUp && s.opening == nil && !s.source.Sharded() {
+		p.Through = clustertime.Later(p.Through, at)
+	} else {
+		p.Through = clustertime.Later(p.Through, clustertime.JustBefore(at))
+	}
+	// Lag is measured between two of the server's own times, so that a host's clock may be off.
+	p.CurrentAt = time.Now()
+	if now := s.session.OperationTime(); !caughtUp && now != nil && now.T > at.T {
+		p.CurrentAt = p.CurrentAt.Add(-time.Duration(now.T-at.T) * time.Second)
+	}
+}
+
+func (s *stream) Close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if s.cursor != nil && s.cursor.ID() == 0 && s.cursorID != 0 {
+		_ = s.source.Client.Database(cmp.Or(s.scope.database(), "admin")).RunCommand(ctx, bson.D{
+			{Key: "killCursors", Value: "$cmd.aggregate"}, {Key: "cursors", Value: bson.A{s.cursorID}},
+		}).Err()
+	}
+	if s.cursor != nil {
+		_ = s.cursor.Close(ctx)
+	}
+	s.session.EndSession(ctx)
+}

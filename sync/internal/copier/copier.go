@@ -1,0 +1,150 @@
+// Package copier cuts collections into ranges and has them copied into a generation, beside the tail. It records its
+// progress for the checkpoint, and its collections and finished part in the catalog.
+package copier
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/catalog"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+)
+
+// Source is the part of MongoDB that a copy lists and cuts. The documents are read by package apply.
+type Source interface {
+	Now(ctx context.Context) (bson.Timestamp, error)
+	Collections(ctx context.Context, m *mapping.Mapping) ([]snapshot.Collection, error)
+	Count(ctx context.Context, ns mapping.Namespace) (int64, error)
+	Walk(ctx context.Context, q snapshot.Query, from bson.RawValue, size func() int, visit func(snapshot.Span) error) error
+}
+
+// Limits bound the load of all copies of one lane.
+type Limits struct {
+	slots   *semaphore.Weighted
+	rate    *rate.Limiter
+	maxSize int
+}
+
+// NewLimits takes the number of ranges at once, and the documents per second or zero.
+func NewLimits(parallelism, perSecond int) Limits {
+	l := Limits{semaphore.NewWeighted(int64(parallelism)), rate.NewLimiter(rate.Inf, 0), maxRangeSize}
+	if perSecond > 0 {
+		l.maxSize = max(1, perSecond/rangesPerSecond)
+		l.rate = rate.NewLimiter(rate.Limit(perSecond), l.maxSize)
+	}
+	return l
+}
+
+// Copier copies one partition's share of generations, for one term.
+type Copier struct {
+	Source      Source
+	Catalog     *catalog.Catalog
+	Checkpoints *checkpoint.Committer
+	Limits      Limits
+}
+
+// Copy goes on from the saved progress, and records the part as complete once the tail has caught up with it.
+func (c Copier) Copy(ctx context.Context, g *apply.Generation) error {
+	number, progress := g.InSink.Number, c.Checkpoints.Progress
+	if part, _ := progress.CopyOf(number); !part.Done {
+		if err := c.copyCollections(ctx, g, part); err != nil {
+			return err
+		}
+	}
+	// Until the tail has passed the last read, the generation can lack a document that moved while it was being copied.
+	now, err := c.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	if err := progress.Await(ctx, now); err != nil {
+		return err
+	}
+	// A part that is recorded but not in the checkpoint would look to the next term like lost data.
+	if err := c.Checkpoints.Commit(); err != nil {
+		return err
+	}
+	part, _ := progress.CopyOf(number)
+	return c.Catalog.FinishPart(ctx, number, part.Documents)
+}
+
+func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part state.Copy) error {
+	// Listing again, after Since, finds the collections whose first documents the tail was not yet there to see.
+	listed, err := c.Source.Collections(ctx, g.Mapping)
+	if err != nil {
+		return err
+	}
+	if err := c.Catalog.LearnListing(ctx, part.Generation, listed); err != nil {
+		return err
+	}
+	sources, progress := g.Sources(), c.Checkpoints.Progress
+	if part.Total == 0 {
+		for _, ns := range sources {
+			count, err := c.Source.Count(ctx, ns)
+			if err != nil {
+				return err
+			}
+			part.Total += count
+		}
+		progress.SetCopy(part)
+	} else {
+		g.Monitor.Log.Info("snapshot continues from its saved progress", "mapping", g.InSink.Definition.Name,
+			"generation", part.Generation, "scanned", part.Scanned, "total", part.Total)
+	}
+
+	mark := &watermark{progress: progress, part: part, maxSize: c.Limits.maxSize}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		for _, ns := range sources {
+			var from bson.RawValue
+			if order := snapshot.Compare(ns, part.Namespace); order < 0 {
+				continue
+			} else if order == 0 {
+				from = part.From
+			}
+			err := c.Source.Walk(ctx, g.Query(ns, part.Since), from, mark.nextSize, func(span snapshot.Span) error {
+				return c.startRange(ctx, group, g, mark, mark.begin(ns, span))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	part = mark.part
+	part.Done, part.Scanned, part.From = true, part.Total, bson.RawValue{}
+	progress.SetCopy(part)
+	return nil
+}
+
+// startRange waits for the rate limit and a free slot, and copies in the background.
+func (c Copier) startRange(
+	ctx context.Context, group *errgroup.Group, g *apply.Generation, mark *watermark, r *pendingRange,
+) error {
+	if err := c.Limits.rate.WaitN(ctx, r.size); err != nil {
+		return err
+	}
+	if err := c.Limits.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	group.Go(func() error {
+		defer c.Limits.slots.Release(1)
+		copied, err := g.CopyRange(ctx, mark.progress, r.ns, r.span)
+		if err == nil {
+			mark.finish(r, copied)
+			g.Monitor.Copied.Add(int64(copied.Documents))
+		}
+		return err
+	})
+	return nil
+}

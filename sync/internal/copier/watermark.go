@@ -1,0 +1,86 @@
+package copier
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+)
+
+// A range aims at rangeBytes of source documents, and at being written well before its read is too old.
+const (
+	rangeBytes     = 1 << 20
+	rangeDuration  = apply.MaxReadAge / 4
+	firstRangeSize = 500
+	maxRangeSize   = 5000
+	// rangesPerSecond keeps a copy with a rate limit smooth.
+	rangesPerSecond = 4
+)
+
+// watermark turns ranges that finish in any order into one place before which everything is copied.
+type watermark struct {
+	progress *checkpoint.Progress
+	maxSize  int
+
+	mu   sync.Mutex
+	part state.Copy
+	// pending holds the ranges from the first unfinished one on, in order.
+	pending []*pendingRange
+	// size is that of the range being cut, and fitting the one that the last range to finish suggests.
+	size, fitting int
+}
+
+type pendingRange struct {
+	ns              mapping.Namespace
+	span            snapshot.Span
+	size, documents int
+	done            bool
+}
+
+func (w *watermark) nextSize() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.size = min(cmp.Or(w.fitting, firstRangeSize), w.maxSize)
+	return w.size
+}
+
+func (w *watermark) begin(ns mapping.Namespace, span snapshot.Span) *pendingRange {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := &pendingRange{ns: ns, span: span, size: w.size}
+	w.pending = append(w.pending, r)
+	return r
+}
+
+func (w *watermark) finish(r *pendingRange, copied apply.Copied) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r.done, r.documents = true, copied.Documents
+	if copied.Documents > 0 {
+		inTime := int64(r.size) * int64(rangeDuration) / int64(max(copied.Took, time.Millisecond))
+		w.fitting = max(1, min(rangeBytes*copied.Documents/max(copied.Bytes, 1), int(min(inTime, maxRangeSize))))
+	}
+	finished := 0
+	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {
+		head := w.pending[finished]
+		w.part.Documents += int64(head.documents)
+		w.part.Namespace, w.part.From = head.ns, head.span.To
+		scanned := head.size
+		if head.span.Last {
+			// The least name that sorts after this one.
+			w.part.Namespace.Collection += "\x00"
+			w.part.From, scanned = bson.RawValue{}, head.documents
+		}
+		w.part.Scanned = min(w.part.Scanned+int64(scanned), w.part.Total)
+	}
+	w.pending = slices.Delete(w.pending, 0, finished)
+	w.progress.SetCopy(w.part)
+}

@@ -1,0 +1,110 @@
+// Package lane runs one term of one sink in one partition: it fences the sink, resumes from the checkpoint, takes turns
+// between the tail and package reconcile, and makes the last checkpoint. It puts the other packages together, and
+// itself only begins terms and checks the sink.
+package lane
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/catalog"
+	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+	"github.com/driftless-sync/driftless/sync/internal/copier"
+	"github.com/driftless-sync/driftless/sync/internal/health"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
+	"github.com/driftless-sync/driftless/sync/internal/reconcile"
+)
+
+// Source is the MongoDB deployment that is synced.
+type Source interface {
+	apply.Source
+	copier.Source
+	reconcile.Source
+}
+
+// Store is the state, under a lease.
+type Store interface {
+	BeginTerm(ctx context.Context, sink string, above int64) (state.Lane, error)
+	DeadLetters(sink, owner string, generation int64) apply.DeadLetters
+	catalog.Store
+	checkpoint.Store
+	reconcile.Store
+	health.Store
+}
+
+type leasedStore struct{ *state.Lease }
+
+func (s leasedStore) DeadLetters(sink, owner string, generation int64) apply.DeadLetters {
+	return s.LettersOf(sink, owner, generation)
+}
+
+// Options say what a lane syncs.
+type Options struct {
+	Sink      sinks.Sink
+	SinkName  string
+	Partition snapshot.Partition
+	Config    plan.Config
+	Source    Source
+	Open      func(context.Context, changestream.Scope, state.Position) (changestream.Stream, error)
+	// Parallelism and Rate limit the lane's copies.
+	Parallelism, Rate int
+	// OneShot marks the lane of a command that leads only because no service does.
+	OneShot bool
+	Log     *slog.Logger
+}
+
+// Lane holds what a process remembers from one term to the next.
+type Lane struct {
+	opts     Options
+	monitor  *health.Monitor
+	reporter *catalog.Reporter
+	limits   copier.Limits
+	pace     reconcile.Pace
+	// sinkCheck is set while the sink fails its check.
+	sinkCheck health.Blocker
+	// adopted is set once the config has been put into the catalog, and admitted once a term has begun.
+	adopted, admitted bool
+	// latest is the running term, or the last that got as far as reading its checkpoint.
+	latest atomic.Pointer[term]
+}
+
+// New talks to no server.
+func New(opts Options) *Lane {
+	monitor := health.NewMonitor(opts.Log.With("sink", opts.SinkName))
+	return &Lane{
+		opts: opts, monitor: monitor, reporter: catalog.NewReporter(monitor), sinkCheck: health.Blocker{Monitor: monitor},
+		limits: copier.NewLimits(opts.Parallelism, opts.Rate), pace: reconcile.Pace{},
+	}
+}
+
+// Name is that of the sink.
+func (l *Lane) Name() string { return l.opts.SinkName }
+
+// Monitor has the lane's counters and problem.
+func (l *Lane) Monitor() *health.Monitor { return l.monitor }
+
+// Admitted reports whether the sink and the source have ever accepted this process.
+func (l *Lane) Admitted() bool { return l.admitted }
+
+// Latest returns how far the latest term has come, and its catalog. That is nil if there has been none.
+func (l *Lane) Latest() (state.Position, []state.Copy, *state.Catalog) {
+	t := l.latest.Load()
+	if t == nil {
+		return state.Position{}, nil, nil
+	}
+	return t.Checkpoints.Progress.Position(), t.Checkpoints.Progress.AllCopies(), t.Catalog.Current()
+}
+
+// RunTerm works until something fails or stop ends, and is cut off when ctx ends. It reports whether the term got
+// anywhere, so that its failure is a new one.
+func (l *Lane) RunTerm(ctx, stop context.Context, lease *state.Lease, startedAt time.Time) (bool, error) {
+	l.opts.Config.StartedAt = startedAt
+	return l.runTerm(ctx, stop, leasedStore{lease})
+}

@@ -1,0 +1,192 @@
+package lane
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/catalog"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+	"github.com/driftless-sync/driftless/sync/internal/copier"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/reconcile"
+	"github.com/driftless-sync/driftless/sync/internal/tail"
+)
+
+// term is a lane's work from one fencing of the sink until the first failure. It is the reconciler's Lane.
+type term struct {
+	*tail.Tail
+	lane       *Lane
+	store      Store
+	reconciler *reconcile.Reconciler
+	// fail ends the term's work, with the first error given.
+	fail context.CancelCauseFunc
+	// wakeup asks the loop to reconcile: the catalog has changed, a job has ended or an inspection is due.
+	wakeup chan struct{}
+}
+
+// runTerm stops in this order: cancel the work, close the stream, wait for the jobs, commit. A checkpoint made any
+// earlier could miss the pin of a read that is just starting.
+func (l *Lane) runTerm(lease, stop context.Context, store Store) (productive bool, err error) {
+	ctx, fail := context.WithCancelCause(lease)
+	defer fail(nil)
+	t := &term{lane: l, store: store, fail: fail, wakeup: make(chan struct{}, 1)}
+
+	// There is nothing to drain before the loop runs.
+	stopAtOnce := context.AfterFunc(stop, func() { fail(context.Canceled) })
+	err = t.begin(ctx, lease)
+	stopAtOnce()
+	beganAt, began := time.Now(), err == nil
+	var upkeep sync.WaitGroup
+	if began {
+		l.admitted = true
+		upkeep.Go(func() { fail(t.upkeep(ctx)) })
+		err = t.loop(ctx, stop)
+	}
+	fail(err)
+	if err = context.Cause(ctx); t.Tail == nil {
+		return false, err
+	}
+	t.Stop()
+	t.reconciler.Jobs.Wait()
+	upkeep.Wait()
+
+	progress := t.Checkpoints.Progress
+	if failure.Classify(err) == failure.HistoryLost {
+		progress.ForgetPosition()
+	}
+	if err := t.Checkpoints.Commit(); err != nil && stop.Err() != nil {
+		l.monitor.Log.Warn("stopping without a last checkpoint; the next start replays from the one before", "error", err)
+	}
+	// Writes do not show that a term got anywhere, as a replay repeats them.
+	if progress.Gains() > 0 {
+		l.monitor.Progressed()
+	}
+	return began && (time.Since(beganAt) > failure.MaxBackoff || progress.Gains() > 0), err
+}
+
+// begin fences the sink, finds out what it and the source still have of the last term, and opens the stream. The gaps
+// are stored before any echo, which would hide from the next term that the sink had lost data.
+func (t *term) begin(ctx, lease context.Context) error {
+	l, opts := t.lane, t.lane.opts
+	survey, err := opts.Sink.Survey(ctx, opts.Partition.Index)
+	if err != nil {
+		return err
+	}
+	record, err := t.store.BeginTerm(ctx, opts.SinkName, survey.Term)
+	if err != nil {
+		return err
+	}
+	writer, echoes, err := opts.Sink.Lead(ctx, opts.Partition.Index, record.Term)
+	if err != nil {
+		return err
+	}
+	now, err := opts.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	start := checkpoint.Resume(record, echoes, t.store.Layout(), now)
+	generations := &catalog.Catalog{Store: t.store, Sink: opts.SinkName, Partition: opts.Partition, Changed: t.changed}
+	err = generations.BeginTerm(ctx, catalog.TermStart{
+		LastGeneration: survey.Generation, Config: opts.Config, Adopted: l.adopted, Parts: start.From.Copies, Gap: start.Gap,
+	})
+	if err != nil {
+		return err
+	}
+	if !l.adopted && opts.Config.All {
+		l.reporter.Config(generations.Current(), opts.Config.Mappings)
+	}
+	l.adopted = true
+	checkpoints := &checkpoint.Committer{
+		Lease: lease, Store: t.store, Writer: writer, Sink: opts.SinkName, Term: record.Term,
+		Progress: checkpoint.NewProgress(start.From),
+	}
+	if err := checkpoints.Begin(ctx, start); err != nil {
+		return err
+	}
+	checkpoints.Progress.See(now)
+	t.assemble(generations, checkpoints)
+	l.latest.Store(t)
+	if err := t.CheckSink(ctx); err != nil {
+		return err
+	}
+	return t.Start(ctx, now, opts.OneShot)
+}
+
+func (t *term) assemble(generations *catalog.Catalog, checkpoints *checkpoint.Committer) {
+	l := t.lane
+	t.reconciler = &reconcile.Reconciler{
+		Lane: t, Source: l.opts.Source, Store: t.store, Catalog: generations, Writer: checkpoints.Writer,
+		Pace: l.pace, Log: l.monitor.Log,
+		Jobs: reconcile.NewJobs(func(err error) {
+			if err != nil {
+				t.fail(err)
+			}
+			t.wake()
+		}),
+	}
+	t.Tail = &tail.Tail{
+		Source: l.opts.Source, Open: l.opts.Open, Catalog: generations, Checkpoints: checkpoints, Monitor: l.monitor,
+		Letters: func(owner string, number int64) apply.DeadLetters {
+			return t.store.DeadLetters(l.Name(), owner, number)
+		},
+		Inspect: func(owner string) {
+			t.reconciler.Inspect(owner)
+			t.wake()
+		},
+	}
+}
+
+func (t *term) changed(current *state.Catalog) {
+	if t.lane.opts.Partition.Index == 0 {
+		t.lane.reporter.Changes(current)
+	}
+	t.wake()
+}
+
+func (t *term) wake() {
+	select {
+	case t.wakeup <- struct{}{}:
+	default:
+	}
+}
+
+func (t *term) Parts(number int64) int {
+	if g := t.Generation(number); g != nil {
+		return max(g.Partition.Count, 1)
+	}
+	return 0
+}
+
+func (t *term) SetCollectionFacts(number int64, listed []snapshot.Collection, maybeWrongCluster bool) {
+	if g := t.Generation(number); g != nil {
+		g.SetCollectionFacts(listed, maybeWrongCluster)
+	}
+}
+
+func (t *term) Rewrite(ctx context.Context, request state.Request) error {
+	return t.Generation(request.Generation).Rewrite(ctx, request.Documents, request.Locations, request.Time)
+}
+
+func (t *term) DropPins(number int64) { t.Checkpoints.Progress.DropPins(number) }
+
+// Copy waits a minute before it fails for a collection that went away under it. The tail comes to the drop, or the
+// inspection finds that there is none, and either gives the generation a gap, which stops the copy but not the term.
+func (t *term) Copy(number int64) func(context.Context) error {
+	g, wake := t.Generation(number), t.wake
+	c := copier.Copier{Source: t.lane.opts.Source, Catalog: t.Catalog, Checkpoints: t.Checkpoints, Limits: t.lane.limits}
+	return func(ctx context.Context) error {
+		err := c.Copy(ctx, g)
+		if errors.Is(err, snapshot.ErrReplaced) || errors.Is(err, snapshot.ErrRejected) {
+			g.SawUnknownUUID.Store(true)
+			wake()
+			_ = retry.Sleep(ctx, time.Minute)
+		}
+		return err
+	}
+}

@@ -1,0 +1,138 @@
+package lane
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
+)
+
+// modelSink keeps each generation apart, and forgets a delete as soon as it may.
+type modelSink struct {
+	*world
+	term    int64
+	echo    string
+	entries map[int64]map[mapping.Location]entry
+	// lost holds the requests whose sender has given up, and which may still arrive.
+	lost []func()
+	// onlyFirst keeps every generation but the first from being published, so that several stay live.
+	onlyFirst bool
+	// blocked defers every write, and broken is what Check says.
+	blocked bool
+	broken  error
+}
+
+type entry struct {
+	version   sinks.Version
+	body      []byte
+	writtenAt time.Time
+}
+
+func (s *modelSink) deliverLost() {
+	for _, request := range s.lost {
+		request()
+	}
+	s.lost = nil
+}
+
+func (s *modelSink) Survey(context.Context, int) (survey sinks.Survey, _ error) {
+	s.locked("survey", func() { survey.Term = s.term })
+	return survey, nil
+}
+
+func (s *modelSink) Lead(ctx context.Context, _ int, term int64) (_ sinks.Writer, echoes []string, err error) {
+	err = s.call(ctx, "fence", func() error {
+		// What the last term has in flight gets one more chance.
+		if s.chance(50) {
+			s.deliverLost()
+		}
+		s.term, echoes = term, []string{s.echo}
+		return nil
+	}, nil)
+	return modelWriter{s, term}, echoes, err
+}
+
+type modelWriter struct {
+	*modelSink
+	ownTerm int64
+}
+
+// fenced runs an effect unless the term is over. If the request is lost, it may do so later.
+func (w modelWriter) fenced(ctx context.Context, name string, effect func()) error {
+	land := func() error {
+		if w.ownTerm != w.term {
+			return sinks.ErrFenced
+		}
+		effect()
+		return nil
+	}
+	return w.call(ctx, name, land, func() {
+		w.lost = append(w.lost, func() {
+			if land() == nil {
+				w.trace = append(w.trace, "late "+name)
+			}
+		})
+	})
+}
+
+func (w modelWriter) Create(ctx context.Context, g sinks.Generation, _ []int64) error {
+	return w.fenced(ctx, fmt.Sprint("create ", g.Number), func() {
+		if w.entries[g.Number] == nil {
+			w.entries[g.Number] = map[mapping.Location]entry{}
+		}
+	})
+}
+
+func (w modelWriter) Write(ctx context.Context, g sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
+	name := fmt.Sprint("write ", g.Number)
+	writes = slices.Clone(writes)
+	for i, write := range writes {
+		writes[i].Body = bytes.Clone(write.Body)
+		name += map[bool]string{false: " +", true: " -"}[write.Version.IsDelete()] + write.Location.Key
+	}
+	results := make([]sinks.Result, len(writes))
+	return results, w.fenced(ctx, name, func() {
+		for i, write := range writes {
+			held, found := w.entries[g.Number][write.Location]
+			forgotten := held.version.IsDelete() && time.Since(held.writtenAt) > sinks.DeleteMemory
+			switch {
+			case w.entries[g.Number] == nil:
+			case w.blocked, w.faultPercent > 0 && w.chance(10):
+				results[i] = sinks.Result{Outcome: sinks.Deferred, Reason: "busy"}
+			case bytes.Contains(write.Body, []byte(`"bad":true`)):
+				results[i].Outcome = sinks.Refused
+			case found && !forgotten && held.version > write.Version:
+				results[i].Outcome = sinks.Superseded
+			default:
+				w.entries[g.Number][write.Location] = entry{version: write.Version, body: write.Body, writtenAt: time.Now()}
+			}
+		}
+	})
+}
+
+func (w modelWriter) Publish(ctx context.Context, g sinks.Generation) error {
+	if w.onlyFirst && g.Number > 1 {
+		return sinks.ErrNotOurs
+	}
+	return w.fenced(ctx, fmt.Sprint("publish ", g.Number), func() {})
+}
+
+func (w modelWriter) Sweep(ctx context.Context, _ string, below int64) error {
+	return w.fenced(ctx, fmt.Sprint("sweep below ", below), func() {
+		maps.DeleteFunc(w.entries, func(number int64, _ map[mapping.Location]entry) bool { return number < below })
+	})
+}
+
+func (w modelWriter) Echo(ctx context.Context, echo string) error {
+	return w.fenced(ctx, "echo", func() { w.echo = echo })
+}
+
+func (w modelWriter) Check(context.Context, []sinks.Generation) (_ []int64, err error) {
+	w.locked("", func() { err = w.broken })
+	return nil, err
+}

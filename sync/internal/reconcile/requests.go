@@ -1,0 +1,113 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/driftless-sync/driftless/internal/state"
+)
+
+// serve does what commands have asked of the lane, or sets it going.
+func (r *Reconciler) serve(ctx context.Context, requests []state.Request) error {
+	earlier := r.waiting
+	r.waiting = nil
+	for _, request := range requests {
+		var answer *state.Answer
+		var err error
+		switch request.Kind {
+		case state.Review:
+			if !slices.ContainsFunc(earlier, func(other state.Request) bool { return other.ID == request.ID }) {
+				err = r.checkNow(ctx)
+			}
+			fallthrough
+		case state.Reach:
+			r.waiting = append(r.waiting, request)
+		case state.Resnapshot:
+			answer = &state.Answer{}
+			if answer.Error, err = r.Catalog.RequestRebuild(ctx, request); err == nil && answer.Error == "" {
+				r.Inspect(r.Catalog.Current().Target(request.Mapping).Owner)
+			}
+		case state.Rewrite:
+			answer = &state.Answer{Error: "the generation was replaced or is held"}
+			if _, g := r.Catalog.Current().Generation(request.Generation); g != nil && !g.Frozen && r.Lane.Parts(g.Number) > 0 {
+				answer, err = &state.Answer{}, r.Lane.Rewrite(ctx, request)
+			}
+		case state.Retire:
+			answer = r.retire(ctx, request.Mapping)
+		default:
+			answer = &state.Answer{Error: fmt.Sprintf("the running service is too old to know the request %q", request.Kind)}
+		}
+		if err == nil && answer != nil {
+			err = r.Store.Answer(ctx, request.ID, *answer)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AnswerWaiting answers the requests whose time the tail has reached, once all that it has met is in the catalog.
+func (r *Reconciler) AnswerWaiting(ctx context.Context) error {
+	if !slices.ContainsFunc(r.waiting, r.reached) {
+		return nil
+	}
+	if err := r.Reconcile(ctx); err != nil || slices.ContainsFunc(r.Catalog.Current().Targets, r.undecided) {
+		return err
+	}
+	var left []state.Request
+	for _, request := range r.waiting {
+		if !r.reached(request) {
+			left = append(left, request)
+		} else if err := r.Store.Answer(ctx, request.ID, state.Answer{}); err != nil {
+			return err
+		}
+	}
+	r.waiting = left
+	return nil
+}
+
+// reached reports whether every generation has come as far as a request's time.
+func (r *Reconciler) reached(request state.Request) bool {
+	for _, g := range r.Catalog.Current().Generations() {
+		if !r.Lane.Reached(g.Number, request.Time) {
+			return false
+		}
+	}
+	return true
+}
+
+// undecided reports whether an inspection or a republishing may yet change what the catalog says of a target.
+func (r *Reconciler) undecided(target state.Target) bool {
+	memory, newest := r.memoryOf(target.Owner), target.Newest()
+	republishing := r.plans() && newest != nil && newest.Stage == state.Serving && !newest.Frozen &&
+		(memory.step.running() || memory.published != newest.Number)
+	return !target.Left && (memory.inspectionDue || r.dropMayFollow(memory) || republishing)
+}
+
+// checkNow does at once the checks that otherwise run every few seconds.
+func (r *Reconciler) checkNow(ctx context.Context) error {
+	if err := r.Lane.CheckSink(ctx); err != nil || !r.plans() {
+		return err
+	}
+	for _, target := range r.Catalog.Current().Targets {
+		if memory := r.memoryOf(target.Owner); target.Held() != "" || target.Kept {
+			memory.inspectionDue, memory.published = true, 0
+		}
+	}
+	return r.Catalog.LiftHolds(ctx)
+}
+
+// retire returns nil while the work goes on beside the tail. The request is then seen, and answered, at a later poll.
+func (r *Reconciler) retire(ctx context.Context, name string) *state.Answer {
+	switch target := r.Catalog.Current().Target(name); {
+	case target == nil:
+		return &state.Answer{}
+	case !target.Left:
+		return &state.Answer{Error: "the running service still has the mapping in its config: restart it first"}
+	case !r.memoryOf(target.Owner).step.running():
+		r.memoryOf(target.Owner).step = r.Jobs.start(ctx, r.stepper(target).retire)
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/sync/internal/catalog"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
+)
+
+// startSteps starts the next step of each target that has one. A stage is recorded before its step starts, and the tail
+// has followed that record, so it has let go of the older generations before they are swept.
+func (r *Reconciler) startSteps(ctx context.Context) {
+	for _, target := range r.followed.Targets {
+		memory := r.memoryOf(target.Owner)
+		// A step that has just ended may have changed the catalog, and the tail must follow that first.
+		if !r.plans() || memory.step.running() || r.followed != r.Catalog.Current() {
+			continue
+		}
+		step, g := plan.NextStep(&target, r.Catalog.Store.Layout(), func(g *state.Generation) plan.StepFacts {
+			parts := r.Lane.Parts(g.Number)
+			return plan.StepFacts{
+				Copied:    parts > 0 && len(g.Parts) >= parts && memory.inspected(g.Number),
+				Published: memory.published == g.Number,
+				Waiting:   g.Hold != "" && time.Since(memory.stepAt[g.Number]) <= holdRetry,
+			}
+		})
+		if step == plan.NoStep {
+			continue
+		}
+		if memory.stepAt[g.Number] = time.Now(); step >= plan.Sweep {
+			memory.published = g.Number
+		}
+		stepper := r.stepper(&target)
+		memory.step = r.Jobs.start(ctx, func(ctx context.Context) error { return stepper.run(ctx, step, g) })
+	}
+}
+
+// stepper takes the steps of one target, beside the tail.
+type stepper struct {
+	writer  sinks.Writer
+	store   Store
+	catalog *catalog.Catalog
+	target  *state.Target
+}
+
+func (r *Reconciler) stepper(target *state.Target) stepper {
+	return stepper{r.Writer, r.Store, r.Catalog, target}
+}
+
+// heldError is a step's finding that it needs a person.
+type heldError string
+
+func (e heldError) Error() string { return string(e) }
+
+// run does a step's work, and records the stage that follows or why a person is needed.
+func (s stepper) run(ctx context.Context, step plan.Step, g *state.Generation) error {
+	next, err := s.work(ctx, step, g)
+	switch {
+	case err == nil:
+		err = s.catalog.Advance(ctx, g.Number, next)
+	case errors.As(err, new(heldError)), errors.Is(err, sinks.ErrNotOurs), errors.Is(err, sinks.ErrInvalid):
+		err = s.catalog.Hold(ctx, g.Number, err.Error())
+	}
+	if err != nil {
+		return fmt.Errorf("mapping %s, generation %d: %w", s.target.Definition.Name, g.Number, err)
+	}
+	return nil
+}
+
+func (s stepper) work(ctx context.Context, step plan.Step, g *state.Generation) (next state.Stage, err error) {
+	switch step {
+	case plan.Create:
+		if err = s.writer.Create(ctx, s.target.InSink(g), s.target.Numbers()); err == nil {
+			err = s.store.DropLetters(ctx, s.catalog.Sink, s.target.Owner, g.Number, s.target.Numbers())
+		}
+		return state.Copying, err
+	case plan.Approve:
+		return state.Publishing, s.approve(ctx, g)
+	case plan.Publish:
+		return state.Sweeping, s.writer.Publish(ctx, s.target.InSink(g))
+	case plan.Republish:
+		if err := s.writer.Publish(ctx, s.target.InSink(g)); err != nil {
+			return 0, err
+		}
+	}
+	return state.Serving, s.sweep(ctx, g.Number)
+}
+
+// approve fails with a heldError if a complete generation is much worse than the one being served.
+func (s stepper) approve(ctx context.Context, g *state.Generation) error {
+	serving := s.target.Published()
+	if serving == nil || serving.Wiped || g.Permits.Force {
+		return nil
+	}
+	refused, example, err := s.store.CountLetters(ctx, s.catalog.Sink, g.Number)
+	if err != nil {
+		return err
+	}
+	before, _, err := s.store.CountLetters(ctx, s.catalog.Sink, serving.Number)
+	if err != nil || !plan.TooManyRefused(g.Documents(), refused, before) {
+		return err
+	}
+	return heldError(fmt.Sprintf("the new snapshot is not published, because %d of its %d documents were refused, "+
+		"which is over %d%% and more than the %d before (for example %s: %s). Mend the mapping or the documents, or "+
+		"publish it anyway with `driftless resnapshot %s --force`", refused, max(g.Documents(), refused),
+		plan.MaxRefusedPercent, before, example.Key, example.Reason, s.target.Definition.Name))
+}
+
+// sweep deletes the data and the dead letters of the generations below a number. The sink ignores what other
+// partitions still write to them.
+func (s stepper) sweep(ctx context.Context, below int64) error {
+	if err := s.writer.Sweep(ctx, s.target.Owner, below); err != nil {
+		return err
+	}
+	return s.store.DropLetters(ctx, s.catalog.Sink, s.target.Owner, below, nil)
+}
+
+func (s stepper) retire(ctx context.Context) error {
+	if err := s.sweep(ctx, math.MaxInt64); err != nil {
+		return err
+	}
+	return s.catalog.Retire(ctx, s.target.Definition.Name)
+}

@@ -1,0 +1,139 @@
+package tail
+
+import (
+	"context"
+	"reflect"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/clustertime"
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+)
+
+// Start opens the stream at the position that the term resumes from. now is the source's time.
+func (t *Tail) Start(ctx context.Context, now bson.Timestamp, awaited bool) error {
+	from := t.Checkpoints.Progress.Position().Time
+	t.mode = streamMode{behind: !from.IsZero() && now.T > from.T+uint32(checkpoint.FarBehind.Seconds()), fastPoll: awaited}
+	return t.cover(ctx, t.Catalog.Current())
+}
+
+// Follow makes the tail write to exactly those generations of a catalog in which this partition has a share. No copy
+// of any other may be running.
+//
+// For a new generation the stream covers it, its Since is taken, that is committed, and only then is it written to. In
+// any other order a change could fall between the tail and the copy, or a restart could take a later Since.
+func (t *Tail) Follow(ctx context.Context, current *state.Catalog) error {
+	if err := t.cover(ctx, current); err != nil {
+		return err
+	}
+	progress := t.Checkpoints.Progress
+	var generations []*apply.Generation
+	started := false
+	for target, record := range current.Generations() {
+		m, err := t.Catalog.Compile(record.Definition)
+		if err != nil {
+			return err
+		}
+		if target.Left || record.Stage < state.Copying || !t.Catalog.HasShare(m) {
+			continue
+		}
+		g := t.Generation(record.Number)
+		if g == nil {
+			if _, known := progress.CopyOf(record.Number); !known {
+				if started, err = true, t.startPart(ctx, record); err != nil {
+					return err
+				}
+			}
+			g = t.newGeneration(target, record, m)
+			if err := g.Open(ctx); err != nil {
+				return err
+			}
+			t.Inspect(target.Owner)
+		}
+		generations = append(generations, g)
+	}
+	t.generations, t.followed = generations, current
+	progress.KeepCopies(func(number int64) bool { return t.Generation(number) != nil })
+	if started {
+		return t.Checkpoints.Commit()
+	}
+	return nil
+}
+
+// cover opens the stream, or opens it again if the catalog or the mode calls for another.
+func (t *Tail) cover(ctx context.Context, current *state.Catalog) error {
+	var mappings []*mapping.Mapping
+	for _, target := range current.Targets {
+		for _, definition := range target.Definitions() {
+			m, err := t.Catalog.Compile(definition)
+			if err != nil {
+				return err
+			}
+			if t.Catalog.HasShare(m) {
+				mappings = append(mappings, m)
+			}
+		}
+	}
+	wanted := changestream.NewScope(mappings, t.Catalog.Partition, t.mode.behind)
+	wanted.FastPoll = t.mode.fastPoll
+	if t.feed != nil && reflect.DeepEqual(t.scope, wanted) {
+		return nil
+	}
+	t.Stop()
+	progress := t.Checkpoints.Progress
+	if wanted.Empty() {
+		progress.Advance(state.Position{}, false)
+		return nil
+	}
+	stream, err := t.Open(ctx, wanted, progress.Position())
+	if err != nil {
+		return err
+	}
+	progress.Advance(stream.Position(), false)
+	t.feed, t.scope = changestream.StartFeed(ctx, stream), wanted
+	return nil
+}
+
+// startPart gives the lane its part in a generation. If it should have had one already, its checkpoint is gone.
+func (t *Tail) startPart(ctx context.Context, record *state.Generation) error {
+	now, err := t.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	progress := t.Checkpoints.Progress
+	part := state.Copy{Generation: record.Number, Since: clustertime.Later(now, progress.Position().Through)}
+	if record.Stage > state.Copying || record.HasPart(t.Catalog.Partition.Index) {
+		part.Done = true
+		gap := state.Reason{Cause: state.CauseHistoryLost, Text: "the lane has no checkpoint for this generation"}
+		if err := t.Catalog.MarkGap(ctx, record.Number, gap, false); err != nil {
+			return err
+		}
+	}
+	progress.SetCopy(part)
+	return nil
+}
+
+func (t *Tail) newGeneration(target *state.Target, record *state.Generation, m *mapping.Mapping) *apply.Generation {
+	part, _ := t.Checkpoints.Progress.CopyOf(record.Number)
+	g := &apply.Generation{
+		InSink: target.InSink(record), Mapping: m, Since: part.Since, Record: t.Catalog.Track(record),
+		Source: t.Source, Writer: t.Checkpoints.Writer, Letters: t.Letters(target.Owner, record.Number), Monitor: t.Monitor,
+	}
+	if m.Exclusive() {
+		g.Partition = t.Catalog.Partition
+	}
+	return g
+}
+
+// InspectUnknownUUIDs asks for an inspection wherever a collection has turned out not to be the recorded one.
+func (t *Tail) InspectUnknownUUIDs() {
+	for _, g := range t.generations {
+		if g.SawUnknownUUID.Swap(false) {
+			t.Inspect(g.InSink.Owner)
+		}
+	}
+}

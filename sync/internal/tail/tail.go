@@ -1,0 +1,138 @@
+// Package tail feeds one change stream to a set of generations, and moves the position on once a batch is applied. It
+// writes to the sink through package apply, and records new collections, gaps and drops in the catalog.
+package tail
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/catalog"
+	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+	"github.com/driftless-sync/driftless/sync/internal/health"
+)
+
+// generationsAtOnce bounds how many generations one batch is applied to concurrently.
+const generationsAtOnce = 8
+
+// Tail lasts for one term. Only one goroutine may use it, so that nothing races with a batch.
+type Tail struct {
+	Source      apply.Source
+	Open        func(context.Context, changestream.Scope, state.Position) (changestream.Stream, error)
+	Letters     func(owner string, generation int64) apply.DeadLetters
+	Catalog     *catalog.Catalog
+	Checkpoints *checkpoint.Committer
+	Monitor     *health.Monitor
+	// Inspect asks for a target's collections to be inspected, as they may have changed.
+	Inspect func(owner string)
+
+	// generations are those of followed in which this partition has a share.
+	generations []*apply.Generation
+	followed    *state.Catalog
+	// feed is nil while there is nothing to follow.
+	feed  *changestream.Feed
+	scope changestream.Scope
+	mode  streamMode
+}
+
+// Batches is where the next batch for Take arrives. It is nil while there is nothing to follow.
+func (t *Tail) Batches() <-chan changestream.Batch {
+	if t.feed == nil {
+		return nil
+	}
+	return t.feed.Batches
+}
+
+// Take applies what was received from Batches, with all that is queued behind it. awaited says that something will
+// wait for the tail to catch up.
+func (t *Tail) Take(ctx context.Context, b changestream.Batch, open, awaited bool) error {
+	if !open {
+		return t.feed.Err
+	}
+	b = t.feed.Gather(b)
+	worked, err := t.applyEvents(ctx, b.Events)
+	if err != nil {
+		return err
+	}
+	t.Checkpoints.Progress.Advance(b.Position, worked)
+	if next := t.mode.after(b, awaited); next != t.mode {
+		t.mode = next
+		return t.cover(ctx, t.followed)
+	}
+	return nil
+}
+
+// applyEvents returns once every event is acknowledged by the sink, a dead letter, or recorded as a gap.
+func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (worked bool, err error) {
+	if len(events) == 0 {
+		return false, nil
+	}
+	t.Checkpoints.Progress.See(events[len(events)-1].Time)
+	t.Monitor.Events.Add(int64(len(events)))
+	generations := slices.DeleteFunc(slices.Clone(t.generations), func(g *apply.Generation) bool {
+		return g.Record.Load().Frozen
+	})
+	if err := t.learnCollections(ctx, generations, events); err != nil {
+		return false, err
+	}
+
+	gaps := make([]*state.Reason, len(generations))
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(generationsAtOnce)
+	for i, g := range generations {
+		var changes *apply.Changes
+		if changes, gaps[i] = g.Collect(events); changes.Empty() {
+			continue
+		}
+		worked = true
+		group.Go(func() error {
+			err := g.Apply(groupCtx, changes)
+			if errors.Is(err, snapshot.ErrRejected) {
+				gaps[i], err = &state.Reason{Cause: state.CauseHeld, Text: err.Error()}, nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return false, err
+	}
+	for i, gap := range gaps {
+		if gap != nil {
+			if err := t.Catalog.MarkGap(ctx, generations[i].InSink.Number, *gap, false); err != nil {
+				return false, err
+			}
+		}
+	}
+	// Drops come last, so that the events before them still reach a copy that is to be kept.
+	return worked, t.noteCollectionEvents(ctx, events)
+}
+
+// Reached reports whether every event up to a time is applied to a generation. All share one position.
+func (t *Tail) Reached(_ int64, at bson.Timestamp) bool {
+	return t.feed == nil || t.Checkpoints.Progress.Reached(at)
+}
+
+// Generation returns one that the tail writes to, or nil.
+func (t *Tail) Generation(number int64) *apply.Generation {
+	for _, g := range t.generations {
+		if g.InSink.Number == number {
+			return g
+		}
+	}
+	return nil
+}
+
+// Stop returns once the stream is closed.
+func (t *Tail) Stop() {
+	if t.feed != nil {
+		t.feed.Stop()
+		t.feed = nil
+	}
+}
