@@ -1,12 +1,15 @@
 version: "2"
 
 run:
-  build-tags: [matrix, tools]
+  build-tags: [matrix, servers, tools]
 
 linters:
   default: standard
-  enable: [bodyclose, depguard, errorlint, lll, misspell, nolintlint, revive, unconvert, unparam]
+  enable: [bodyclose, depguard, errorlint, forbidigo, lll, misspell, nolintlint, revive, unconvert, unparam]
   settings:
+    forbidigo:
+      forbid:
+        - {pattern: '\.UpdateCatalog$', msg: only package catalog writes the catalog}
     lll:
       line-length: 120
     nolintlint:
@@ -59,10 +62,93 @@ linters:
             - &elastic {pkg: github.com/elastic/, desc: sync knows only the sink contract}
             - &redis {pkg: github.com/redis/, desc: sync knows only the sink contract}
         parts-of-sync:
-          files: ["${base-path}/internal/state/**", "!$test"]
+          files: ["${base-path}/internal/{state,source}/**", "!$test"]
           deny: [*sync, *wiring, *config, *yaml, *concrete, *elastic, *redis]
+        # Each package under sync/internal may import only those of sync that its rule allows.
+        leader:
+          files: ["${base-path}/sync/internal/leader/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/health
+            - github.com/driftless-sync/driftless/sync/internal/failure
+          deny: [*sync]
+        lane:
+          files: ["${base-path}/sync/internal/lane/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/reconcile
+            - github.com/driftless-sync/driftless/sync/internal/tail
+            - github.com/driftless-sync/driftless/sync/internal/copier
+            - github.com/driftless-sync/driftless/sync/internal/catalog
+            - github.com/driftless-sync/driftless/sync/internal/checkpoint
+            - github.com/driftless-sync/driftless/sync/internal/apply
+            - github.com/driftless-sync/driftless/sync/internal/changestream
+            - github.com/driftless-sync/driftless/sync/internal/plan
+            - github.com/driftless-sync/driftless/sync/internal/health
+            - github.com/driftless-sync/driftless/sync/internal/failure
+          deny: [*sync]
+        reconcile:
+          files: ["${base-path}/sync/internal/reconcile/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/catalog
+            - github.com/driftless-sync/driftless/sync/internal/plan
+          deny: [*sync]
+        tail:
+          files: ["${base-path}/sync/internal/tail/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/apply
+            - github.com/driftless-sync/driftless/sync/internal/changestream
+            - github.com/driftless-sync/driftless/sync/internal/checkpoint
+            - github.com/driftless-sync/driftless/sync/internal/catalog
+            - github.com/driftless-sync/driftless/sync/internal/plan
+            - github.com/driftless-sync/driftless/sync/internal/health
+          deny: [*sync]
+        copier:
+          files: ["${base-path}/sync/internal/copier/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/apply
+            - github.com/driftless-sync/driftless/sync/internal/checkpoint
+            - github.com/driftless-sync/driftless/sync/internal/catalog
+          deny: [*sync]
+        apply:
+          files: ["${base-path}/sync/internal/apply/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/changestream
+            - github.com/driftless-sync/driftless/sync/internal/checkpoint
+            - github.com/driftless-sync/driftless/sync/internal/health
+          deny: [*sync]
+        catalog:
+          files: ["${base-path}/sync/internal/catalog/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/plan
+            - github.com/driftless-sync/driftless/sync/internal/health
+          deny: [*sync]
+        health:
+          files: ["${base-path}/sync/internal/health/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/failure
+          deny: [*sync]
+        leaves-of-sync:
+          files: ["${base-path}/sync/internal/{plan,checkpoint,changestream,verify,failure}/**", "!$test"]
+          deny: [*sync]
+        plan:
+          files: ["${base-path}/sync/internal/plan/**"]
+          deny:
+            - {pkg: context, desc: plan does no I/O}
+            - {pkg: log/slog, desc: plan does no I/O}
+            - {pkg: github.com/driftless-sync/driftless/internal/source, desc: plan does no I/O}
+        rigs:
+          files: ["!${base-path}/internal/dev/**", "!$test"]
+          deny:
+            - {pkg: github.com/driftless-sync/driftless/internal/dev, desc: only tests and other rigs use the rigs}
         leaves:
-          files: ["${base-path}/internal/{braces,glob,mongoerr,retry}/**", "!$test"]
+          files: ["${base-path}/internal/{braces,clustertime,glob,mongoerr,retry}/**", "!$test"]
           deny:
             - {pkg: github.com/driftless-sync/driftless, desc: any package may import this one}
         oracle:
@@ -76,6 +162,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      - {path: '^sync/internal/catalog/|_test\.go', linters: [forbidigo]}
       # A case in a table reads best on one line.
       - {path: _test\.go, linters: [lll]}
 

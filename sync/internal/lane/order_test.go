@@ -339,3 +339,22 @@ func TestLeaderOfAPartitionThatNoLongerExistsStopsAtItsNextPoll(t *testing.T) {
 		s.await("term ends: " + state.ErrDeposed.Error())
 	})
 }
+
+func TestLetterOfACopyIsClearedIfTheTailHasDealtWithItsDocumentMeanwhile(t *testing.T) {
+	play(t, func(s *scene) {
+		definition := itemMapping(mapping.Definition{Key: "{{sku}}:{{_id}}"})
+		s.source.commit(put(document{ID: 0})) // has no location
+		s.held = named("reply to read range 0")
+		s.p = s.start(whole, definition)
+		s.awaitHeld()
+		s.do(func() { s.source.commit(remove(0)) })
+		s.idle(time.Second)
+		s.do(func() { s.held = never })
+		s.expect("record letters", "store serving")
+		s.do(func() {
+			if diff := (simulation{s.world, definition}).compare(1); diff != "" {
+				t.Error(diff)
+			}
+		})
+	})
+}
