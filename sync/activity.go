@@ -1,7 +1,9 @@
 package sync
 
 import (
+	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -82,6 +84,23 @@ func (s *Service) Activity() Activity {
 		activity.Targets = s.targetStatuses(all, views)
 	}
 	return activity
+}
+
+// Probe asks every sink what a term of the partition would ask it first, and returns the failures by sink. It shows
+// that a sink can be reached and lets this process in, but not that it would take writes. It changes nothing.
+func (s *Service) Probe(ctx context.Context, partition int) map[string]error {
+	errs, failures := make([]error, len(s.opts.Lanes)), map[string]error{}
+	var probes sync.WaitGroup
+	for i, l := range s.opts.Lanes {
+		probes.Go(func() { _, errs[i] = l.Sink.Survey(ctx, partition) })
+	}
+	probes.Wait()
+	for i, err := range errs {
+		if err != nil {
+			failures[s.opts.Lanes[i].Name] = err
+		}
+	}
+	return failures
 }
 
 // laneView is a lane as the state or this process's memory has it.

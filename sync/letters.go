@@ -46,15 +46,18 @@ func reported(target *state.Target) (generations []*state.Generation) {
 	return generations
 }
 
-func (s *Service) countLetters(ctx context.Context, sink string, target *state.Target) (total int64, err error) {
+// countLetters also returns the latest letters of the last generation that is reported.
+func (s *Service) countLetters(
+	ctx context.Context, sink string, target *state.Target,
+) (total int64, latest []state.Letter, err error) {
 	for _, generation := range reported(target) {
-		count, err := s.store.Letters(sink, generation.Number).Count(ctx)
-		if err != nil {
-			return 0, err
+		var count int64
+		if count, latest, err = s.store.CountLetters(ctx, sink, generation.Number); err != nil {
+			break
 		}
 		total += count
 	}
-	return total, nil
+	return total, latest, err
 }
 
 // DeadLetters calls visit with each dead letter of the selected targets, in flat memory.
@@ -130,7 +133,7 @@ func (s *Service) RetryDeadLetters(ctx context.Context, selection Selection) (re
 					return err
 				}
 			}
-			remaining, err := s.countLetters(ctx, want.lane.Name, target)
+			remaining, _, err := s.countLetters(ctx, want.lane.Name, target)
 			if err != nil {
 				return err
 			}

@@ -1,11 +1,12 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
-	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
@@ -21,12 +22,8 @@ type Outlook struct {
 }
 
 // Outlooks compares the options with the state and the source's collections. It changes nothing, and asks no sink.
-func (s *Service) Outlooks(ctx context.Context) ([]Outlook, error) {
-	outlooks, err := s.outlooks(ctx)
-	return outlooks, failure.WithAdvice(err)
-}
-
-func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) {
+func (s *Service) Outlooks(ctx context.Context) (outlooks []Outlook, err error) {
+	defer addAdvice(&err)
 	if err := s.source.Inspect(ctx); err != nil {
 		return nil, err
 	}
@@ -35,10 +32,7 @@ func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 		return nil, err
 	}
 	for _, l := range s.opts.Lanes {
-		catalog := all[l.Name]
-		if catalog == nil {
-			catalog = &state.Catalog{}
-		}
+		catalog := cmp.Or(all[l.Name], &state.Catalog{})
 		layout := catalog.Layout
 		if len(catalog.Leases) != s.opts.Partitions {
 			layout++
@@ -50,7 +44,7 @@ func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 				outlook.Snapshot = reason.Text
 			}
 			if !target.Left {
-				if outlook.Hold, err = s.foreseeHold(ctx, target.Definition); err != nil {
+				if _, _, outlook.Hold, err = s.findObstacle(ctx, target.Definition, s.opts.EnableImages); err != nil {
 					return nil, err
 				}
 			}
@@ -60,17 +54,18 @@ func (s *Service) outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 	return outlooks, nil
 }
 
-func (s *Service) foreseeHold(ctx context.Context, definition mapping.Definition) (string, error) {
-	m, err := mapping.Compile(definition)
-	if err != nil {
-		return "", err
-	}
-	listed, err := s.source.Collections(ctx, m)
-	if err != nil {
-		return "", err
+// findObstacle lists a mapping's collections and says what would hold it, with withImages as if all had them on.
+func (s *Service) findObstacle(
+	ctx context.Context, definition mapping.Definition, withImages bool,
+) (m *mapping.Mapping, listed []snapshot.Collection, obstacle string, err error) {
+	if m, err = mapping.Compile(definition); err == nil {
+		listed, err = s.source.Collections(ctx, m)
 	}
 	for i := range listed {
-		listed[i].Images = listed[i].Images || s.opts.EnableImages
+		listed[i].Images = listed[i].Images || withImages
 	}
-	return s.source.Obstacle(ctx, m, listed)
+	if err == nil {
+		obstacle, err = s.source.Obstacle(ctx, m, listed)
+	}
+	return m, listed, obstacle, err
 }

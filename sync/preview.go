@@ -49,18 +49,7 @@ func (s *Service) Preview(ctx context.Context, name string, ids []bson.RawValue,
 }
 
 func (s *Service) preview(ctx context.Context, target chosen, ids []bson.RawValue, limit int) ([]Preview, error) {
-	m, err := mapping.Compile(target.definition)
-	if err != nil {
-		return nil, err
-	}
-	listed, err := s.source.Collections(ctx, m)
-	if err != nil {
-		return nil, err
-	}
-	for i := range listed {
-		listed[i].Images = true // a preview needs none
-	}
-	obstacle, err := s.source.Obstacle(ctx, m, listed)
+	m, listed, obstacle, err := s.findObstacle(ctx, target.definition, true) // a preview needs no images
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -71,9 +72,8 @@ func (s *Service) readCatalogs(ctx context.Context) (catalogs, error) {
 }
 
 // target returns nil if the chosen mapping has never been synced.
-func (all catalogs) target(c chosen) *state.Target {
-	if catalog := all[c.lane.Name]; catalog != nil {
-		return catalog.Target(c.definition.Name)
-	}
-	return nil
+func (all catalogs) target(c chosen) *state.Target { return all.find(c.lane.Name, c.definition.Name) }
+
+func (all catalogs) find(sink, name string) *state.Target {
+	return cmp.Or(all[sink], &state.Catalog{}).Target(name)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/source"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
@@ -22,6 +23,8 @@ func (e usageError) Error() string { return string(e) }
 func (usageError) Unwrap() error   { return ErrUsage }
 
 func usagef(format string, args ...any) error { return usageError(fmt.Sprintf(format, args...)) }
+
+func addAdvice(err *error) { *err = failure.WithAdvice(*err) }
 
 // Service syncs one deployment. Any number of processes can have one for the same deployment: for each partition one of
 // them leads, and the others stand by or hand their requests to the leader. Its methods are safe for concurrent use.

@@ -10,7 +10,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/sync/internal/failure"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
@@ -90,15 +89,9 @@ type Progress struct {
 	StartedAt  time.Time `json:"started_at"`
 }
 
-const recentLetters = 10
-
 // Status reads the state of the deployment, with or without a running service.
-func (s *Service) Status(ctx context.Context) (Status, error) {
-	status, err := s.status(ctx)
-	return status, failure.WithAdvice(err)
-}
-
-func (s *Service) status(ctx context.Context) (Status, error) {
+func (s *Service) Status(ctx context.Context) (_ Status, err error) {
+	defer addAdvice(&err)
 	leases, err := s.store.Leases(ctx)
 	if err != nil {
 		return Status{}, err
@@ -129,26 +122,17 @@ func (s *Service) status(ctx context.Context) (Status, error) {
 
 	status.Targets = s.targetStatuses(all, views)
 	for i, listed := range status.Targets {
-		catalog := all[listed.Sink]
-		if catalog == nil {
-			continue
-		}
-		target := catalog.Target(listed.Mapping)
-		if status.Targets[i].DeadLetters, err = s.countLetters(ctx, listed.Sink, target); err != nil {
+		var latest []state.Letter
+		status.Targets[i].DeadLetters, latest, err = s.countLetters(ctx, listed.Sink, all.find(listed.Sink, listed.Mapping))
+		if err != nil {
 			return Status{}, err
 		}
-		if generations := reported(target); status.Targets[i].DeadLetters > 0 {
-			letters, err := s.store.Letters(listed.Sink, generations[len(generations)-1].Number).Recent(ctx, recentLetters)
-			if err != nil {
-				return Status{}, err
-			}
-			for _, letter := range letters {
-				status.RecentDeadLetters = append(status.RecentDeadLetters, deadLetter(listed.Mapping, letter))
-			}
+		for _, letter := range latest {
+			status.RecentDeadLetters = append(status.RecentDeadLetters, deadLetter(listed.Mapping, letter))
 		}
 	}
 	slices.SortStableFunc(status.RecentDeadLetters, func(a, b DeadLetter) int { return b.At.Compare(a.At) })
-	status.RecentDeadLetters = status.RecentDeadLetters[:min(recentLetters, len(status.RecentDeadLetters))]
+	status.RecentDeadLetters = status.RecentDeadLetters[:min(state.LatestLetters, len(status.RecentDeadLetters))]
 	return status, nil
 }
 

@@ -60,7 +60,7 @@ func (c *command) finish(ctx context.Context, targets []chosen) (summary Summary
 		}
 		var count int64
 		err := c.withRetry(ctx, func() (err error) {
-			count, err = c.countLetters(ctx, want.lane.Name, target)
+			count, _, err = c.countLetters(ctx, want.lane.Name, target)
 			return err
 		})
 		if err != nil {

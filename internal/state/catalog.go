@@ -31,20 +31,15 @@ type Catalog struct {
 }
 
 // Catalogs reads the catalog of every sink that the deployment has used.
-func (s *Store) Catalogs(ctx context.Context) (catalogs []Catalog, err error) {
-	err = do(ctx, "reading generations", func(ctx context.Context) error {
-		catalogs, err = findAll[Catalog](ctx, s.catalogs, bson.M{"deployment": s.deployment})
-		return err
-	})
-	return catalogs, err
+func (s *Store) Catalogs(ctx context.Context) ([]Catalog, error) {
+	return findAll[Catalog](ctx, "reading generations", s.catalogs, bson.M{"deployment": s.deployment})
 }
 
 // Catalog reads a sink's catalog if its revision is above the given one, and otherwise returns an empty one.
 func (s *Store) Catalog(ctx context.Context, sink string, above int64) (*Catalog, error) {
 	catalog := &Catalog{ID: s.deployment + "/" + sink, Format: Format, Deployment: s.deployment, Sink: sink}
-	return catalog, do(ctx, "reading generations", func(ctx context.Context) error {
-		return findOne(ctx, s.catalogs, bson.M{"_id": catalog.ID, "revision": bson.M{"$gt": above}}, catalog)
-	})
+	newer := bson.M{"_id": catalog.ID, "revision": bson.M{"$gt": above}}
+	return catalog, findOne(ctx, "reading generations", s.catalogs, newer, catalog)
 }
 
 // UpdateCatalog applies change to the sink's latest catalog, again if another partition came between, and returns the

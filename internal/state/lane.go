@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -71,31 +72,19 @@ type Problem struct {
 }
 
 // Lanes reads the lanes of the deployment.
-func (s *Store) Lanes(ctx context.Context) (lanes []Lane, err error) {
-	err = do(ctx, "reading checkpoints", func(ctx context.Context) error {
-		lanes, err = findAll[Lane](ctx, s.lanes, bson.M{"deployment": s.deployment})
-		return err
-	})
-	return lanes, err
+func (s *Store) Lanes(ctx context.Context) ([]Lane, error) {
+	return findAll[Lane](ctx, "reading checkpoints", s.lanes, bson.M{"deployment": s.deployment})
 }
 
 // Layout names the way in which documents are split among partitions under this lease.
 func (l *Lease) Layout() int64 { return l.layout }
 
 // BeginTerm numbers the lane's next term, above the given one. From then on, older leases and terms cannot write to it.
-func (l *Lease) BeginTerm(ctx context.Context, sink string, above int64) (Lane, error) {
-	var lane Lane
-	err := do(ctx, "beginning a term", func(ctx context.Context) error {
-		if err := findOne(ctx, l.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
-			return err
-		}
-		raw, err := l.claimLane(ctx, sink, bson.M{"term": max(lane.Term, above) + 1})
-		if err != nil {
-			return err
-		}
-		return decode(raw, &lane)
-	})
-	return lane, err
+func (l *Lease) BeginTerm(ctx context.Context, sink string, above int64) (lane Lane, err error) {
+	if err := findOne(ctx, "beginning a term", l.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
+		return Lane{}, err
+	}
+	return l.claimLane(ctx, "beginning a term", sink, bson.M{"term": max(lane.Term, above) + 1})
 }
 
 // SaveCheckpoint records that the sink's echo is about to move from previous to next.
@@ -109,28 +98,29 @@ func (l *Lease) SaveCheckpoint(ctx context.Context, sink string, term int64, pre
 
 // SaveProblem tells other processes what keeps the lane from working.
 func (l *Lease) SaveProblem(ctx context.Context, sink string, problem Problem) error {
-	return do(ctx, "noting a problem", func(ctx context.Context) error {
-		_, err := l.claimLane(ctx, sink, bson.M{"problem": problem})
-		return err
-	})
+	_, err := l.claimLane(ctx, "noting a problem", sink, bson.M{"problem": problem})
+	return err
 }
 
 // claimLane sets fields of the lane's document, unless a later lease has claimed it.
-func (l *Lease) claimLane(ctx context.Context, sink string, fields bson.M) (bson.Raw, error) {
-	if err := l.confirm(ctx); err != nil {
-		return nil, err
-	}
+func (l *Lease) claimLane(ctx context.Context, purpose, sink string, fields bson.M) (lane Lane, err error) {
 	fields["lease"] = l.number
-	raw, err := l.lanes.FindOneAndUpdate(ctx,
-		bson.M{"_id": l.laneID(sink), "lease": bson.M{"$lte": l.number}},
-		bson.M{"$set": fields, "$setOnInsert": bson.M{
-			"format": Format, "deployment": l.deployment, "sink": sink, "partition": l.partition,
-		}},
-		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
-	if mongo.IsDuplicateKeyError(err) {
-		return nil, ErrDeposed
-	}
-	return raw, err
+	err = do(ctx, purpose, func(ctx context.Context) error {
+		if err := l.confirm(ctx); err != nil {
+			return err
+		}
+		raw, err := l.lanes.FindOneAndUpdate(ctx,
+			bson.M{"_id": l.laneID(sink), "lease": bson.M{"$lte": l.number}},
+			bson.M{"$set": fields, "$setOnInsert": bson.M{
+				"format": Format, "deployment": l.deployment, "sink": sink, "partition": l.partition,
+			}},
+			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
+		if mongo.IsDuplicateKeyError(err) {
+			return ErrDeposed
+		}
+		return cmp.Or(err, decode(raw, &lane))
+	})
+	return lane, err
 }
 
 func (l *Lease) laneID(sink string) string {

@@ -18,10 +18,27 @@ import (
 )
 
 const (
+	// LatestLetters is how many CountLetters returns at most.
+	LatestLetters    = 10
 	maxLetterText    = 1000
 	lettersPerQuery  = 5000
 	codeDuplicateKey = 11000
 )
+
+// Document names a source document.
+type Document struct {
+	Namespace mapping.Namespace `bson:"namespace"`
+	ID        bson.RawValue     `bson:"id"`
+}
+
+// DocumentKey is equal for two documents exactly if MongoDB takes them for the same.
+type DocumentKey struct {
+	ns       mapping.Namespace
+	identity string
+}
+
+// Key stands for the document in a map.
+func (d Document) Key() DocumentKey { return DocumentKey{d.Namespace, mapping.Identity(d.ID)} }
 
 // Letter names a document that is absent from a generation because it was refused or has no location.
 type Letter struct {
@@ -180,37 +197,22 @@ func (l Letters) Page(ctx context.Context, after LetterID, limit int) ([]Letter,
 	return l.find(ctx, filter, options.Find().SetSort(bson.M{"_id": 1}).SetLimit(int64(limit)))
 }
 
-// Recent returns up to limit letters, newest first.
-func (l Letters) Recent(ctx context.Context, limit int) ([]Letter, error) {
-	return l.find(ctx, l.all(), options.Find().SetSort(bson.M{"at": -1}).SetLimit(int64(limit)))
+func (l Letters) find(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) ([]Letter, error) {
+	return findAll[Letter](ctx, "reading dead letters", l.store.letters, filter, opts)
 }
 
-func (l Letters) find(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) (all []Letter, err error) {
-	err = do(ctx, "reading dead letters", func(ctx context.Context) error {
-		all, err = findAll[Letter](ctx, l.store.letters, filter, opts)
-		return err
-	})
-	return all, err
-}
-
-// Count returns the number of letters.
-func (l Letters) Count(ctx context.Context) (count int64, err error) {
-	err = do(ctx, "counting dead letters", func(ctx context.Context) error {
-		count, err = l.store.letters.CountDocuments(ctx, l.all())
-		return err
-	})
-	return count, err
-}
-
-// CountLetters returns the number of a generation's letters, and one of them.
-func (s *Store) CountLetters(ctx context.Context, sink string, generation int64) (int64, Letter, error) {
-	letters := s.Letters(sink, generation)
-	first, err := letters.Page(ctx, LetterID{}, 1)
-	if err != nil || len(first) == 0 {
-		return 0, Letter{}, err
+// CountLetters returns the number of a generation's letters, and the latest of them, newest first.
+func (s *Store) CountLetters(ctx context.Context, sink string, generation int64) (count int64, _ []Letter, _ error) {
+	l := s.Letters(sink, generation)
+	latest, err := l.find(ctx, l.all(), options.Find().SetSort(bson.M{"at": -1}).SetLimit(LatestLetters))
+	if err != nil || len(latest) < LatestLetters {
+		return int64(len(latest)), latest, err
 	}
-	count, err := letters.Count(ctx)
-	return count, first[0], err
+	err = do(ctx, "counting dead letters", func(ctx context.Context) error {
+		count, err = s.letters.CountDocuments(ctx, l.all())
+		return err
+	})
+	return count, latest, err
 }
 
 // DropLetters deletes the letters of an owner's generations below a number, except those to keep. It has no time limit,

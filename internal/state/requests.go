@@ -67,9 +67,7 @@ func (s *Store) Submit(ctx context.Context, request Request) error {
 // AnswerTo returns nil while the request is unanswered.
 func (s *Store) AnswerTo(ctx context.Context, id bson.ObjectID) (*Answer, error) {
 	var request Request
-	err := do(ctx, "reading an answer", func(ctx context.Context) error {
-		return findOne(ctx, s.requests, bson.M{"_id": id, "answer": bson.M{"$exists": true}}, &request)
-	})
+	err := findOne(ctx, "reading an answer", s.requests, bson.M{"_id": id, "answer": bson.M{"$exists": true}}, &request)
 	return request.Answer, err
 }
 
@@ -82,14 +80,10 @@ func (s *Store) Withdraw(ctx context.Context, id bson.ObjectID) error {
 }
 
 // Requests returns the unanswered requests for the lease's partition of a sink, oldest first.
-func (l *Lease) Requests(ctx context.Context, sink string) (requests []Request, err error) {
-	err = do(ctx, "reading requests", func(ctx context.Context) error {
-		requests, err = findAll[Request](ctx, l.requests, bson.M{
-			"deployment": l.deployment, "sink": sink, "partition": l.partition, "answer": bson.M{"$exists": false},
-		}, options.Find().SetSort(bson.M{"_id": 1}))
-		return err
-	})
-	return requests, err
+func (l *Lease) Requests(ctx context.Context, sink string) ([]Request, error) {
+	return findAll[Request](ctx, "reading requests", l.requests, bson.M{
+		"deployment": l.deployment, "sink": sink, "partition": l.partition, "answer": bson.M{"$exists": false},
+	}, options.Find().SetSort(bson.M{"_id": 1}))
 }
 
 // Answer replies to a request.

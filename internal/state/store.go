@@ -6,6 +6,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,32 +113,34 @@ func decode[T any](raw bson.Raw, into *T) error {
 }
 
 // findOne leaves into as it is when there is no such document.
-func findOne[T any](ctx context.Context, collection *mongo.Collection, filter bson.M, into *T) error {
-	raw, err := collection.FindOne(ctx, filter).Raw()
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return decode(raw, into)
+func findOne[T any](ctx context.Context, purpose string, collection *mongo.Collection, filter bson.M, into *T) error {
+	return do(ctx, purpose, func(ctx context.Context) error {
+		raw, err := collection.FindOne(ctx, filter).Raw()
+		if errors.Is(err, mongo.ErrNoDocuments) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		return decode(raw, into)
+	})
 }
 
 func findAll[T any](
-	ctx context.Context, collection *mongo.Collection, filter bson.M, opts ...options.Lister[options.FindOptions],
-) ([]T, error) {
-	cursor, err := collection.Find(ctx, filter, opts...)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = cursor.Close(ctx) }()
-	var all []T
-	for cursor.Next(ctx) {
-		var one T
-		if err := decode(cursor.Current, &one); err != nil {
-			return nil, err
+	ctx context.Context, purpose string, collection *mongo.Collection, filter bson.M,
+	opts ...options.Lister[options.FindOptions],
+) (all []T, err error) {
+	err = do(ctx, purpose, func(ctx context.Context) error {
+		cursor, err := collection.Find(ctx, filter, opts...)
+		if err != nil {
+			return err
 		}
-		all = append(all, one)
-	}
-	return all, cursor.Err()
+		defer func() { _ = cursor.Close(ctx) }()
+		for err == nil && cursor.Next(ctx) {
+			all = append(all, *new(T))
+			err = decode(cursor.Current, &all[len(all)-1])
+		}
+		return cmp.Or(err, cursor.Err())
+	})
+	return all, err
 }

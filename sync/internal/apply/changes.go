@@ -83,7 +83,7 @@ func (g *Generation) Collect(events []changestream.Event) (*Changes, *state.Reas
 }
 
 // NewCollections returns the collections that first show up in the events.
-func (g *Generation) NewCollections(events []changestream.Event) (found []state.Collection) {
+func (g *Generation) NewCollections(events []changestream.Event) (found []snapshot.Collection) {
 	var last mapping.Namespace
 	for i := range events {
 		e := &events[i]
@@ -93,7 +93,7 @@ func (g *Generation) NewCollections(events []changestream.Event) (found []state.
 		}
 		last = e.Namespace
 		if role := g.roleOf(last); role.known == nil && (role.source || len(role.joins) > 0) {
-			found = append(found, state.Collection{Namespace: last, UUID: e.UUID})
+			found = append(found, snapshot.Collection{Namespace: last, Kind: "collection", UUID: e.UUID})
 		}
 	}
 	return found

@@ -78,19 +78,12 @@ func (c *Catalog) MarkWiped(ctx context.Context, numbers []int64) error {
 }
 
 // LearnCollections records collections by generation. One whose name a generation knows is left as it is.
-func (c *Catalog) LearnCollections(ctx context.Context, found map[int64][]state.Collection) error {
+func (c *Catalog) LearnCollections(ctx context.Context, found map[int64][]snapshot.Collection) error {
 	return c.update(ctx, func(latest *state.Catalog) {
 		for _, g := range latest.Generations() {
-			for _, collection := range found[g.Number] {
-				g.Learn(collection.Namespace, collection.UUID)
-			}
+			g.LearnAll(found[g.Number])
 		}
 	})
-}
-
-// LearnListing records the listed collections in a generation.
-func (c *Catalog) LearnListing(ctx context.Context, number int64, listed []snapshot.Collection) error {
-	return c.updateGeneration(ctx, number, func(g *state.Generation) { g.LearnAll(listed) })
 }
 
 // NoteEndings records drops and renames in every generation that they concern.

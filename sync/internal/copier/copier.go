@@ -81,7 +81,7 @@ func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part s
 	if err != nil {
 		return err
 	}
-	if err := c.Catalog.LearnListing(ctx, part.Generation, listed); err != nil {
+	if err := c.Catalog.LearnCollections(ctx, map[int64][]snapshot.Collection{part.Generation: listed}); err != nil {
 		return err
 	}
 	sources, progress := g.Sources(), c.Checkpoints.Progress

@@ -111,9 +111,9 @@ func (s *modelStore) Answer(_ context.Context, id bson.ObjectID, answer state.An
 	return nil
 }
 
-func (s *modelStore) CountLetters(_ context.Context, _ string, generation int64) (count int64, _ state.Letter, _ error) {
+func (s *modelStore) CountLetters(_ context.Context, _ string, generation int64) (count int64, _ []state.Letter, _ error) {
 	s.locked("", func() { count = int64(len(s.letters[generation])) })
-	return count, state.Letter{}, nil
+	return count, make([]state.Letter, count), nil
 }
 
 func (s *modelStore) DropLetters(context.Context, string, string, int64, []int64) error { return nil }

@@ -44,7 +44,7 @@ type Source interface {
 type Store interface {
 	Requests(ctx context.Context, sink string) ([]state.Request, error)
 	Answer(ctx context.Context, id bson.ObjectID, answer state.Answer) error
-	CountLetters(ctx context.Context, sink string, generation int64) (count int64, example state.Letter, err error)
+	CountLetters(ctx context.Context, sink string, generation int64) (count int64, latest []state.Letter, err error)
 	DropLetters(ctx context.Context, sink, owner string, below int64, keep []int64) error
 }
 

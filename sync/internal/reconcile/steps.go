@@ -98,7 +98,7 @@ func (s stepper) approve(ctx context.Context, g *state.Generation) error {
 	if serving == nil || serving.Wiped || g.Permits.Force {
 		return nil
 	}
-	refused, example, err := s.store.CountLetters(ctx, s.catalog.Sink, g.Number)
+	refused, examples, err := s.store.CountLetters(ctx, s.catalog.Sink, g.Number)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (s stepper) approve(ctx context.Context, g *state.Generation) error {
 	return heldError(fmt.Sprintf("the new snapshot is not published, because %d of its %d documents were refused, "+
 		"which is over %d%% and more than the %d before (for example %s: %s). Mend the mapping or the documents, or "+
 		"publish it anyway with `driftless resnapshot %s --force`", refused, max(g.Documents(), refused),
-		plan.MaxRefusedPercent, before, example.Key, example.Reason, s.target.Definition.Name))
+		plan.MaxRefusedPercent, before, examples[0].Key, examples[0].Reason, s.target.Definition.Name))
 }
 
 // sweep deletes the data and the dead letters of the generations below a number. The sink ignores what other

@@ -3,8 +3,8 @@ package tail
 import (
 	"context"
 
-	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/apply"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
@@ -13,7 +13,7 @@ import (
 // learnCollections records the collections that first show up in these events. They need no copy, since the tail has
 // seen all their documents.
 func (t *Tail) learnCollections(ctx context.Context, all []*apply.Generation, events []changestream.Event) error {
-	found := map[int64][]state.Collection{}
+	found := map[int64][]snapshot.Collection{}
 	for _, g := range all {
 		if collections := g.NewCollections(events); len(collections) > 0 {
 			found[g.InSink.Number] = collections
