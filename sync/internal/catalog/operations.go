@@ -86,13 +86,13 @@ func (c *Catalog) LearnCollections(ctx context.Context, found map[int64][]snapsh
 	})
 }
 
-// NoteEndings records drops and renames in every generation that they concern.
-func (c *Catalog) NoteEndings(ctx context.Context, endings []plan.Ending) error {
+// RecordDrops records drops and renames in every generation that they concern.
+func (c *Catalog) RecordDrops(ctx context.Context, drops []plan.Drop) error {
 	return c.update(ctx, func(latest *state.Catalog) {
 		for target, g := range latest.Generations() {
 			if m, err := c.Compile(g.Definition); err == nil {
-				for _, ending := range endings {
-					ending.Note(g, m, target.Definition.KeepOnDrop)
+				for _, drop := range drops {
+					drop.Record(g, m, target.Definition.KeepOnDrop)
 				}
 			}
 		}

@@ -25,38 +25,39 @@ func MarkGaps(catalog *state.Catalog, partition int, parts []state.Copy, gap *st
 	}
 }
 
-// Ending is the drop of a collection, or its rename to another name. A zero name is none, or one that is never synced.
-type Ending struct {
+// Drop is the end of a collection, also by a rename To another name. A zero name is none, or one that is never synced.
+type Drop struct {
 	Time          bson.Timestamp
 	Namespace, To mapping.Namespace
 	UUID          snapshot.UUID
 }
 
 // MayConcern goes by names alone, so it may say yes too often.
-func (e Ending) MayConcern(m *mapping.Mapping) bool {
-	return slices.ContainsFunc([]mapping.Namespace{e.Namespace, e.To}, func(ns mapping.Namespace) bool {
+func (d Drop) MayConcern(m *mapping.Mapping) bool {
+	return slices.ContainsFunc([]mapping.Namespace{d.Namespace, d.To}, func(ns mapping.Namespace) bool {
 		looksUp := func(join *mapping.Join) bool { return join.From == ns.Collection }
 		return ns.Collection != "" && (m.Matches(ns) || slices.ContainsFunc(m.Joins(), looksUp))
 	})
 }
 
-// Note records the ending in a generation. A rename onto a collection brings documents that have no events.
-func (e Ending) Note(g *state.Generation, m *mapping.Mapping, keepOnDrop bool) {
+// Record marks the collection as gone, and decides whether that is a gap.
+// A rename onto a collection brings documents that have no events.
+func (d Drop) Record(g *state.Generation, m *mapping.Mapping, keepOnDrop bool) {
 	gap := func(format string, ns mapping.Namespace) {
 		g.MarkGap(state.Reason{Cause: state.CauseCollection, Text: fmt.Sprintf(format, ns)})
 	}
 	joined := func(ns mapping.Namespace) bool { return len(g.JoinsOf(m, ns)) > 0 }
 	reads := func(ns mapping.Namespace) bool {
-		return e.Time.After(g.Listed) && ns.Collection != "" && (m.Matches(ns) || joined(ns))
+		return d.Time.After(g.Listed) && ns.Collection != "" && (m.Matches(ns) || joined(ns))
 	}
-	if reads(e.To) {
-		gap("collection %s was replaced", e.To)
-		g.Learn(e.To, snapshot.UUID{}).Dropped = true
+	if reads(d.To) {
+		gap("collection %s was replaced", d.To)
+		g.Learn(d.To, snapshot.UUID{}).Dropped = true
 	}
-	if reads(e.Namespace) {
-		g.Learn(e.Namespace, e.UUID).Dropped = true
-		if joined(e.Namespace) || !keepOnDrop || g.Stage < state.Publishing {
-			gap("collection %s was dropped or renamed", e.Namespace)
+	if reads(d.Namespace) {
+		g.Learn(d.Namespace, d.UUID).Dropped = true
+		if joined(d.Namespace) || !keepOnDrop || g.Stage < state.Publishing {
+			gap("collection %s was dropped or renamed", d.Namespace)
 		}
 	}
 }

@@ -254,23 +254,23 @@ func TestWhatAListingMeansForAGeneration(t *testing.T) {
 func TestWhatADropOrRenameMeansForAGeneration(t *testing.T) {
 	after := bson.Timestamp{T: 2}
 	for name, c := range map[string]struct {
-		ending       Ending
+		drop       Drop
 		stage        state.Stage
 		keep         bool
 		gap, dropped bool
 	}{
-		"dropped":                  {Ending{Time: after, Namespace: items}, state.Serving, false, true, true},
-		"dropped, to be kept":      {Ending{Time: after, Namespace: items}, state.Serving, true, false, true},
-		"dropped during the copy":  {Ending{Time: after, Namespace: items}, state.Copying, true, true, true},
-		"a joined one is not kept": {Ending{Time: after, Namespace: brands}, state.Serving, true, true, true},
-		"renamed away":             {Ending{Time: after, Namespace: items, To: other}, state.Serving, false, true, true},
-		"renamed onto":             {Ending{Time: after, Namespace: other, To: items2}, state.Serving, true, true, true},
-		"another collection":       {Ending{Time: after, Namespace: other}, state.Serving, false, false, false},
-		"before the listing":       {Ending{Time: bson.Timestamp{T: 1}, Namespace: items}, state.Serving, false, false, false},
+		"dropped":                  {Drop{Time: after, Namespace: items}, state.Serving, false, true, true},
+		"dropped, to be kept":      {Drop{Time: after, Namespace: items}, state.Serving, true, false, true},
+		"dropped during the copy":  {Drop{Time: after, Namespace: items}, state.Copying, true, true, true},
+		"a joined one is not kept": {Drop{Time: after, Namespace: brands}, state.Serving, true, true, true},
+		"renamed away":             {Drop{Time: after, Namespace: items, To: other}, state.Serving, false, true, true},
+		"renamed onto":             {Drop{Time: after, Namespace: other, To: items2}, state.Serving, true, true, true},
+		"another collection":       {Drop{Time: after, Namespace: other}, state.Serving, false, false, false},
+		"before the listing":       {Drop{Time: bson.Timestamp{T: 1}, Namespace: items}, state.Serving, false, false, false},
 	} {
 		g, m := &state.Generation{Stage: c.stage, Listed: bson.Timestamp{T: 1}}, joinedMapping(t)
 		g.Learn(items, snapshot.UUID{1})
-		if c.ending.Note(g, m, c.keep); (g.Gap != nil) != c.gap || g.HasDropped() != c.dropped || c.dropped && !c.ending.MayConcern(m) {
+		if c.drop.Record(g, m, c.keep); (g.Gap != nil) != c.gap || g.HasDropped() != c.dropped || c.dropped && !c.drop.MayConcern(m) {
 			t.Errorf("%s: the generation is %+v", name, g)
 		}
 	}

@@ -34,28 +34,28 @@ func (t *Tail) noteCollectionEvents(ctx context.Context, events []changestream.E
 		}
 		return ns
 	}
-	var endings []plan.Ending
+	var drops []plan.Drop
 	for i := range events {
 		switch e := &events[i]; e.Kind {
 		case changestream.Unknown:
 			t.Monitor.UnknownEvents.Add(1)
 		case changestream.Dropped, changestream.Renamed, changestream.Altered:
-			ending := plan.Ending{Time: e.Time, Namespace: synced(e.Namespace), To: synced(e.To), UUID: e.UUID}
-			if t.inspectConcerned(ending) && e.Kind != changestream.Altered {
-				endings = append(endings, ending)
+			drop := plan.Drop{Time: e.Time, Namespace: synced(e.Namespace), To: synced(e.To), UUID: e.UUID}
+			if t.inspectConcerned(drop) && e.Kind != changestream.Altered {
+				drops = append(drops, drop)
 			}
 		}
 	}
-	if len(endings) == 0 {
+	if len(drops) == 0 {
 		return nil
 	}
-	return t.Catalog.NoteEndings(ctx, endings)
+	return t.Catalog.RecordDrops(ctx, drops)
 }
 
-func (t *Tail) inspectConcerned(ending plan.Ending) (some bool) {
+func (t *Tail) inspectConcerned(drop plan.Drop) (some bool) {
 	for _, target := range t.Catalog.Current().Targets {
 		for _, definition := range target.Definitions() {
-			if m, err := t.Catalog.Compile(definition); err == nil && ending.MayConcern(m) {
+			if m, err := t.Catalog.Compile(definition); err == nil && drop.MayConcern(m) {
 				t.Inspect(target.Owner)
 				some = true
 			}
