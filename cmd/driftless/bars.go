@@ -37,10 +37,6 @@ type bar struct {
 	reading atomic.Pointer[telemetry.Reading]
 }
 
-func newBars(terminal io.Writer) *bars {
-	return &bars{terminal: terminal, shown: map[telemetry.Task]*bar{}}
-}
-
 func (b *bars) Write(line []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -70,7 +66,7 @@ func (b *bars) draw(readings []telemetry.Reading, redact func(string) string) {
 		if len(readings) == 0 {
 			return
 		}
-		b.refresh = make(chan any)
+		b.refresh, b.shown = make(chan any), map[telemetry.Task]*bar{}
 		b.container = mpb.New(mpb.WithOutput(b.terminal), mpb.WithManualRefresh(b.refresh))
 	}
 	for task, shown := range b.shown {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"github.com/driftless-sync/driftless/mapping"
 )
 
 func (a *app) printf(format string, args ...any) {
@@ -52,12 +54,7 @@ func plain(text string) string {
 	return text
 }
 
-func located(index, key string) string {
-	if index == "" {
-		return key
-	}
-	return index + "/" + key
-}
+func located(index, key string) string { return mapping.Location{Index: index, Key: key}.String() }
 
 func number(n int64) string { return strconv.FormatInt(n, 10) }
 

@@ -29,7 +29,7 @@ func (a *app) withProgress(
 ) error {
 	var screen *bars
 	if stderr := a.stderr; isTerminal(stderr) {
-		screen = newBars(stderr)
+		screen = &bars{terminal: stderr}
 		a.stderr = screen
 		defer func() {
 			screen.close()

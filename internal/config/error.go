@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/hashicorp/go-multierror"
 )
 
 // maxListed keeps a file that is not a config at all from flooding the terminal.
@@ -14,7 +12,7 @@ const maxListed = 200
 
 // Error is a config that cannot be used.
 type Error struct {
-	all *multierror.Error // of Problem, by line
+	problems []Problem
 }
 
 // Problem is one fault in a config.
@@ -29,27 +27,12 @@ type Problem struct {
 
 // NewError returns an Error that lists the problems by line.
 func NewError(problems ...Problem) *Error {
-	all := &multierror.Error{ErrorFormat: list}
-	for _, p := range slices.SortedStableFunc(slices.Values(problems), byLine) {
-		all = multierror.Append(all, p)
-	}
-	return &Error{all: all}
+	byLine := func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }
+	return &Error{slices.SortedStableFunc(slices.Values(problems), byLine)}
 }
-
-func (e *Error) Error() string { return e.all.Error() }
-
-func (e *Error) Unwrap() error { return e.all }
 
 // Problems returns every problem, by line.
-func (e *Error) Problems() []Problem {
-	problems := make([]Problem, 0, e.all.Len())
-	for _, err := range e.all.Errors {
-		if p, ok := err.(Problem); ok { //nolint:errorlint // NewError stores them unwrapped.
-			problems = append(problems, p)
-		}
-	}
-	return problems
-}
+func (e *Error) Problems() []Problem { return slices.Clone(e.problems) }
 
 func (p Problem) Error() string {
 	place := p.File
@@ -62,18 +45,16 @@ func (p Problem) Error() string {
 	return place + ": " + p.Key + ": " + p.Message
 }
 
-func byLine(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }
-
-func list(problems []error) string {
-	if len(problems) == 1 {
-		return problems[0].Error()
+func (e *Error) Error() string {
+	if len(e.problems) == 1 {
+		return e.problems[0].Error()
 	}
-	lines := []string{fmt.Sprintf("the config has %d problems:", len(problems))}
-	for _, p := range problems[:min(len(problems), maxListed)] {
+	lines := []string{fmt.Sprintf("the config has %d problems:", len(e.problems))}
+	for _, p := range e.problems[:min(len(e.problems), maxListed)] {
 		lines = append(lines, p.Error())
 	}
-	if len(problems) > maxListed {
-		lines = append(lines, fmt.Sprintf("and %d more", len(problems)-maxListed))
+	if len(e.problems) > maxListed {
+		lines = append(lines, fmt.Sprintf("and %d more", len(e.problems)-maxListed))
 	}
 	return strings.Join(lines, "\n  ")
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/elastic/elastic-transport-go/v8/elastictransport"
 
 	"github.com/driftless-sync/driftless/internal/config"
@@ -48,7 +49,7 @@ func openSearch(sink *config.SearchSink, certs *tls.Config) (*searchClient, erro
 	}
 	var next http.RoundTripper = connections
 	if sink.AWS != nil {
-		next = newSigner(sink.AWS.Region, next)
+		next = &signer{region: sink.AWS.Region, next: next, v4: v4.NewSigner()}
 	}
 	client, err := elastictransport.NewClient(
 		elastictransport.WithURLs(sink.URLs...),

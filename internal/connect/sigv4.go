@@ -26,10 +26,6 @@ type signer struct {
 	provider aws.CredentialsProvider
 }
 
-func newSigner(region string, next http.RoundTripper) *signer {
-	return &signer{region: region, next: next, v4: v4.NewSigner()}
-}
-
 func (s *signer) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
 	req = req.Clone(ctx)
@@ -43,7 +39,11 @@ func (s *signer) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		setBody(req, body)
 	}
-	credentials, err := s.credentials(ctx)
+	var credentials aws.Credentials
+	provider, err := s.loadProvider(ctx)
+	if err == nil {
+		credentials, err = provider.Retrieve(ctx)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("no AWS credentials: set AWS_PROFILE or AWS_ACCESS_KEY_ID, or attach a role: %w", err)
 	}
@@ -54,14 +54,6 @@ func (s *signer) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("signing the request: %w", err)
 	}
 	return s.next.RoundTrip(req)
-}
-
-func (s *signer) credentials(ctx context.Context) (aws.Credentials, error) {
-	provider, err := s.loadProvider(ctx)
-	if err != nil {
-		return aws.Credentials{}, err
-	}
-	return provider.Retrieve(ctx)
 }
 
 func (s *signer) loadProvider(ctx context.Context) (aws.CredentialsProvider, error) {

@@ -75,7 +75,9 @@ func TestPageShowsTroubleAndKeepsTextAsText(t *testing.T) {
 	const markup = `<b id=made>a & b</b>`
 	s := troubled(markup)
 	o := informed(t, s)
+	o.mu.Lock()
 	o.history.add(time.Now(), s.activity.Lanes)
+	o.mu.Unlock()
 	dom := browse(t, o, func(string) bool { return true })
 	text := html.EscapeString(markup)
 	wantTexts(t, dom, ">Not ready<", "redis is failing: "+text, `"Mapping">`+text, "<code>"+text, `"Reason">`+text,

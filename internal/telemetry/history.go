@@ -3,7 +3,6 @@ package telemetry
 import (
 	"context"
 	"math"
-	gosync "sync"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/retry"
@@ -24,7 +23,6 @@ type point struct {
 }
 
 type history struct {
-	mu     gosync.Mutex
 	points []point
 	// written is each sink's count of writes at the last point.
 	written map[string]int64
@@ -34,15 +32,15 @@ func (o *Observer) sample(ctx context.Context) {
 	var snapshots Tracker
 	for retry.Sleep(ctx, samplePause) == nil {
 		activity := o.activity()
+		o.mu.Lock()
 		o.history.add(time.Now(), activity.Lanes)
+		o.mu.Unlock()
 		snapshots.Snapshots(activity.Targets)
 		snapshots.Log(o.opts.Log, ProgressLogPause)
 	}
 }
 
 func (h *history) add(now time.Time, lanes []sync.LaneActivity) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	p := point{UnixMilli: now.UnixMilli(), Lag: map[string]float64{}, Writes: map[string]float64{}}
 	elapsed, written := samplePause.Seconds(), map[string]int64{}
 	if len(h.points) > 0 {
@@ -57,10 +55,4 @@ func (h *history) add(now time.Time, lanes []sync.LaneActivity) {
 		p.Writes[lane.Sink] = math.Round(10*float64(max(0, written[lane.Sink]-h.written[lane.Sink]))/elapsed) / 10
 	}
 	h.points, h.written = append(h.points[max(0, len(h.points)+1-historyLength):], p), written
-}
-
-func (h *history) all() []point {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return append([]point{}, h.points...)
 }

@@ -49,7 +49,6 @@ type Observer struct {
 	// watched is never nil: until Run it holds an unopened.
 	watched atomic.Pointer[Service]
 	reads   singleflight.Group
-	history history
 
 	mu gosync.Mutex
 	// status is the last that could be read, at statusAt. stale says that a later read has failed.
@@ -59,6 +58,7 @@ type Observer struct {
 	// unreachable says by sink why the last probe failed. It is nil until one has ended, and while none is needed.
 	unreachable map[string]string
 	drift       drift
+	history     history
 }
 
 // New starts nothing.

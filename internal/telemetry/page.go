@@ -53,7 +53,7 @@ func (o *Observer) pageFacts() pageFacts {
 	facts := pageFacts{
 		Name: o.opts.Redact(o.opts.Deployment), Version: o.opts.Version, Partition: o.opts.Partition,
 		Leading: activity.Leading, Standby: activity.Standby, Reasons: o.reasons(activity),
-		MaxLagSeconds: o.opts.MaxLag.Seconds(), History: o.history.all(),
+		MaxLagSeconds: o.opts.MaxLag.Seconds(),
 	}
 	activity.Targets = slices.DeleteFunc(slices.Clone(activity.Targets), func(t sync.TargetStatus) bool {
 		return t.Generation == 0 && t.Phase != sync.PhaseHeld
@@ -61,6 +61,7 @@ func (o *Observer) pageFacts() pageFacts {
 	facts.FirstSnapshot = len(facts.Reasons) > 0 && len(o.unready(activity)) == 0
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	facts.History = append([]point{}, o.history.points...)
 	for _, result := range o.drift.results {
 		facts.Drift += result.Remaining
 	}

@@ -258,7 +258,7 @@ func TestLagKeepsGrowingAfterMongoDBTookTheLeaseWithIt(t *testing.T) {
 		pass(time.Hour)
 		wantMetric(t, o, `driftless_lag_seconds{sink="redis"} 3690`, true)
 		wantMetric(t, o, "driftless_oplog_headroom_seconds", false)
-		if got := len(o.history.all()); got != historyLength {
+		if got := len(o.pageFacts().History); got != historyLength {
 			t.Errorf("the history has %d points", got)
 		}
 	})

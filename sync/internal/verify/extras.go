@@ -11,9 +11,9 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// compareCensus is the second pass. It lists the sink once the lane is past the first. A document there that was last
+// compareSink is the second pass. It lists the sink once the lane is past the first. A document there that was last
 // written before the first pass began has had its source unchanged throughout, so that pass would have met the source.
-func (r *run) compareCensus(ctx context.Context) error {
+func (r *run) compareSink(ctx context.Context) error {
 	passed, err := r.Source.Now(ctx)
 	if err != nil {
 		return err
@@ -22,7 +22,7 @@ func (r *run) compareCensus(ctx context.Context) error {
 		if _, err := r.Lane.CatchUp(ctx); err != nil {
 			return err
 		}
-		if err := r.Sink.Scan(ctx, r.Generation, r.enter); err != nil {
+		if err := r.Sink.Scan(ctx, r.Generation, r.addSinkEntries); err != nil {
 			return err
 		}
 	}
@@ -33,19 +33,14 @@ func (r *run) compareCensus(ctx context.Context) error {
 
 	var found findings
 	var sources []state.Document
-	flush := func() error {
-		pending := found
-		found = findings{}
-		return r.settle(ctx, pending, passed, now)
-	}
-	err = r.census.each(func(group []entry) error {
+	err = r.locations.each(func(group []entry) error {
 		sources = sources[:0]
 		for i, e := range group {
 			switch {
 			case e.Source != inSink:
 				document := state.Document{Namespace: r.Sources[e.Source].Namespace, ID: e.ID}
 				if sources = append(sources, document); e.Suspect {
-					found.suspects = append(found.suspects, detach(document))
+					found.suspects = append(found.suspects, cloneID(document))
 				}
 			case slices.ContainsFunc(group[:i], func(other entry) bool { return other.Location == e.Location }):
 				// Sources come first, so this is one that has a source or was listed twice.
@@ -55,53 +50,55 @@ func (r *run) compareCensus(ctx context.Context) error {
 		}
 		if len(sources) > 1 {
 			for _, document := range sources {
-				found.sharers = append(found.sharers, detach(document))
+				found.duplicates = append(found.duplicates, cloneID(document))
 			}
 		}
-		if len(found.suspects)+len(found.extras)+len(found.sharers) < suspectsAtOnce {
+		if len(found.suspects)+len(found.extras)+len(found.duplicates) < suspectsAtOnce {
 			return nil
 		}
-		return flush()
+		pending := found
+		found = findings{}
+		return r.checkFindings(ctx, pending, passed, now)
 	})
 	if err != nil {
 		return err
 	}
-	return flush()
+	return r.checkFindings(ctx, found, passed, now)
 }
 
 // findings are the differences that wait to be confirmed together.
 type findings struct {
-	suspects, sharers []state.Document
-	extras            []sinks.Entry
+	suspects, duplicates []state.Document
+	extras               []sinks.Entry
 }
 
-func (r *run) settle(ctx context.Context, found findings, passed, now bson.Timestamp) error {
+func (r *run) checkFindings(ctx context.Context, found findings, passed, now bson.Timestamp) error {
 	// Of the documents that share a location all but one differ, and a repair would only swap them.
-	duplicates, err := r.settleDuplicates(ctx, found.sharers)
+	duplicates, err := r.checkDuplicates(ctx, found.duplicates)
 	if err != nil {
 		return err
 	}
 	suspects := slices.DeleteFunc(found.suspects, func(d state.Document) bool { return duplicates[d.Key()] })
-	if err := r.settleSuspects(ctx, suspects); err != nil {
+	if err := r.checkSuspects(ctx, suspects); err != nil {
 		return err
 	}
-	return r.settleExtras(ctx, found.extras, passed, now)
+	return r.checkExtras(ctx, found.extras, passed, now)
 }
 
-func (r *run) enter(entries []sinks.Entry) error {
+func (r *run) addSinkEntries(entries []sinks.Entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range entries {
-		if err := r.census.add(entry{Location: e.Location, Source: inSink, Version: e.Version}); err != nil {
+		if err := r.locations.add(entry{Location: e.Location, Source: inSink, Version: e.Version}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// settleExtras deletes as of a time that the lane had passed before the sink was listed. Any write that belongs there
+// checkExtras deletes as of a time that the lane had passed before the sink was listed. Any write that belongs there
 // and was not listed is later than that, and so is not undone.
-func (r *run) settleExtras(ctx context.Context, extras []sinks.Entry, passed, now bson.Timestamp) error {
+func (r *run) checkExtras(ctx context.Context, extras []sinks.Entry, passed, now bson.Timestamp) error {
 	locations := make([]mapping.Location, len(extras))
 	versions := make([]sinks.Version, len(extras))
 	for i, e := range extras {
@@ -130,9 +127,9 @@ func (r *run) settleExtras(ctx context.Context, extras []sinks.Entry, passed, no
 	return nil
 }
 
-// settleDuplicates reads again the documents that were met at one location, since they may have held it in turn. It
+// checkDuplicates reads again the documents that were met at one location, since they may have held it in turn. It
 // returns those that do share one.
-func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) (map[state.DocumentKey]bool, error) {
+func (r *run) checkDuplicates(ctx context.Context, documents []state.Document) (map[state.DocumentKey]bool, error) {
 	if len(documents) == 0 {
 		return nil, nil
 	}
@@ -143,7 +140,7 @@ func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) 
 	var all []expectation
 	err = r.reread(ctx, documents, since, func(expected []expectation) error {
 		for _, e := range expected {
-			e.Body, e.document = nil, detach(e.document)
+			e.Body, e.document = nil, cloneID(e.document)
 			all = append(all, e)
 		}
 		return nil
@@ -154,12 +151,12 @@ func (r *run) settleDuplicates(ctx context.Context, documents []state.Document) 
 	if err != nil {
 		return nil, err
 	}
-	sharers := map[mapping.Location][]state.Document{}
+	byLocation := map[mapping.Location][]state.Document{}
 	for _, e := range all {
-		sharers[e.Location.Unrouted()] = append(sharers[e.Location.Unrouted()], e.document)
+		byLocation[e.Location.Unrouted()] = append(byLocation[e.Location.Unrouted()], e.document)
 	}
 	duplicates := map[state.DocumentKey]bool{}
-	for location, documents := range sharers {
+	for location, documents := range byLocation {
 		if len(documents) == 1 {
 			continue
 		}

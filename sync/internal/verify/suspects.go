@@ -30,8 +30,8 @@ type expectation struct {
 
 func (e expectation) differs() bool { return e.found.Missing || e.found.Stale }
 
-// detach copies the id, so that keeping it does not keep its whole page.
-func detach(d state.Document) state.Document {
+// cloneID copies the id, so that keeping it does not keep its whole page.
+func cloneID(d state.Document) state.Document {
 	d.ID.Value = bytes.Clone(d.ID.Value)
 	return d
 }
@@ -90,7 +90,7 @@ func (r *run) reread(
 // confirm returns those of the documents that really differ, and the number that are absent with a dead letter.
 func (r *run) confirm(
 	ctx context.Context, documents []state.Document,
-) (differing []expectation, lettered int, err error) {
+) (differing []expectation, refused int, err error) {
 	versions := map[state.DocumentKey]sinks.Version{}
 	for round := 0; round < joinRounds && len(documents) > 0; round++ {
 		since, err := r.Source.Now(ctx)
@@ -108,7 +108,7 @@ func (r *run) confirm(
 			for _, e := range expected {
 				if before, seen := versions[e.document.Key()]; e.differs() && (!seen || before == e.found.Version) {
 					versions[e.document.Key()] = e.found.Version
-					e.Body, e.document = nil, detach(e.document)
+					e.Body, e.document = nil, cloneID(e.document)
 					differing = append(differing, e)
 				}
 			}
@@ -130,13 +130,13 @@ func (r *run) confirm(
 	if err != nil {
 		return nil, 0, err
 	}
-	var unexcused []expectation
+	var withoutLetter []expectation
 	for i, e := range differing {
 		if letters[i] == 0 || !e.found.Missing {
-			unexcused = append(unexcused, e)
+			withoutLetter = append(withoutLetter, e)
 		}
 	}
-	return unexcused, len(differing) - len(unexcused), nil
+	return withoutLetter, len(differing) - len(withoutLetter), nil
 }
 
 // unchanged drops the documents that have changed since a time, and reports whether any joined collection has.
@@ -165,8 +165,8 @@ func documentsOf(expected []expectation) []state.Document {
 	return documents
 }
 
-// settleSuspects confirms, counts and, if asked, repairs the differences of source documents.
-func (r *run) settleSuspects(ctx context.Context, suspects []state.Document) error {
+// checkSuspects confirms, counts and, if asked, repairs the differences of source documents.
+func (r *run) checkSuspects(ctx context.Context, suspects []state.Document) error {
 	differing, _, err := r.confirm(ctx, suspects)
 	if err != nil || len(differing) == 0 {
 		return err
@@ -188,11 +188,11 @@ func (r *run) settleSuspects(ctx context.Context, suspects []state.Document) err
 		if err := r.Lane.Rewrite(ctx, documents, nil, now); err != nil {
 			return err
 		}
-		var lettered int
-		if differing, lettered, err = r.confirm(ctx, documents); err != nil {
+		var refused int
+		if differing, refused, err = r.confirm(ctx, documents); err != nil {
 			return err
 		}
-		r.result.Repaired += int64(len(documents) - len(differing) - lettered)
+		r.result.Repaired += int64(len(documents) - len(differing) - refused)
 	}
 	r.result.Remaining += int64(len(differing))
 	for _, e := range differing {

@@ -93,10 +93,10 @@ const (
 type run struct {
 	Job
 	// mu guards what follows, and the calls of Progress.
-	mu      sync.Mutex
-	result  Result
-	census  *census
-	scanned int64
+	mu        sync.Mutex
+	result    Result
+	locations *locationSet
+	scanned   int64
 }
 
 // Run does the job. Memory is flat: the locations that it must remember go to a temporary file when they are many.
@@ -110,13 +110,13 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 		}
 		total += count
 	}
-	r.census = newCensus(total)
-	defer r.census.close()
+	r.locations = newLocationSet(total)
+	defer r.locations.close()
 
 	if err := r.compareSource(ctx, total); err != nil {
 		return Result{}, err
 	}
-	err := r.compareCensus(ctx)
+	err := r.compareSink(ctx)
 	return r.result, err
 }
 
@@ -174,7 +174,7 @@ func (r *run) comparePage(ctx context.Context, source int, page snapshot.Page) e
 	r.result.Checked += int64(len(expected))
 	for _, e := range expected {
 		met := entry{Location: e.Location, Source: source, ID: e.document.ID, Suspect: e.differs()}
-		if err := r.census.add(met); err != nil {
+		if err := r.locations.add(met); err != nil {
 			return err
 		}
 	}

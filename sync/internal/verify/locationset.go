@@ -31,9 +31,9 @@ type entry struct {
 	Suspect bool
 }
 
-// census groups any number of entries by index and key. They are spread over buckets by hash and spilled to a temporary
+// locationSet groups any number of entries by index and key. They are spread over buckets by hash and spilled to a temporary
 // file, so that only one bucket at a time is in memory.
-type census struct {
+type locationSet struct {
 	seed    maphash.Seed
 	buckets []bucket
 	// file is created with the first full chunk.
@@ -51,13 +51,13 @@ type extent struct {
 	length int
 }
 
-func newCensus(expected int64) *census {
+func newLocationSet(expected int64) *locationSet {
 	count := min(max(expected/entriesPerBucket, minBuckets), maxBuckets)
-	return &census{seed: maphash.MakeSeed(), buckets: make([]bucket, count)}
+	return &locationSet{seed: maphash.MakeSeed(), buckets: make([]bucket, count)}
 }
 
-func (c *census) add(e entry) error {
-	b := &c.buckets[maphash.Comparable(c.seed, e.Location.Unrouted())%uint64(len(c.buckets))]
+func (s *locationSet) add(e entry) error {
+	b := &s.buckets[maphash.Comparable(s.seed, e.Location.Unrouted())%uint64(len(s.buckets))]
 	for _, text := range []string{e.Location.Index, e.Location.Key, e.Location.Routing} {
 		b.tail = append(binary.AppendVarint(b.tail, int64(len(text))), text...)
 	}
@@ -71,61 +71,42 @@ func (c *census) add(e entry) error {
 	if b.tail = append(b.tail, e.ID.Value...); len(b.tail) < chunkBytes {
 		return nil
 	}
-	if err := c.spill(b); err != nil {
+	if err := s.spill(b); err != nil {
 		return fmt.Errorf("verify needs room for a temporary file; TMPDIR says where: %w", err)
 	}
 	return nil
 }
 
-func (c *census) spill(b *bucket) (err error) {
-	if c.file == nil {
-		if c.file, err = os.CreateTemp("", "driftless-verify-"); err != nil {
+func (s *locationSet) spill(b *bucket) (err error) {
+	if s.file == nil {
+		if s.file, err = os.CreateTemp("", "driftless-verify-"); err != nil {
 			return err
 		}
 		// Where an open file can be removed, not even a kill leaves it behind.
-		_ = os.Remove(c.file.Name())
+		_ = os.Remove(s.file.Name())
 	}
-	if _, err := c.file.Write(b.tail); err != nil {
+	if _, err := s.file.Write(b.tail); err != nil {
 		return err
 	}
-	b.spilled = append(b.spilled, extent{offset: c.size, length: len(b.tail)})
-	c.size, b.tail = c.size+int64(len(b.tail)), b.tail[:0]
+	b.spilled = append(b.spilled, extent{offset: s.size, length: len(b.tail)})
+	s.size, b.tail = s.size+int64(len(b.tail)), b.tail[:0]
 	return nil
 }
 
-// each calls visit with the entries of each index and key, in the order in which they were added. It reuses the slice.
-func (c *census) each(visit func([]entry) error) error {
-	var entries, group []entry
-	// The entries of one location are chained, which takes no allocation for each.
-	var next []int
-	last := map[mapping.Location]int{}
-	for _, b := range c.buckets {
-		entries = entries[:0]
+// each calls visit with the entries of each index and key, in the order in which they were added.
+func (s *locationSet) each(visit func([]entry) error) error {
+	groups := map[mapping.Location][]entry{}
+	for _, b := range s.buckets {
+		clear(groups)
 		for _, chunk := range b.spilled {
 			data := make([]byte, chunk.length)
-			if _, err := c.file.ReadAt(data, chunk.offset); err != nil {
+			if _, err := s.file.ReadAt(data, chunk.offset); err != nil {
 				return fmt.Errorf("reading verify's temporary file: %w", err)
 			}
-			entries = decode(entries, data)
+			decodeInto(groups, data)
 		}
-		entries = decode(entries, b.tail)
-
-		var firsts []int
-		next = append(next[:0], make([]int, len(entries))...)
-		clear(last)
-		for i := range entries {
-			location := entries[i].Location.Unrouted()
-			if previous, met := last[location]; met {
-				next[previous] = i
-			} else {
-				firsts = append(firsts, i)
-			}
-			last[location] = i
-		}
-		for _, i := range firsts {
-			for group = append(group[:0], entries[i]); next[i] != 0; i = next[i] {
-				group = append(group, entries[next[i]])
-			}
+		decodeInto(groups, b.tail)
+		for _, group := range groups {
 			if err := visit(group); err != nil {
 				return err
 			}
@@ -134,7 +115,7 @@ func (c *census) each(visit func([]entry) error) error {
 	return nil
 }
 
-func decode(entries []entry, data []byte) []entry {
+func decodeInto(groups map[mapping.Location][]entry, data []byte) {
 	number := func() int64 {
 		value, length := binary.Varint(data)
 		data = data[length:]
@@ -147,18 +128,18 @@ func decode(entries []entry, data []byte) []entry {
 		return value
 	}
 	for len(data) > 0 {
-		entries = append(entries, entry{
+		e := entry{
 			Location: mapping.Location{Index: string(text()), Key: string(text()), Routing: string(text())},
 			Suspect:  number() == 1, Source: int(number()), Version: sinks.Version(number()),
 			ID: bson.RawValue{Type: bson.Type(number()), Value: text()},
-		})
+		}
+		groups[e.Location.Unrouted()] = append(groups[e.Location.Unrouted()], e)
 	}
-	return entries
 }
 
-func (c *census) close() {
-	if c.file != nil {
-		_ = c.file.Close()
-		_ = os.Remove(c.file.Name())
+func (s *locationSet) close() {
+	if s.file != nil {
+		_ = s.file.Close()
+		_ = os.Remove(s.file.Name())
 	}
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-func TestCensusGroupsWhatItHasSpilledInOrder(t *testing.T) {
+func TestLocationSetGroupsWhatItHasSpilledInOrder(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
 	const locations = 40_000
-	c := newCensus(locations)
-	defer c.close()
+	s := newLocationSet(locations)
+	defer s.close()
 	for _, source := range []int{3, inSink} {
 		for i := range locations {
-			err := c.add(entry{
+			err := s.add(entry{
 				Location: mapping.Location{Index: "items", Key: strconv.Itoa(i), Routing: strconv.Itoa(source)},
 				Source:   source, Version: sinks.Version(i) << 40, ID: bson.RawValue{Type: bson.TypeBoolean, Value: []byte{1}},
 			})
@@ -26,11 +26,11 @@ func TestCensusGroupsWhatItHasSpilledInOrder(t *testing.T) {
 			}
 		}
 	}
-	if c.size == 0 {
+	if s.size == 0 {
 		t.Fatal("nothing was spilled")
 	}
 	groups := 0
-	err := c.each(func(group []entry) error {
+	err := s.each(func(group []entry) error {
 		groups++
 		i, _ := strconv.Atoi(group[0].Location.Key)
 		if len(group) != 2 || group[0].Source != 3 || !group[0].ID.Boolean() ||
