@@ -30,7 +30,9 @@ func (m *Mapping) Rivals(in, from Namespace, docs []bson.Raw) (query bson.D, ok 
 		if m.def.Format == FormatSearch && searchID(l.Key) != l.Key {
 			keys = append(keys, searchID(l.Key))
 		} else if m.def.Format == FormatSearch && isDigest(l.Key) {
-			key.acceptAll() // any overlong id may have this digest
+			for _, c := range key.fields {
+				c.anyValue = true // any overlong id may have this digest
+			}
 			found = true
 		}
 		for _, text := range keys {
@@ -85,4 +87,83 @@ func requireEach(fields []*candidates) (query bson.D, ok bool) {
 		parts = append(parts, allOf(branch))
 	}
 	return anyOf(parts), true
+}
+
+const (
+	// maxSplits bounds the texts that one field is tried with for one location. Past it, any value is a candidate.
+	maxSplits = 64
+	// maxGuessedBytes bounds the same over all locations, for those that can be split in several ways.
+	maxGuessedBytes = 256 << 10
+)
+
+// matcher finds the field values from which a template could have made a text, in one collection.
+type matcher struct {
+	// literals has the text before each field, and that after the last. Variables are part of it.
+	literals []string
+	fields   []*candidates
+}
+
+func newMatcher(t template, ns Namespace) matcher {
+	m := matcher{literals: []string{""}}
+	for i, p := range t {
+		if p.field != nil {
+			m.literals, m.fields = append(m.literals, ""), append(m.fields, newCandidates(p))
+			continue
+		}
+		text, _ := t[i:i+1].render(nil, ns, nil, false) // only a field can fail
+		m.literals[len(m.literals)-1] += string(text)
+	}
+	return m
+}
+
+// split returns, for each literal, the offsets at which it can stand in a reading of text. It is nil if there is none.
+func (m matcher) split(text string) [][]int {
+	last := len(m.literals) - 1
+	head, tail := m.literals[0], m.literals[last]
+	if !strings.HasPrefix(text, head) || !strings.HasSuffix(text, tail) || last == 0 && text != head {
+		return nil
+	}
+	offsets := make([][]int, last+1)
+	offsets[0], offsets[last] = []int{0}, []int{len(text) - len(tail)}
+	// A field can be any text, so a literal can stand anywhere after the earliest end of the one before it...
+	earliest := len(head)
+	for i := 1; i < last; i++ {
+		for at := earliest; at <= len(text); at++ {
+			if strings.HasPrefix(text[at:], m.literals[i]) {
+				offsets[i] = append(offsets[i], at)
+			}
+		}
+		if offsets[i] == nil {
+			return nil
+		}
+		earliest = offsets[i][0] + len(m.literals[i])
+	}
+	// ...and before the latest start of the one after it.
+	for i := last - 1; i >= 0; i-- {
+		latest := slices.Max(offsets[i+1])
+		offsets[i] = slices.DeleteFunc(offsets[i], func(at int) bool { return at+len(m.literals[i]) > latest })
+		if len(offsets[i]) == 0 {
+			return nil
+		}
+	}
+	return offsets
+}
+
+// accept gives each field the texts that it has in the readings of text.
+func (m matcher) accept(text string, offsets [][]int) {
+	for i, c := range m.fields {
+		splits := len(offsets[i]) * len(offsets[i+1])
+		c.guessedBytes += (splits - 1) * min(len(text), maxExactBytes)
+		if splits > maxSplits || c.guessedBytes > maxGuessedBytes {
+			c.anyValue = true
+			continue
+		}
+		for _, at := range offsets[i] {
+			for _, end := range offsets[i+1] {
+				if start := at + len(m.literals[i]); start <= end {
+					c.accept(text[start:end])
+				}
+			}
+		}
+	}
 }

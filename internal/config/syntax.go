@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -37,7 +38,9 @@ func (d *decoder) document(data []byte) *yaml.Node {
 	}
 	// The YAML parser refuses some of JSON's escapes.
 	if json.Valid([]byte(text)) {
-		root, err := newJSONReader(text).value()
+		reader := jsonReader{tokens: json.NewDecoder(strings.NewReader(text)), text: []byte(text), line: 1}
+		reader.tokens.UseNumber()
+		root, err := reader.value()
 		if err != nil {
 			d.report(0, "", "the file is not valid JSON")
 		}
@@ -156,4 +159,46 @@ func failingLine(text string, lines []string, failure error) int {
 		_, err := parseYAML(strings.Join(lines[:i+1], ""))
 		return err != nil && err.Error() == failure.Error()
 	})
+}
+
+// jsonReader reads valid JSON into the YAML parser's nodes.
+type jsonReader struct {
+	tokens *json.Decoder
+	text   []byte
+	// line is the line at offset.
+	line, offset int
+}
+
+func (r *jsonReader) value() (*yaml.Node, error) {
+	token, err := r.tokens.Token()
+	if err != nil {
+		return nil, err
+	}
+	end := int(r.tokens.InputOffset())
+	r.line += bytes.Count(r.text[r.offset:end], []byte("\n"))
+	r.offset = end
+
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
+	switch token := token.(type) {
+	case string:
+		n.Value, n.Style = token, yaml.DoubleQuotedStyle
+	case json.Number:
+		n.Value = token.String()
+	case bool:
+		n.Value = strconv.FormatBool(token)
+	case json.Delim:
+		n.Kind = yaml.SequenceNode
+		if token == '{' {
+			n.Kind = yaml.MappingNode
+		}
+		for r.tokens.More() {
+			child, err := r.value()
+			if err != nil {
+				return nil, err
+			}
+			n.Content = append(n.Content, child)
+		}
+		_, err = r.tokens.Token()
+	}
+	return n, err
 }

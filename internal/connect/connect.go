@@ -27,12 +27,8 @@ type Clients struct {
 	Search esapi.Transport
 	Redis  redis.UniversalClient
 
-	closers []closer
-}
-
-type closer struct {
-	name  string
-	close func(context.Context) error
+	// closers is by the name of the client.
+	closers map[string]func(context.Context) error
 }
 
 // Open makes the clients, and waits for no server. Files and URIs that cannot be used are a *config.Error. The only
@@ -42,7 +38,7 @@ func Open(cfg *config.Config) (*Clients, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Clients{}
+	c := &Clients{closers: map[string]func(context.Context) error{}}
 	if err := c.open(cfg, certs); err != nil {
 		_ = c.Close(context.Background())
 		return nil, err
@@ -54,14 +50,14 @@ func (c *Clients) open(cfg *config.Config, certs config.Certificates) (err error
 	if c.Source, err = openMongo(cfg, "source.uri", cfg.Source.URI, certs.Source); err != nil {
 		return err
 	}
-	c.closers = append(c.closers, closer{"source", c.Source.Disconnect})
+	c.closers["source"] = c.Source.Disconnect
 
 	state := c.Source
 	if cfg.State.URI != "" {
 		if state, err = openMongo(cfg, "state.uri", cfg.State.URI, certs.State); err != nil {
 			return err
 		}
-		c.closers = append(c.closers, closer{"state", state.Disconnect})
+		c.closers["state"] = state.Disconnect
 	}
 	c.State = state.Database(cfg.State.Database)
 
@@ -71,7 +67,7 @@ func (c *Clients) open(cfg *config.Config, certs config.Certificates) (err error
 			return unusable(cfg, "sinks.elasticsearch", err)
 		}
 		c.Search = search
-		c.closers = append(c.closers, closer{config.Elasticsearch, search.close})
+		c.closers[config.Elasticsearch] = search.close
 	}
 	if sink := cfg.Sinks.Redis; sink != nil {
 		cache, err := openRedis(sink, certs.Redis)
@@ -79,7 +75,7 @@ func (c *Clients) open(cfg *config.Config, certs config.Certificates) (err error
 			return unusable(cfg, "sinks.redis", err)
 		}
 		c.Redis = cache
-		c.closers = append(c.closers, closer{config.Redis, func(context.Context) error { return cache.Close() }})
+		c.closers[config.Redis] = func(context.Context) error { return cache.Close() }
 	}
 	return nil
 }
@@ -87,9 +83,9 @@ func (c *Clients) open(cfg *config.Config, certs config.Certificates) (err error
 // Close closes every client, and returns all that went wrong. A second call does nothing.
 func (c *Clients) Close(ctx context.Context) error {
 	var all *multierror.Error
-	for _, closer := range c.closers {
-		if err := closer.close(ctx); err != nil {
-			all = multierror.Append(all, fmt.Errorf("closing the %s client: %w", closer.name, err))
+	for name, closeClient := range c.closers {
+		if err := closeClient(ctx); err != nil {
+			all = multierror.Append(all, fmt.Errorf("closing the %s client: %w", name, err))
 		}
 	}
 	c.closers = nil

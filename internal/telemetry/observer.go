@@ -1,8 +1,15 @@
+// Package telemetry lets people and machines see how a service is doing: health checks, metrics, the status page,
+// progress, the warning about the oplog window, and scheduled verification.
+//
+// /healthz, /readyz and /metrics answer from memory and never wait for a server. What only MongoDB knows, such as dead
+// letters and oplog headroom, is read in the background, and the sinks are probed there. Every text that is served has
+// been through Options.Redact.
 package telemetry
 
 import (
 	"context"
 	"log/slog"
+	"slices"
 	gosync "sync"
 	"sync/atomic"
 	"time"
@@ -136,4 +143,56 @@ func (o *Observer) readStatus(ctx context.Context) (sync.Status, error) {
 	case <-ctx.Done():
 		return sync.Status{}, ctx.Err()
 	}
+}
+
+const (
+	// The oplog window is lag plus headroom, so this warns once the lag is a quarter of it.
+	headroomPerLag = 3
+	windowLogPause = time.Minute
+)
+
+// windowWatch warns of a lane that is on its way out of the oplog. Little headroom alone is no danger: a young oplog
+// has little and loses none, and a lane that catches up gains some.
+type windowWatch struct {
+	log      *slog.Logger
+	headroom map[string]float64
+	warnedAt map[string]time.Time
+}
+
+func (w *windowWatch) observe(lane sync.LaneStatus, now time.Time) {
+	if lane.OplogHeadroomSeconds == nil || lane.LagSeconds == nil {
+		return
+	}
+	if w.headroom == nil {
+		w.headroom, w.warnedAt = map[string]float64{}, map[string]time.Time{}
+	}
+	headroom, lag := *lane.OplogHeadroomSeconds, *lane.LagSeconds
+	shrinking := headroom < w.headroom[lane.Sink]
+	w.headroom[lane.Sink] = headroom
+	if shrinking && headroom < headroomPerLag*lag && now.Sub(w.warnedAt[lane.Sink]) >= windowLogPause {
+		w.warnedAt[lane.Sink] = now
+		w.log.Warn("the oplog window is closing; at zero headroom every mapping needs a new snapshot. "+
+			"Mend what holds the sink up, or enlarge the oplog with replSetResizeOplog",
+			"sink", lane.Sink, "headroom", Seconds(headroom), "lag", Seconds(lag))
+	}
+}
+
+// Redacted returns a copy of a status with its texts redacted. Doing that to the JSON instead could break its syntax.
+func Redacted(status sync.Status, redact func(string) string) sync.Status {
+	status.Name = redact(status.Name)
+	status.Lanes, status.Targets = slices.Clone(status.Lanes), slices.Clone(status.Targets)
+	for i, target := range status.Targets {
+		status.Targets[i].Mapping, status.Targets[i].Reason = redact(target.Mapping), redact(target.Reason)
+	}
+	for i := range status.Lanes {
+		status.Lanes[i].Problem = redact(status.Lanes[i].Problem)
+	}
+	status.RecentDeadLetters = slices.Clone(status.RecentDeadLetters)
+	for i := range status.RecentDeadLetters {
+		letter := &status.RecentDeadLetters[i]
+		for _, text := range []*string{&letter.Mapping, &letter.Key, &letter.Index, &letter.Collection, &letter.Reason} {
+			*text = redact(*text)
+		}
+	}
+	return status
 }

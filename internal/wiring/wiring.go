@@ -6,11 +6,16 @@ package wiring
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log/slog"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/connect"
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks/elasticsearch"
 	"github.com/driftless-sync/driftless/sinks/redis"
 	"github.com/driftless-sync/driftless/sync"
@@ -81,4 +86,49 @@ func (d *Deployment) Close() {
 	if err := d.Clients.Close(ctx); err != nil {
 		d.Log.Debug("closing connections", "error", err)
 	}
+}
+
+const (
+	maxLookupPause = 5 * time.Second
+	lookupLogPause = 30 * time.Second
+)
+
+// openClients tries again for as long as DNS is what fails.
+func openClients(ctx context.Context, cfg *config.Config, opts Options) (*connect.Clients, error) {
+	began, pace, seldom := time.Now(), retry.NewBackoff(maxLookupPause), rate.Sometimes{Interval: lookupLogPause}
+	for {
+		clients, err := connect.Open(cfg)
+		if !errors.Is(err, connect.ErrLookup) {
+			return clients, err
+		}
+		if opts.Patience != Forever && time.Since(began) >= opts.Patience {
+			return nil, err
+		}
+		seldom.Do(func() { opts.Log.Warn("retrying", "error", err) })
+		if opts.Retrying != nil {
+			opts.Retrying(err)
+		}
+		if err := pace.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// NewLogger passes every text through the config's redaction, whichever library it came from.
+func NewLogger(cfg *config.Config, out io.Writer) *slog.Logger {
+	opts := &slog.HandlerOptions{Level: cfg.Log.Level, ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		switch value := attr.Value.Any().(type) {
+		case error:
+			return slog.String(attr.Key, cfg.Redact(value.Error()))
+		case string:
+			return slog.String(attr.Key, cfg.Redact(value))
+		case time.Duration:
+			return slog.String(attr.Key, value.String())
+		}
+		return attr
+	}}
+	if cfg.Log.Format == "json" {
+		return slog.New(slog.NewJSONHandler(out, opts))
+	}
+	return slog.New(slog.NewTextHandler(out, opts))
 }
