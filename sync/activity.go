@@ -115,19 +115,14 @@ type laneView struct {
 	catalog *state.Catalog
 }
 
-func (v laneView) sameLane(other laneView) bool {
-	return v.sink == other.sink && v.partition == other.partition
-}
-
-func (s *Service) liveLanes() (views []laneView) {
+// ledLane returns a lane that this process leads, whose catalog is nil if there is none or it has had no term.
+func (s *Service) ledLane(sink string, partition int) laneView {
 	for _, b := range s.runningBids() {
-		for _, l := range b.lanes {
-			if b.Leading.Load() {
-				views = append(views, liveView(l, b.Partition.Index))
-			}
+		if i := slices.Index(b.Bid.Sinks, sink); i >= 0 && b.Partition.Index == partition && b.Leading.Load() {
+			return liveView(b.lanes[i], partition)
 		}
 	}
-	return views
+	return laneView{}
 }
 
 func liveView(l *lane.Lane, partition int) laneView {

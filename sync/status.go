@@ -105,15 +105,15 @@ func (s *Service) Status(ctx context.Context) (_ Status, err error) {
 		return Status{}, err
 	}
 	status := Status{Name: s.opts.Name, RecentDeadLetters: []DeadLetter{}, Lanes: []LaneStatus{}}
-	live, oldest := s.liveLanes(), s.oldestOplogEntry(ctx)
+	oldest := s.oldestOplogEntry(ctx)
 	var views []laneView
 	for partition := range cmp.Or(leases.Partitions, s.opts.Partitions) {
 		leader := leases.Leader(partition).Name
 		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leader})
 		for _, l := range s.opts.Lanes {
-			view := storedView(stored, l.Name, partition, leases)
-			if i := slices.IndexFunc(live, view.sameLane); i >= 0 && live[i].catalog != nil {
-				view = live[i]
+			view := s.ledLane(l.Name, partition)
+			if view.catalog == nil {
+				view = storedView(stored, l.Name, partition, leases)
 			}
 			views = append(views, view)
 			status.Lanes = append(status.Lanes, view.status(oldest))

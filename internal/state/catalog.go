@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -120,11 +119,6 @@ func (c *Catalog) Generations() iter.Seq2[*Target, *Generation] {
 			}
 		}
 	}
-}
-
-// Remove forgets the named mapping.
-func (c *Catalog) Remove(name string) {
-	c.Targets = slices.DeleteFunc(c.Targets, func(t Target) bool { return t.Definition.Name == name })
 }
 
 func first[T any](items []T, wanted func(*T) bool) *T {

@@ -135,7 +135,7 @@ func (c *Catalog) Retire(ctx context.Context, name string) error {
 		if target := latest.Target(name); target != nil && !target.Left {
 			target.Generations = nil
 		} else {
-			latest.Remove(name)
+			latest.Targets = slices.DeleteFunc(latest.Targets, func(t state.Target) bool { return t.Definition.Name == name })
 		}
 	})
 }
