@@ -141,11 +141,12 @@ func TestDataThatLooksLikeAnOperatorIsAccepted(t *testing.T) {
 func TestFingerprintChangesOnlyWithTheResult(t *testing.T) {
 	// The definitions of a group are the same in effect, and differ from those of every other group.
 	groups := [][]def{
-		{{}, {Tuning: []byte(`{"a":1}`), KeepOnDrop: true, UniqueIDs: true}, filter(`{}`), {Options: []byte(`{}`)}},
+		{{}, {Tuning: []byte(`{"a":1}`), KeepOnDrop: true, UniqueIDs: true}, filter(`{}`), {Options: []byte(`{}`)}, {Except: []string{}}},
 		{{Name: "a"}}, {{Index: "a"}}, {{Key: "a"}}, {{Routing: "a"}}, {{Format: "a"}},
 		{{Collections: []string{"a", "b"}}, {Collections: []string{"b", "a"}}},
 		{{Include: []string{"a", "b"}}, {Include: []string{"b", "a"}}},
 		{{Exclude: []string{"a", "b"}}},
+		{{Except: []string{"a", "b"}}, {Except: []string{"b", "a", "b"}}}, {{Except: []string{"a"}}},
 		{{Rename: renames("a>b c>d")}, {Rename: renames("c>d a>b")}},
 		{{Rename: renames("a>d c>b")}},
 		{{Options: []byte(`{"a":1,"b":{"c":2,"d":3}}`)}, {Options: []byte(`{"b":{"d":3, "c":2},"a":1}`)}},

@@ -13,6 +13,8 @@ type Definition struct {
 	Name string `bson:"name"`
 	// Collections holds database.collection patterns, in which * matches any run of characters.
 	Collections []string `bson:"collections"`
+	// Except holds patterns for the collections that a wildcard must not take. One that Collections names is still read.
+	Except []string `bson:"except,omitempty"`
 	// UniqueIDs is the user's promise that documents of different collections never share a location.
 	UniqueIDs bool `bson:"unique_ids,omitempty"`
 	// KeepOnDrop serves the last copy of a dropped collection until the collection is back.

@@ -12,8 +12,8 @@ import (
 )
 
 // Fingerprint returns a digest that changes exactly when the targets need a rebuild. It covers Name. It ignores Tuning,
-// KeepOnDrop and UniqueIDs, the order of Collections, Include, Exclude and Rename, the order of keys in Options, and
-// that in Filter and Pipeline wherever MongoDB ignores it or it only orders the fields of the result.
+// KeepOnDrop and UniqueIDs, the order of Collections, Except, Include, Exclude and Rename, the order of keys in Options,
+// and that in Filter and Pipeline wherever MongoDB ignores it or it only orders the fields of the result.
 func (d Definition) Fingerprint() string {
 	// A command and a service of different releases compare fingerprints, so what is written here must not change.
 	var b []byte
@@ -36,6 +36,9 @@ func (d Definition) Fingerprint() string {
 	}
 	write(canonicalBSON(d.Filter, inQuery))
 	write(stages...)
+	if len(d.Except) > 0 {
+		write(slices.Compact(slices.Sorted(slices.Values(d.Except)))...)
+	}
 	digest := sha256.Sum256(b)
 	return hex.EncodeToString(digest[:16])
 }

@@ -139,3 +139,19 @@ func TestWildcards(t *testing.T) {
 		}
 	}
 }
+
+func TestExceptKeepsOnlyWildcardsFromACollection(t *testing.T) {
+	m := compile(t, mapping.Definition{
+		Collections: []string{"shop.*", "shop.tmp_kept", "t*.users"}, Except: []string{"shop.tmp_*", "*.a.b", "test.*"},
+		Key: "{{$db}}.{{$collection}}.{{_id}}",
+	})
+	for name, want := range map[string]bool{
+		"shop.tmp": true, "shop.tmp_": false, "shop.tmp_1": false, "shop.TMP_1": true, "shop.tmp_kept": true,
+		"shop.a.b": false, "shop.x.a.b": true, "t1.users": true, "test.users": false, "other.users": false,
+	} {
+		db, collection, _ := strings.Cut(name, ".")
+		if got := m.Matches(mapping.Namespace{DB: db, Collection: collection}); got != want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -28,6 +28,7 @@ func Compile(d Definition) (*Mapping, error) {
 	var problems problemList
 	m := &Mapping{def: d}
 	m.patterns = compilePatterns(d.Collections, &problems)
+	vetExcept(d, &problems)
 	vetFilter(d.Filter, &problems)
 	if stages, ok := vetPipeline(d.Pipeline, &problems); ok {
 		m.joins, m.keepsID = analyse(stages, &problems)

@@ -19,16 +19,36 @@ func (n Namespace) String() string { return n.DB + "." + n.Collection }
 func (m *Mapping) Patterns() []Namespace { return slices.Clone(m.patterns) }
 
 // Matches reports whether the mapping reads a collection. A wildcard never matches MongoDB's own databases and
-// collections, nor the temporary ones that it makes for $out and the like.
+// collections, nor the temporary ones that it makes for $out and the like, nor what the definition Excepts.
 func (m *Mapping) Matches(ns Namespace) bool {
 	for _, p := range m.patterns {
 		if glob.Match(p.DB, ns.DB) && glob.Match(p.Collection, ns.Collection) &&
 			(!glob.IsWild(p.DB) || !isServerDatabase(ns.DB)) &&
-			(!glob.IsWild(p.Collection) || !isServerCollection(ns.Collection)) {
+			(!glob.IsWild(p.Collection) || !isServerCollection(ns.Collection)) &&
+			(!glob.IsWild(p.DB) && !glob.IsWild(p.Collection) || !m.def.Excepts(ns)) {
 			return true
 		}
 	}
 	return false
+}
+
+// Excepts reports whether Except keeps the wildcards from a collection. If ns holds a *, that must be so for all that
+// it matches.
+func (d Definition) Excepts(ns Namespace) bool {
+	return slices.ContainsFunc(d.Except, func(text string) bool {
+		db, collection, _ := strings.Cut(text, ".")
+		return glob.Match(db, ns.DB) && glob.Match(collection, ns.Collection)
+	})
+}
+
+func vetExcept(d Definition, problems *problemList) {
+	for _, text := range d.Except {
+		if db, collection, _ := strings.Cut(text, "."); db == "" || collection == "" {
+			problems.add("except", "%q lacks a part: write database.collection, such as shop.tmp_*", text)
+		} else if slices.Contains(d.Collections, text) {
+			problems.add("except", "%q is also under collection: remove it from one of the two", text)
+		}
+	}
 }
 
 func isServerDatabase(name string) bool {

@@ -9,7 +9,7 @@ import (
 
 // Problem is one reason why a Definition is refused.
 type Problem struct {
-	// Field is collection, filter, pipeline, include, exclude, rename, index, key or routing.
+	// Field is collection, except, filter, pipeline, include, exclude, rename, index, key or routing.
 	Field   string
 	Message string
 }

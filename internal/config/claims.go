@@ -23,7 +23,7 @@ func (d *decoder) claim(taken claims, n *node, template string, definition mappi
 	}
 	template = braces.Normalize(template)
 	for _, other := range taken[template] {
-		if mayCoincide(template, definition.Collections, other.definition.Collections) {
+		if mayCoincide(template, definition, other.definition) {
 			d.failf(n, "the mapping %q has the same %s on line %d, but each %[2]s belongs to one mapping: "+
 				"change one, or list both collections in a single mapping", other.definition.Name, n.key, other.line)
 			return
@@ -32,19 +32,33 @@ func (d *decoder) claim(taken claims, n *node, template string, definition mappi
 	taken[template] = append(taken[template], claim{line: n.line, definition: definition})
 }
 
-func mayCoincide(template string, ours, theirs []string) bool {
+func mayCoincide(template string, ours, theirs mapping.Definition) bool {
 	reads := func(variable string) bool {
 		return strings.Contains(template, "{{"+variable+"}}") || strings.Contains(template, "{{"+variable+"|lower}}")
 	}
 	byDB, byCollection := reads("$db"), reads("$collection")
-	for _, a := range ours {
-		for _, b := range theirs {
-			dbA, collectionA, _ := strings.Cut(strings.ToLower(a), ".")
-			dbB, collectionB, _ := strings.Cut(strings.ToLower(b), ".")
-			if (!byDB || glob.Overlap(dbA, dbB)) && (!byCollection || glob.Overlap(collectionA, collectionB)) {
+	for _, a := range ours.Collections {
+		for _, b := range theirs.Collections {
+			dbA, collectionA, _ := strings.Cut(a, ".")
+			dbB, collectionB, _ := strings.Cut(b, ".")
+			db, dbMeets := meet(dbA, dbB, byDB)
+			collection, collectionMeets := meet(collectionA, collectionB, byCollection)
+			both := mapping.Namespace{DB: db, Collection: collection}
+			excepted := db != "" && collection != "" &&
+				(glob.IsWild(a) && ours.Excepts(both) || glob.IsWild(b) && theirs.Excepts(both))
+			if dbMeets && collectionMeets && !excepted {
 				return true
 			}
 		}
 	}
 	return !byDB && !byCollection
+}
+
+// meet reports whether names of two patterns can look the same in a location, which shows them or does not. If they can
+// only by being one name, common is the pattern of those names.
+func meet(a, b string, shown bool) (common string, meets bool) {
+	if shown || a == b && !glob.IsWild(a) {
+		common, _ = glob.Intersect(a, b)
+	}
+	return common, !shown || glob.Overlap(strings.ToLower(a), strings.ToLower(b))
 }

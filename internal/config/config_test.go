@@ -231,8 +231,15 @@ func TestTemplatesThatNamespacesKeepApartCoexist(t *testing.T) {
 		{"{{$collection}}", "s.*", "t.b", false},
 		{"{{$collection}}", "s.a*", "s.*b", false},
 		{"{{$db}}", "s.a", "s.b", false},
+		{"{{$collection}}", "s.*, except: s.a", "s.a", true},
+		{"{{$collection}}", "s.a_*", "s.*, except: s.a*", true},
+		{"{{$db}}-{{$collection}}", "s.*, except: s.a", "'*.a'", true},
+		{"{{$collection}}", "s.*, except: s.a", "t.a", false},
+		{"{{$collection}}", "s.*, except: s.a", "s.a*", false},
+		{"{{$collection}}", "[s.*, s.ab], except: s.a*", "s.ab", false},
+		{"{{$collection}}", "s.*, except: s.a", "s.A", false},
 	} {
-		const entry = "  - {collection: %q, elasticsearch: {index: \"x-%s\"}}\n"
+		const entry = "  - {collection: %s, elasticsearch: {index: \"x-%s\"}}\n"
 		_, err := Parse("f", fmt.Appendf(nil, head+entry+entry, c.a, c.template, c.b, c.template))
 		if (err == nil) != c.apart || err != nil && !strings.Contains(err.Error(), "same index") {
 			t.Errorf("%v: %v", c, err)

@@ -67,6 +67,7 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 func (d *decoder) shape(s *section) mapping.Definition {
 	const advice = "name the source as database.collection"
 	shape := mapping.Definition{Collections: d.someNames(s.require("collection", advice), advice)}
+	shape.Except = d.names(s.get("except"))
 	shape.Name = d.word(s.get("name"))
 	if strings.ContainsFunc(shape.Name, unicode.IsControl) {
 		d.fail(s.get("name"), "must be one line of text")

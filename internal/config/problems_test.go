@@ -68,6 +68,8 @@ func TestEachFaultGetsOneProblemAtItsLine(t *testing.T) {
 		{head + "  - collection: a.b\n    elasticsearch:\n      index: a\n      id: \"{{a\"\n", 8, "elasticsearch.id"},
 		{head + "  - collection: a.b\n    elasticsearch:\n      index: a\n      settings: {hidden: true}\n", 8,
 			"hidden"},
+		{valid + "    except: [tmp_*]\n", 7, `mappings[0].except: "tmp_*" lacks a part`},
+		{valid + "    except: shop.products\n", 7, "also under collection"},
 		{valid + "    include: []\n", 7, "is empty"},
 		{valid + "    exclude: a, b\n", 7, "[a, b]"},
 		{valid + "    filter: '{\"a\": 1}'\n", 7, "must be a map"},

@@ -35,6 +35,17 @@ func Overlap(a, b string) bool {
 		(strings.HasSuffix(endA, endB) || strings.HasSuffix(endB, endA))
 }
 
+// Intersect returns the pattern for the names that fit both, which is empty for none. sure is false if it cannot tell.
+func Intersect(a, b string) (common string, sure bool) {
+	switch {
+	case Match(a, b):
+		return b, true
+	case Match(b, a):
+		return a, true
+	}
+	return "", !Overlap(a, b)
+}
+
 func ends(pattern string) (start, end string) {
 	return pattern[:strings.IndexByte(pattern, '*')], pattern[strings.LastIndexByte(pattern, '*')+1:]
 }

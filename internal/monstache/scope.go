@@ -109,8 +109,8 @@ func (c *converter) apply(r rule, pattern string) []string {
 		if r.exclude && covers(wild, pattern) {
 			return nil
 		}
-		commonDB, sureDB := intersect(database, wildDB)
-		commonCollection, sureCollection := intersect(collection, wildCollection)
+		commonDB, sureDB := glob.Intersect(database, wildDB)
+		commonCollection, sureCollection := glob.Intersect(collection, wildCollection)
 		if sureDB && commonDB == "" || sureCollection && commonCollection == "" {
 			continue
 		}
@@ -128,15 +128,4 @@ func (c *converter) apply(r rule, pattern string) []string {
 		c.note(r.setting, "a bare . is read as the dot between database and collection")
 	}
 	return common
-}
-
-// intersect returns the pattern for the names that fit both, which is empty for none. sure is false if it cannot tell.
-func intersect(a, b string) (common string, sure bool) {
-	switch {
-	case glob.Match(a, b):
-		return b, true
-	case glob.Match(b, a):
-		return a, true
-	}
-	return "", !glob.Overlap(a, b)
 }
