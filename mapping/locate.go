@@ -65,6 +65,12 @@ func (m *Mapping) compileLocation(problems *problemList) {
 	if keyOK && indexOK {
 		m.compileUniqueness(problems)
 	}
+	// No index finds a key with dots, so the queries of Rivals would miss its document. An exclusive mapping needs none.
+	for _, t := range []template{m.index, m.key, m.routing} {
+		for i := range t {
+			t[i].readsDottedKeys = m.exclusive
+		}
+	}
 }
 
 // Locate renders the location of a source document. Unless NeedsPreImage, doc may be a change event's documentKey.

@@ -89,16 +89,16 @@ func (t tree) add(p path) (collision path) {
 	return nil
 }
 
-// relate reports whether p overlaps one of the paths, and whether it lies within one.
-func (t tree) relate(p path) (overlaps, within bool) {
+// descend returns what the tree has below p, which is nil if p lies within one of the paths, and whether p overlaps
+// any.
+func (t tree) descend(p path) (below tree, overlaps bool) {
 	for _, part := range p {
-		below, known := t[part]
-		if !known || below == nil {
-			return known, known
+		if below, overlaps = t[part]; below == nil {
+			return nil, overlaps
 		}
 		t = below
 	}
-	return true, false
+	return t, true
 }
 
 func dottedAll(paths []path) []string {

@@ -1,6 +1,7 @@
 package mapping
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -60,27 +61,25 @@ func rename(doc []byte, moves []move) ([]byte, error) {
 	if err := validate(doc, 0); err != nil {
 		return nil, err
 	}
-	type taken struct {
-		move         *move
-		scope, field *node
-	}
 	var pending []taken
 	root := &node{element: element{kind: bson.TypeEmbeddedDocument, value: doc}}
 	for i := range moves {
-		mv := &moves[i]
-		root.visit(mv.from[:mv.shared], func(scope *node) {
-			if field := scope.take(mv.from[mv.shared:]); field != nil {
-				pending = append(pending, taken{mv, scope, field})
-			}
-		})
+		pending = root.take(pending, taken{move: &moves[i]}, 0)
 	}
 	for _, t := range pending {
-		if !t.scope.put(t.move.to[t.move.shared:], t.field) {
+		if !t.scope.put(t.to, t.field) {
 			return nil, fmt.Errorf("%q cannot be renamed to %q, since a field on the way there is not a document: "+
 				"choose another name, or exclude that field", t.move.from, t.move.to)
 		}
 	}
 	return root.appendBSON(make([]byte, 0, len(doc)+64)), nil
+}
+
+// taken is a field that a move took out, and that belongs at the path `to` inside the document scope.
+type taken struct {
+	move         *move
+	scope, field *node
+	to           path
 }
 
 // node is a value in a valid document that is being edited. Once it is expanded, children stand in for value.
@@ -103,46 +102,45 @@ func (n *node) expand() []*node {
 	return n.children
 }
 
-// index returns the position of a field among the children, or -1, also if n is no document.
-func (n *node) index(name string) int {
-	if n.kind != bson.TypeEmbeddedDocument {
-		return -1
-	}
-	return slices.IndexFunc(n.expand(), func(c *node) bool { return string(c.name) == name })
-}
-
-// visit calls found for each value that p leads to, through arrays.
-func (n *node) visit(p path, found func(*node)) {
-	switch {
-	case n.kind == bson.TypeArray:
+// take removes the fields that t.move renames from n, to which the first `at` parts of its source lead, and appends
+// them to pending. A key with dots stands for several parts of a path, and is one key under its new name too.
+func (n *node) take(pending []taken, t taken, at int) []taken {
+	if n.kind == bson.TypeArray && at <= t.move.shared {
 		for _, item := range n.expand() {
-			item.visit(p, found)
-		}
-	case len(p) == 0:
-		found(n)
-	default:
-		if i := n.index(p[0]); i >= 0 {
-			n.children[i].visit(p[1:], found)
+			pending = item.take(pending, t, at)
 		}
 	}
-}
-
-func (n *node) take(p path) *node {
-	i := n.index(p[0])
-	if i < 0 {
-		return nil
+	if n.kind != bson.TypeEmbeddedDocument {
+		return pending
 	}
-	field := n.children[i]
-	if len(p) > 1 {
-		return field.take(p[1:])
+	if at <= t.move.shared {
+		t.scope, t.to = n, t.move.to[at:]
 	}
-	n.children = slices.Delete(n.children, i, i+1)
-	return field
+	from := t.move.from[at:]
+	n.children = slices.DeleteFunc(n.expand(), func(c *node) bool {
+		if !bytes.HasPrefix(c.name, []byte(from[0])) {
+			return false
+		}
+		key, found := split(string(c.name)), t
+		if len(key) > 1 {
+			found.to = path{slices.Concat(t.to, key[min(len(key), len(from)):]).String()}
+		}
+		if key.within(from) {
+			found.field = c
+			pending = append(pending, found)
+			return true
+		}
+		if from.within(key) {
+			pending = c.take(pending, found, at+len(key))
+		}
+		return false
+	})
+	return pending
 }
 
 // put sets the field at p, and makes the documents on the way there. It fails rather than overwrite a value to do so.
 func (n *node) put(p path, field *node) bool {
-	i := n.index(p[0])
+	i := slices.IndexFunc(n.expand(), func(c *node) bool { return string(c.name) == p[0] })
 	if i < 0 {
 		i = len(n.children)
 		n.children = append(n.children, &node{element: element{kind: bson.TypeNull, name: []byte(p[0])}})

@@ -46,13 +46,37 @@ func (p *part) value(ns Namespace, doc []byte) (v bson.RawValue, err error) {
 			break
 		}
 		if v.Type != bson.TypeEmbeddedDocument {
-			return bson.RawValue{}, nil
+			v = bson.RawValue{}
+			break
 		}
 		if v, err = find(v.Value, name); err != nil {
 			return v, err
 		}
 	}
+	if v.Type != 0 || len(p.field) == 1 {
+		return v, nil
+	}
+	switch dotted := findDotted(asValue(doc), p.field); {
+	case p.readsDottedKeys:
+		return dotted, nil
+	case dotted.Type != 0 && !p.has(functionDefault):
+		return v, fmt.Errorf("the field %q is stored under a key with dots, which MongoDB cannot look up: "+
+			"store it nested, or add {{_id}} to the template", p.field)
+	}
 	return v, nil
+}
+
+// findDotted returns the value at p, where one key may hold several parts of p with their dots.
+func findDotted(v bson.RawValue, p path) bson.RawValue {
+	if len(p) == 0 || v.Type == bson.TypeArray {
+		return v
+	}
+	for n := 1; n <= len(p) && v.Type == bson.TypeEmbeddedDocument; n++ {
+		if found := findDotted(child(v, p[:n].String()), p[n:]); found.Type != 0 {
+			return found
+		}
+	}
+	return bson.RawValue{}
 }
 
 // whyUnusable says why a value cannot stand in a template, or is empty if it can.

@@ -1,12 +1,14 @@
 package mapping
 
 import (
+	"bytes"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// selection is include or exclude. It treats documents as $project does.
+// selection is include or exclude. It treats documents as $project does, except that a key such as "a.b" counts as
+// the field b inside a, which is what a search server makes of it.
 type selection struct {
 	paths   tree // nil selects everything
 	include bool
@@ -43,14 +45,14 @@ func compileSelection(d Definition, problems *problemList) selection {
 
 // shows reports whether all of the value at p is selected.
 func (s selection) shows(p path) bool {
-	overlaps, within := s.paths.relate(p)
-	return s.include && within || !s.include && !overlaps
+	below, overlaps := s.paths.descend(p)
+	return s.include && overlaps && below == nil || !s.include && !overlaps
 }
 
 // hides reports whether nothing of the value at p is selected.
 func (s selection) hides(p path) bool {
-	overlaps, within := s.paths.relate(p)
-	return s.include && !overlaps || !s.include && within
+	below, overlaps := s.paths.descend(p)
+	return s.include && !overlaps || !s.include && overlaps && below == nil
 }
 
 // apply appends, as BSON, what paths select of a document or an array.
@@ -72,8 +74,10 @@ func (s selection) apply(dst []byte, v bson.RawValue, paths tree, depth int) ([]
 		name, below, listed := e.name, paths, true
 		if v.Type == bson.TypeArray {
 			name = strconv.AppendInt(position[:0], kept, 10)
-		} else {
-			below, listed = paths[string(name)]
+		} else if below, listed = paths[string(name)]; !listed && bytes.IndexByte(name, '.') >= 0 {
+			below, listed = paths.descend(split(string(name)))
+			// The _id that include adds by itself must not let other fields in.
+			listed = listed && (!s.include || depth > 0 || !bytes.HasPrefix(name, []byte("_id.")))
 		}
 		switch ends := listed && below == nil; {
 		case listed && !ends && isContainer(e.kind):

@@ -191,3 +191,45 @@ func TestSkippedUpdatesChangeNothing(t *testing.T) {
 		t.Errorf("only %d updates were skipped (%v)", skipped, stream.Err())
 	}
 }
+
+func TestAKeyWithDotsCountsAsAPath(t *testing.T) {
+	const source = `{"a.b":1,"a":{"b":2,"c.d":3},"a.c":{"d":4,"e":5},"a.bb":6,"x":[{"y.z":7}],"_id.k":8}`
+	for _, c := range []struct {
+		d    mapping.Definition
+		want string
+	}{
+		{def{Exclude: []string{"a.b", "x.y.z"}}, `{"a":{"c.d":3},"a.c":{"d":4,"e":5},"a.bb":6,"x":[{}],"_id.k":8}`},
+		{def{Exclude: []string{"a.c.d", "x"}}, `{"a.b":1,"a":{"b":2},"a.c":{"e":5},"a.bb":6,"_id.k":8}`},
+		{def{Exclude: []string{"a", "x.y"}}, `{"x":[{}],"_id.k":8}`},
+		{def{Include: []string{"a.b"}}, `{"a.b":1,"a":{"b":2}}`},
+		{def{Include: []string{"a.c.d", "x.y"}}, `{"a":{"c.d":3},"a.c":{"d":4},"x":[{"y.z":7}]}`},
+		{def{Include: []string{"a.b.deeper"}}, `{"a":{}}`},
+		{def{Include: []string{"a.bb"}, Rename: renames("a.bb>n")}, `{"a":{},"n":6}`},
+		{def{Include: []string{"a.bb"}, Rename: renames("a.bb>a.n")}, `{"a":{},"a.n":6}`},
+		{def{Include: []string{"a.b"}, Rename: renames("a>n")}, `{"n.b":1,"n":{"b":2}}`},
+		{def{Include: []string{"a.c"}, Rename: renames("a.c>n")}, `{"a":{},"n.d":3,"n":{"d":4,"e":5}}`},
+		{def{Include: []string{"a.c"}, Rename: renames("a.c.d>a.c.n")}, `{"a":{"c.n":3},"a.c":{"e":5,"n":4}}`},
+		{def{Include: []string{"x"}, Rename: renames("x.y.z>x.n")}, `{"x":[{"n":7}]}`},
+	} {
+		if got := body(t, compile(t, c.d), doc(source)); got != c.want {
+			t.Errorf("include %v, exclude %v, rename %v:\n got %s\nwant %s", c.d.Include, c.d.Exclude, c.d.Rename, got, c.want)
+		}
+	}
+	update := doc(`{"updatedFields":{"a.b":1},"disambiguatedPaths":{"a.b":["a.b"]}}`)
+	if !compile(t, def{Include: []string{"a"}}).MayChange(update) || !compile(t, def{Key: "{{a.b}}{{_id}}"}).MayMove(update) {
+		t.Error("an update of such a key is skipped")
+	}
+}
+
+func TestTemplatesReadAKeyWithDotsOrSayWhyNot(t *testing.T) {
+	m := compile(t, def{Index: "i-{{a.b.c}}", Routing: "{{a.b.c}}"})
+	for _, fields := range []string{`"a.b.c":"x"`, `"a":1,"a.b":{"c":"x"}`, `"a":{"b.c":"x"}`, `"a.b.c":"y","a":{"b":{"c":"x"}}`} {
+		if got, err := m.Locate(products, doc(`{"_id":1,`+fields+`}`)); got != (mapping.Location{Index: "i-x", Key: "1", Routing: "x"}) {
+			t.Errorf("%s: got %+v, %v", fields, got, err)
+		}
+	}
+	_, err := compile(t, def{Key: "{{a.b}}"}).Locate(products, doc(`{"_id":1,"a.b":"x"}`))
+	if err == nil || !strings.Contains(err.Error(), "key with dots") {
+		t.Errorf("a location without _id gives %v", err)
+	}
+}

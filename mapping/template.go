@@ -32,6 +32,8 @@ type part struct {
 	field    path
 	// calls has each function at most once, and date before any that makes text.
 	calls []call
+	// readsDottedKeys lets a key such as "a.b" stand in for a missing field b inside a.
+	readsDottedKeys bool
 }
 
 type call struct{ function, argument string }
