@@ -17,7 +17,8 @@ func (a *app) previewCommand() *cobra.Command {
 		Use:   "preview MAPPING",
 		Short: "Print what would be written, and change nothing",
 		Long: `Print the location and body that a mapping makes of a few documents, or why a document is left out.
-An id is tried as text, as a number, as an ObjectId, as a UUID, as a date and as Extended JSON.`,
+An id is tried as text, as a number, as an ObjectId, as a UUID, as a date and as Extended JSON. If no _id
+is one of those, it is taken for what Driftless wrote: an id in the index, a Redis key, or an _id in a report.`,
 		Example: `  driftless preview products
   driftless preview products --id 65a1f0c2e4b0a1b2c3d4e5f6
   driftless preview orders --id '{"shop": 1, "number": 7}' --json`,
@@ -33,6 +34,11 @@ An id is tried as text, as a number, as an ObjectId, as a UUID, as a date and as
 					ids = nil
 				}
 				previews, err := d.Service.Preview(ctx, args[0], ids, limit)
+				if err == nil && len(previews) == 0 && byID {
+					if ids, err = idsKnownAs(ctx, d, args[0], id); len(ids) > 0 {
+						previews, err = d.Service.Preview(ctx, args[0], ids, limit)
+					}
+				}
 				if err != nil {
 					return err
 				}
