@@ -115,6 +115,15 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 	for _, pattern := range t.Patterns() {
 		missing(pattern, "reads")
 	}
+	for _, except := range t.Definition().Except {
+		db, collection, _ := strings.Cut(except, ".")
+		if !slices.ContainsFunc(t.Patterns(), func(p mapping.Namespace) bool {
+			return glob.IsWild(p.String()) && glob.Overlap(p.DB, db) && glob.Overlap(p.Collection, collection)
+		}) {
+			c.add(Warning, topicCollections, fmt.Sprintf("mapping %s excepts %s, which none of its wildcards takes",
+				t.name, except), "compare its spelling with collection, or remove it")
+		}
+	}
 	for _, source := range t.sources() {
 		for _, join := range t.Joins() {
 			missing(mapping.Namespace{DB: source.DB, Collection: join.From}, "joins")

@@ -75,8 +75,9 @@ func (c *checker) search(ctx context.Context) {
 				}
 			}
 			templated := c.templates(t, templates)
+			c.blankKeys(t)
 			return errors.Join(c.names(ctx, t), c.pipeline(ctx, t, options.IngestPipeline),
-				c.types(ctx, t, options.Mappings, templated))
+				c.types(ctx, t, options.Mappings, templated), c.malformed(ctx, t, options.Mappings))
 		})
 	}
 }

@@ -21,6 +21,7 @@ type fields struct {
 	Properties       map[string]fields
 	Dynamic, Enabled any
 	DynamicTemplates any `json:"dynamic_templates"`
+	IgnoreMalformed  any `json:"ignore_malformed"`
 }
 
 // typeOf returns the type at a dotted path. Where there is none, guessed says that the first value would decide.
