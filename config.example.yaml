@@ -70,3 +70,10 @@ mappings:
     exclude: [payment.card]
     elasticsearch:
       index: 'orders-{{created_at | date "2006-01"}}'
+
+  # An index for each collection of logs, also for one that appears later.
+  - name: logs
+    collection: logs.*
+    except: [logs.tmp_*]
+    elasticsearch:
+      index: "logs-{{$collection}}"

@@ -64,7 +64,7 @@ func (s *scope) trace(end int, o origin) *origin {
 		case "$replaceRoot":
 			ok = o.follow(child(argument, "newRoot"), o.path)
 		case "$replaceWith":
-			ok = o.follow(argument, o.path)
+			ok = o.survivesUnsetField(argument) || o.follow(argument, o.path)
 		case "$lookup":
 			as := split(textOf(child(argument, "as")))
 			if len(o.path) > len(as) && o.path.within(as) && s.lookups[i] != nil {
@@ -80,6 +80,13 @@ func (s *scope) trace(end int, o origin) *origin {
 	}
 	o.scope = s
 	return &o
+}
+
+// survivesUnsetField reports whether an expression is the whole row without one other field.
+func (o *origin) survivesUnsetField(expression bson.RawValue) bool {
+	argument := child(expression, "$unsetField")
+	name := child(child(argument, "field"), "$literal")
+	return textOf(child(argument, "input")) == "$$ROOT" && name.Type == bson.TypeString && textOf(name) != o.path[0]
 }
 
 func (o *origin) overlapsNamed(name bson.RawValue) bool {

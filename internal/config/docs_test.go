@@ -88,7 +88,7 @@ func TestShippedConfigsLoadAndFitTheSchema(t *testing.T) {
 	t.Parallel()
 	validate := schemaValidator(t)
 	samples := []string{read(t, "../../config.example.yaml"), read(t, "testdata/full.yaml")}
-	for page, want := range map[string]int{"config.md": 1, "recipes.md": 5} {
+	for page, want := range map[string]int{"config.md": 1, "recipes.md": 8} {
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/"+page), -1)
 		if len(blocks) < want {
 			t.Errorf("%s has %d configs, want %d", page, len(blocks), want)

@@ -38,6 +38,8 @@ type field struct {
 	unmappable bool
 	// place marks a field with a geospatial index, and shape one that held GeoJSON other than a point.
 	place, shape bool
+	// checked marks a place whose index makes MongoDB refuse bad GeoJSON in every document.
+	checked bool
 }
 
 func (f *field) at(path []string) *field {
@@ -62,17 +64,18 @@ func (f *field) seeDocument(document bson.Raw, depth int) {
 	f.shape = f.shape || slices.Contains(shapes, kind)
 	elements, _ := document.Elements() // The server has validated it.
 	for _, element := range elements {
-		// A search server reads a dot in a key as a step into an object.
-		path := strings.Split(strings.ToValidUTF8(element.Key(), "\uFFFD"), ".")
-		switch {
-		case depth == 0 && strings.HasPrefix(element.Key(), "_"):
-			// _id is not in the body, and other such names may be reserved and so spelled differently there.
-		case depth+len(path) > maxDepth || slices.ContainsFunc(path, isBlank):
+		if path, ok := pathOf(element.Key(), depth); !ok {
 			f.unmappable = true
-		case depth == 0 || len(f.children) <= maxKeys:
+		} else if len(f.children) <= maxKeys {
 			f.at(path).see(element.Value(), depth+len(path))
 		}
 	}
+}
+
+// pathOf splits a key at its dots, as a search server does. ok is false if an index cannot have it at that depth.
+func pathOf(key string, depth int) (path []string, ok bool) {
+	path = strings.Split(strings.ToValidUTF8(key, "\uFFFD"), ".")
+	return path, depth+len(path) <= maxDepth && !slices.ContainsFunc(path, isBlank)
 }
 
 func isBlank(name string) bool { return strings.TrimSpace(name) == "" }
@@ -128,10 +131,8 @@ var plainTypes = map[kinds]string{
 func (f *field) suggest() suggestion {
 	const stored = "{type: object, enabled: false}"
 	switch k := f.kinds; {
-	case f.place && f.shape:
-		return suggestion{"{type: geo_shape, ignore_malformed: true}", "has a geospatial index", 1}
 	case f.place:
-		return suggestion{"{type: geo_point, ignore_malformed: true}", "has a geospatial index", 1}
+		return f.suggestPlace()
 	case k&object != 0 && k != object:
 		return suggestion{stored, "both objects and plain values, so kept but not searchable", 1}
 	case len(f.children) > maxKeys:
@@ -152,6 +153,20 @@ func (f *field) suggest() suggestion {
 		words.why = "values of several types"
 	}
 	return words
+}
+
+// suggestPlace ignores bad values only where they are to be expected, since that hides good ones too.
+func (f *field) suggestPlace() suggestion {
+	kind, geoJSON := "geo_point", f.children["type"] != nil
+	if f.shape || geoJSON && len(f.children) > 2 { // geo_point refuses a point with more keys, such as an address
+		kind = "geo_shape"
+	}
+	if f.checked && geoJSON && f.kinds == object {
+		return suggestion{"{type: " + kind + "}", "has a geospatial index; a value that the server refuses, " +
+			"such as a polygon with a repeated vertex, makes a dead letter", 1}
+	}
+	return suggestion{"{type: " + kind + ", ignore_malformed: true}", "has a geospatial index; with ignore_malformed, " +
+		"a value that the server refuses is skipped and no geo query finds its document: driftless check counts those", 1}
 }
 
 func (f *field) names() []string { return slices.Sorted(maps.Keys(f.children)) }

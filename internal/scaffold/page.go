@@ -93,6 +93,7 @@ func (p *page) mapping(c *collection, short string) {
 	if p.opts.Search != "" {
 		index := slug(p.database) + "-" + short
 		places = append(places, "the index "+index)
+		p.renameUnnamed(c)
 		p.line(2, "elasticsearch:")
 		p.line(3, "index: %s # the alias to search", scalar(index))
 		if why != "" {
@@ -108,6 +109,18 @@ func (p *page) mapping(c *collection, short string) {
 		p.line(3, "# ttl: 24h")
 	}
 	p.mappings = append(p.mappings, c.name+" goes to "+strings.Join(places, " and "))
+}
+
+// renameUnnamed writes stages, since the paths of rename cannot spell such keys.
+func (p *page) renameUnnamed(c *collection) {
+	if len(c.renames) > 0 {
+		p.line(2, "pipeline: # a search server refuses a document with a blank key, so such keys get a name")
+	}
+	for _, r := range c.renames {
+		key := "{$literal: " + strconv.Quote(strings.ReplaceAll(r.From, "${", "$${")) + "}"
+		p.line(3, "- $set: {%s: {$getField: %s}}", r.To, key)
+		p.line(3, "- $replaceWith: {$unsetField: {field: %s, input: $$ROOT}}", key)
+	}
 }
 
 func (p *page) indexMappings(c *collection) {

@@ -1,13 +1,18 @@
 package scaffold
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/driftless-sync/driftless/mapping"
 )
 
 const (
@@ -23,10 +28,13 @@ type collection struct {
 	root    field
 	// textIDs and otherIDs together mean that two ids could be spelled alike.
 	textIDs, otherIDs bool
+	// unnamed holds the top-level keys that an index cannot have. Each would make its whole document a dead letter.
+	unnamed map[string]*field
+	renames []mapping.Rename
 }
 
 func sample(ctx context.Context, source *mongo.Collection) (*collection, error) {
-	c := &collection{name: source.Name()}
+	c := &collection{name: source.Name(), unnamed: map[string]*field{}}
 	cursor, err := source.Aggregate(ctx, bson.A{bson.M{"$sample": bson.M{"size": sampleSize}}})
 	if err != nil {
 		return nil, err
@@ -41,6 +49,7 @@ func sample(ctx context.Context, source *mongo.Collection) (*collection, error) 
 	if c.sampled == sampleSize {
 		c.seekFractions(ctx, source)
 	}
+	c.renames = c.nameUnnamed()
 	return c, c.findPlaces(ctx, source)
 }
 
@@ -48,7 +57,29 @@ func (c *collection) see(document bson.Raw) {
 	c.sampled++
 	isText := document.Lookup("_id").Type == bson.TypeString
 	c.textIDs, c.otherIDs = c.textIDs || isText, c.otherIDs || !isText
-	c.root.seeDocument(document, 0)
+	elements, _ := document.Elements() // The server has validated it.
+	for _, element := range elements {
+		key := element.Key()
+		if path, ok := pathOf(key, 0); !ok {
+			c.unnamed[key] = cmp.Or(c.unnamed[key], &field{})
+			c.unnamed[key].see(element.Value(), 1)
+		} else if !strings.HasPrefix(key, "_") { // _id is not in the body, and reserved names are spelled differently there
+			c.root.at(path).see(element.Value(), len(path))
+		}
+	}
+}
+
+// nameUnnamed gives each unnamed key a field of its own, and returns them in pairs.
+func (c *collection) nameUnnamed() (renames []mapping.Rename) {
+	for _, key := range slices.Sorted(maps.Keys(c.unnamed)) {
+		name := "unnamed"
+		for n := 2; c.root.children[name] != nil; n++ {
+			name = "unnamed_" + strconv.Itoa(n)
+		}
+		*c.root.at([]string{name}) = *c.unnamed[key]
+		renames = append(renames, mapping.Rename{From: key, To: name})
+	}
+	return renames
 }
 
 // seekFractions adds documents in which a field that looked like an integer is none. An integer type would drop their
@@ -75,12 +106,20 @@ func (c *collection) seekFractions(ctx context.Context, source *mongo.Collection
 
 // findPlaces marks the fields that have a geospatial index.
 func (c *collection) findPlaces(ctx context.Context, source *mongo.Collection) error {
-	indexes, err := source.Indexes().ListSpecifications(ctx)
+	cursor, err := source.Indexes().List(ctx)
+	if err != nil {
+		return err
+	}
+	var indexes []struct {
+		Key     bson.D
+		Partial bson.Raw `bson:"partialFilterExpression"`
+	}
+	err = cursor.All(ctx, &indexes)
 	for _, index := range indexes {
-		keys, _ := index.KeysDocument.Elements() // The server's own document.
-		for _, key := range keys {
-			if kind, _ := key.Value().StringValueOK(); slices.Contains([]string{"2dsphere", "2d"}, kind) {
-				c.root.at(strings.Split(key.Key(), ".")).place = true
+		for _, key := range index.Key {
+			if kind, _ := key.Value.(string); kind == "2dsphere" || kind == "2d" {
+				f := c.root.at(strings.Split(key.Key, "."))
+				f.place, f.checked = true, f.checked || kind == "2dsphere" && index.Partial == nil
 			}
 		}
 	}

@@ -166,6 +166,10 @@ func (p *page) survey(ctx context.Context, db *mongo.Database) error {
 				return fmt.Errorf("cannot sample %q: %w", spec.Name, err)
 			}
 			p.collections = append(p.collections, c)
+			if len(c.renames) > 0 && p.opts.Search != "" {
+				p.notes = append(p.notes, fmt.Sprintf("%q has top-level keys that no index can hold, such as %q: "+
+					"its pipeline renames them", c.name, c.renames[0].From))
+			}
 		}
 	}
 	if len(p.collections) == 0 {

@@ -22,6 +22,8 @@ func TestInit(t *testing.T) {
 		"MapsFractionsAndPlaces":    mapsFractionsAndPlaces,
 		"AwkwardNamesAndValuesSync": awkwardNamesAndValuesSync,
 		"WritesNothingWhenItFails":  writesNothingWhenItFails,
+		"BlankKeysGetAName":         blankKeysGetAName,
+		"RefusedShapesAreReported":  refusedShapesAreReported,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
