@@ -68,8 +68,6 @@ func (c *converter) connections() {
 		c.out.HTTP.Listen = cmp.Or(c.in.HTTPAddress, ":8080")
 		c.note("enable-http-server", "the paths are /healthz, /readyz, /metrics and /status.json; "+
 			"pick another port while both tools run on one machine")
-	} else if c.in.HTTPAddress != "" {
-		c.note("http-server-addr", "not converted, since enable-http-server is off: http.listen turns ours on")
 	}
 	if c.in.Verbose {
 		c.out.Log.Level = "debug"
@@ -98,13 +96,13 @@ func (c *converter) secret(setting, variable, what, value string) string {
 	if isReference(value) {
 		return value
 	}
-	c.note(setting, "the secret is not copied: set the variable %s to %s", variable, what)
+	c.note(setting, "the secret is not copied: set the variable "+variable+" to "+what)
 	return reference(variable)
 }
 
 func (c *converter) file(setting, path string) string {
 	if path != "" && !filepath.IsAbs(path) && !isReference(path) {
-		c.note(setting, "the path %q is now relative to the config file, not to the working directory", path)
+		c.note(setting, "the path %s is now relative to the config file, not to the working directory", quote(path))
 	}
 	return path
 }

@@ -1,6 +1,6 @@
 // Package monstache converts a Monstache TOML file into a Driftless config.
 //
-// Nothing is dropped silently: each setting is either converted or named in a Note. No secret is copied, into the
+// Nothing is dropped silently: each setting that is on is converted or named in a Note. No secret is copied, into the
 // config, a note or an error. The config refers to variables instead, and loads once they are set.
 package monstache
 
@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/BurntSushi/toml"
@@ -24,14 +23,6 @@ const (
 	maxSettings  = 10_000
 	header       = "# Converted from a Monstache config. Run `driftless check` before the first start.\n"
 )
-
-// Note is something that the user must do or know about one Monstache setting.
-type Note struct {
-	Setting string `json:"setting"`
-	Message string `json:"message"`
-}
-
-func (n Note) String() string { return n.Setting + ": " + n.Message }
 
 // settings holds the Monstache settings that are converted, or whose values a note needs.
 type settings struct {
@@ -58,18 +49,15 @@ type settings struct {
 	DropDatabases     bool     `toml:"dropped-databases"`
 	DropCollections   bool     `toml:"dropped-collections"`
 
+	OwnDatabase string `toml:"config-database-name"`
+
 	HTTP        bool   `toml:"enable-http-server"`
 	HTTPAddress string `toml:"http-server-addr"`
 	Verbose     bool
 
 	Mapping                  []struct{ Namespace, Index, Pipeline string }
 	Script, Filter, Pipeline []struct{ Namespace string }
-	Relate                   []struct {
-		Namespace     string
-		WithNamespace string `toml:"with-namespace"`
-		SrcField      string `toml:"src-field"`
-		MatchField    string `toml:"match-field"`
-	}
+	Relate                   []relation
 }
 
 // output is the part of a Driftless config that an import can fill.
@@ -85,15 +73,11 @@ type output struct {
 type converter struct {
 	in    settings
 	out   output
-	notes []Note
-}
-
-func (c *converter) note(setting, format string, args ...any) {
-	message := quotedMarks.Replace(fmt.Sprintf(format, args...))
-	note := Note{Setting: setting, Message: withReferences(message)}
-	if !slices.Contains(c.notes, note) {
-		c.notes = append(c.notes, note)
-	}
+	notes []draftNote
+	// views has the collection behind each view.
+	views map[string]string
+	// unclear holds the wildcards that a regular expression narrows in a way that no wildcard can say.
+	unclear []unclear
 }
 
 // Import converts the text of a Monstache config.
@@ -124,7 +108,10 @@ func Import(source []byte) (converted []byte, notes []Note, err error) {
 		return nil, nil, err
 	}
 	c.listCode()
-	c.listRest(meta)
+	c.listJoins()
+	var values map[string]any
+	_, _ = toml.Decode(text, &values) // It was decoded above.
+	c.listRest(meta, values)
 
 	draft := bytes.NewBufferString(header)
 	encoder := yaml.NewEncoder(draft)
@@ -139,7 +126,7 @@ func Import(source []byte) (converted []byte, notes []Note, err error) {
 			return nil, nil, err
 		}
 	}
-	return []byte(withReferences(escaped)), c.notes, nil
+	return []byte(withReferences(escaped)), c.finishNotes(), nil
 }
 
 func vet(draft string) error {

@@ -2,14 +2,29 @@ package monstache
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/BurntSushi/toml"
 )
 
-// advice gives our way for the settings that are not converted. A name that ends in - is a prefix.
-var advice = []struct{ settings, way string }{
+// hint is what to do about some settings. A name that ends in - is a prefix.
+type hint struct{ settings, way string }
+
+// obsolete holds the settings that only earlier releases of Monstache had.
+var obsolete = []hint{
+	{"mongo-dial-settings mongo-session-settings mongo-x509-settings mongo-pem-file mongo-validate-pem-file",
+		"put timeouts into source.uri, and TLS under source.tls"},
+	{"mapping.type", "an index no longer has types"},
+	{"enable-shards", "a sharded cluster needs only source.uri"},
+	{"elasticsearch-url elasticsearch-hosts", "list the addresses under sinks.elasticsearch.url"},
+	{"direct-read-batch-size direct-read-cursors direct-read-limit direct-readers-per-col gtm-channel-size " +
+		"elasticsearch-retry-seconds mongo-cursor-timeout wait-for-indices", "nothing takes its place"},
+}
+
+// advice gives our way for the settings that are not converted.
+var advice = []hint{
 	{"resume resume- replay", "Driftless always resumes from its checkpoint, and `driftless resnapshot` copies anew"},
 	{"cluster-name", "start a second instance with the same config, and it waits as standby"},
 	{"workers worker", "set partitions: N, and start each process with `driftless run --partition K`"},
@@ -29,7 +44,6 @@ var advice = []struct{ settings, way string }{
 		"no time is added to documents: add one with ingest_pipeline and list it in verify_ignore"},
 	{"stats stats- index-stats pprof", "set http.listen for Prometheus metrics and the status page"},
 	{"logs log-rotate graylog-addr debug", "logs go to standard error: set log.level and log.format"},
-	{"config-database-name", "the state is in state.database, which must not be Monstache's"},
 	{"enable-oplog mongo-oplog- mongo-config-url", "change streams need only source.uri, on a sharded cluster too"},
 	{"relate-", "joins made with $lookup need no tuning"},
 	{"prune-invalid-json", "NaN and infinities always become null"},
@@ -42,59 +56,70 @@ var advice = []struct{ settings, way string }{
 	{"aws-connect", "set aws: {region: ...} under the sink; credentials come from the AWS SDK's default chain"},
 }
 
-func adviceFor(setting string) string {
+func wayFor(hints []hint, setting string) string {
 	setting = strings.ToLower(setting)
-	for _, a := range advice {
-		if slices.ContainsFunc(strings.Fields(a.settings), func(name string) bool {
+	for _, h := range hints {
+		if slices.ContainsFunc(strings.Fields(h.settings), func(name string) bool {
 			return name == setting || strings.HasSuffix(name, "-") && strings.HasPrefix(setting, name)
 		}) {
-			return a.way
+			return h.way
 		}
 	}
 	return ""
 }
 
 func isMonstache(meta toml.MetaData) bool {
-	return len(meta.Undecoded()) < len(meta.Keys()) ||
-		slices.ContainsFunc(meta.Keys(), func(key toml.Key) bool { return adviceFor(key[0]) != "" })
+	return len(meta.Undecoded()) < len(meta.Keys()) || slices.ContainsFunc(meta.Keys(), func(key toml.Key) bool {
+		return wayFor(advice, key[0])+wayFor(obsolete, key[0]) != ""
+	})
 }
 
-// listRest names every setting that was not read.
-func (c *converter) listRest(meta toml.MetaData) {
+// listRest names every setting that was not read, unless it is off.
+func (c *converter) listRest(meta toml.MetaData, values map[string]any) {
 	for _, key := range meta.Undecoded() {
 		table := strings.ToLower(key[0])
-		switch way := adviceFor(table); {
+		switch way := wayFor(advice, table); {
 		case table == "aws-connect" && c.in.AWS.Region != "":
+		case wayFor(obsolete, table) != "":
+			c.note(key[0], "obsolete in Monstache, and not converted: "+wayFor(obsolete, table))
+		case wayFor(obsolete, key.String()) != "":
+			c.note(key.String(), "obsolete in Monstache, and not converted: "+wayFor(obsolete, key.String()))
+		case way != "" && isOff(values[key[0]]):
 		case way != "":
-			c.note(key[0], "not converted: %s", way)
+			c.note(key[0], "not converted: "+way)
 		case len(key) == 2 && slices.Contains(codeKeys, strings.ToLower(key[1])) && table != "mapping":
-		case len(key) > 1:
+		case len(key) == 1:
+			c.note(key.String(), "not converted: it is not a Monstache setting, so check its spelling")
+		case !slices.ContainsFunc(c.notes, func(n draftNote) bool { return n.Setting == key[:1].String() }):
 			c.note(key.String(),
 				"not converted: it is not a setting of that table; other settings go above the first table")
-		default:
-			c.note(key.String(), "not converted: it is not a Monstache setting, so check its spelling")
 		}
 	}
 }
 
-// codeKeys are the keys of the tables that listCode reports whole.
-var codeKeys = []string{"script", "path", "routing", "dot-notation", "keep-src", "max-depth", "match-field-type"}
+// isOff reports whether a value is one that Monstache takes for "not set".
+func isOff(value any) bool {
+	switch v := value.(type) {
+	case map[string]any:
+		return !slices.ContainsFunc(slices.Collect(maps.Values(v)), func(inner any) bool { return !isOff(inner) })
+	case []any:
+		return len(v) == 0
+	}
+	return value == false || value == "" || value == int64(0)
+}
 
-// listCode names each script and relation.
+// codeKeys are the keys of the tables that are reported whole.
+var codeKeys = []string{"script", "path", "routing", "dot-notation", "max-depth", "match-field-type"}
+
+// listCode names each script.
 func (c *converter) listCode() {
 	list := func(table string, scripts []struct{ Namespace string }, way string) {
 		for _, script := range scripts {
-			c.note(table, "the one for %s is not converted: %s", cmp.Or(script.Namespace, "all collections"), way)
+			c.note(table, "the one for %s is not converted: "+way, cmp.Or(script.Namespace, "all collections"))
 		}
 	}
 	list("[[script]]", c.in.Script, "pick fields with include, exclude and rename, compute them under pipeline, and "+
 		"set index, id and routing with templates; until then every field is indexed")
 	list("[[filter]]", c.in.Filter, "write it as a MongoDB query under filter; until then every document is indexed")
 	list("[[pipeline]]", c.in.Pipeline, "put its stages under pipeline, where they see the document, not the event")
-	for _, r := range c.in.Relate {
-		_, from, _ := strings.Cut(r.Namespace, ".")
-		c.note("[[relate]]", "not converted: in the mapping of %s, add the pipeline stage "+
-			"$lookup: {from: %s, localField: %s, foreignField: %s, as: %[2]s}, which is kept fresh within one database",
-			r.WithNamespace, from, cmp.Or(r.MatchField, "_id"), cmp.Or(r.SrcField, "_id"))
-	}
 }

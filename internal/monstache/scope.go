@@ -24,12 +24,12 @@ type scope struct {
 }
 
 func (s scope) holds(namespace string) bool {
-	return slices.ContainsFunc(s.patterns, func(p string) bool { return covers(p, namespace) }) &&
+	return anyCovers(s.patterns, namespace) &&
 		!slices.ContainsFunc(s.rules, func(r rule) bool { return r.compiled.MatchString(namespace) == r.exclude })
 }
 
 // scopes returns what Monstache copies and what it follows. Driftless does both for each collection.
-func (c *converter) scopes() ([]scope, error) {
+func (c *converter) scopes() (copied, followed scope, err error) {
 	var rules [2][]rule // for all, and for direct reads of everything
 	for i, r := range []rule{
 		{setting: "namespace-regex", expression: c.in.Include},
@@ -37,16 +37,15 @@ func (c *converter) scopes() ([]scope, error) {
 		{setting: "direct-read-dynamic-include-regex", expression: c.in.DirectReadInclude},
 		{setting: "direct-read-dynamic-exclude-regex", expression: c.in.DirectReadExclude, exclude: true},
 	} {
-		var err error
 		if r.compiled, err = regexp.Compile(r.expression); err != nil {
-			return nil, fmt.Errorf("%s: %w", r.setting, err)
+			return copied, followed, fmt.Errorf("%s: %w", r.setting, err)
 		}
 		if r.expression != "" {
 			rules[i/2] = append(rules[i/2], r)
 		}
 	}
-	copied, followed := scope{patterns: asPatterns(c.in.DirectReads)}, scope{asPatterns(c.in.Streams), rules[0]}
-	if slices.Contains(c.in.DirectReads, "") {
+	copied, followed = scope{patterns: asPatterns(c.in.DirectReads)}, scope{asPatterns(c.in.Streams), rules[0]}
+	if slices.Contains(c.in.DirectReads, "") { // Monstache reads a collection that is listed whatever the rules say.
 		copied.rules = slices.Concat(rules[0], rules[1])
 	} else {
 		for _, r := range rules[1] {
@@ -64,10 +63,14 @@ func (c *converter) scopes() ([]scope, error) {
 		for _, m := range c.in.Mapping {
 			followed.patterns = append(followed.patterns, m.Namespace)
 		}
+		for _, r := range c.in.Relate {
+			followed.patterns = append(followed.patterns, r.Namespace)
+		}
+		followed.patterns = slices.DeleteFunc(followed.patterns, func(p string) bool { return !isName(p) })
 		c.note("change-stream-namespaces", "not set, so Monstache also indexed changes to collections that the file "+
 			"does not name: add any that you need")
 	}
-	return []scope{copied, followed}, nil
+	return copied, followed, nil
 }
 
 // asPatterns reads "" as everything and a bare name as a whole database.
@@ -82,50 +85,64 @@ func asPatterns(namespaces []string) []string {
 	return patterns
 }
 
+// isName reports whether a namespace can name one collection. Old files select test.$cmd to see drops.
+func isName(namespace string) bool {
+	database, collection, _ := strings.Cut(namespace, ".")
+	return isReference(namespace) || database != "" && collection != "" && !strings.ContainsAny(namespace, "*$")
+}
+
+// unclear is a wildcard of which less may be synced than Monstache did, because of a setting.
+type unclear struct{ setting, pattern string }
+
 // narrow applies the rules to the patterns. It leaves a wildcard out rather than sync what a rule kept back.
-func (c *converter) narrow(s scope) []string {
-	patterns := s.patterns
+func (c *converter) narrow(s scope) (patterns, except []string) {
+	patterns = s.patterns
 	for _, r := range s.rules {
+		wilds, loose, ok := wildcards(r.expression)
 		var kept []string
 		for _, pattern := range patterns {
-			kept = append(kept, c.apply(r, pattern)...)
+			if !glob.IsWild(pattern) {
+				kept = append(kept, pattern)
+				continue
+			}
+			common, sure := intersect(pattern, wilds)
+			if !ok || !sure && !r.exclude {
+				c.unclear = append(c.unclear, unclear{r.setting, pattern})
+			} else if loose {
+				c.note(r.setting, "a bare . is read as the dot between database and collection")
+			}
+			if !r.exclude {
+				kept = append(kept, common...)
+			} else if ok && !anyCovers(wilds, pattern) {
+				kept, except = append(kept, pattern), append(except, wilds...)
+			}
 		}
 		patterns = kept
 	}
 	return slices.DeleteFunc(slices.Clone(patterns), func(p string) bool {
-		return !glob.IsWild(p) && !isReference(p) && !s.holds(p)
-	})
+		return strings.Contains(p, "$") || !glob.IsWild(p) && !isReference(p) && !s.holds(p)
+	}), except
 }
 
-func (c *converter) apply(r rule, pattern string) []string {
-	if !glob.IsWild(pattern) {
-		return []string{pattern}
-	}
-	wilds, loose, ok := wildcards(r.expression)
+// intersect returns patterns for what the pattern shares with the others. sure is false if they may share more.
+func intersect(pattern string, others []string) (common []string, sure bool) {
+	sure = true
 	database, collection, _ := strings.Cut(pattern, ".")
-	var common []string
-	for _, wild := range wilds {
-		wildDB, wildCollection, _ := strings.Cut(wild, ".")
-		if r.exclude && covers(wild, pattern) {
-			return nil
+	for _, other := range others {
+		otherDB, otherCollection, _ := strings.Cut(other, ".")
+		commonDB, sureDB := glob.Intersect(database, otherDB)
+		commonCollection, sureCollection := glob.Intersect(collection, otherCollection)
+		if commonDB != "" && commonCollection != "" {
+			common = append(common, commonDB+"."+commonCollection)
+		} else if (commonDB != "" || !sureDB) && (commonCollection != "" || !sureCollection) {
+			sure = false
 		}
-		commonDB, sureDB := glob.Intersect(database, wildDB)
-		commonCollection, sureCollection := glob.Intersect(collection, wildCollection)
-		if sureDB && commonDB == "" || sureCollection && commonCollection == "" {
-			continue
-		}
-		ok = ok && sureDB && sureCollection && !r.exclude
-		common = append(common, commonDB+"."+commonCollection)
 	}
-	switch {
-	case !ok:
-		c.note(r.setting, "not converted, since no wildcard says the same: %s is left out, so list the collections "+
-			"that you want of it under collection", pattern)
-		return nil
-	case r.exclude:
-		return []string{pattern}
-	case loose:
-		c.note(r.setting, "a bare . is read as the dot between database and collection")
-	}
-	return common
+	return common, sure
+}
+
+// overlaps reports whether some namespace fits the pattern and one of the others.
+func overlaps(pattern string, others []string) bool {
+	common, sure := intersect(pattern, others)
+	return len(common) > 0 || !sure
 }

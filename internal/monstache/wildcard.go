@@ -149,3 +149,7 @@ func covers(wide, narrow string) bool {
 	database, collection, _ := strings.Cut(narrow, ".")
 	return glob.Match(wideDB, database) && glob.Match(wideCollection, collection)
 }
+
+func anyCovers(patterns []string, narrow string) bool {
+	return slices.ContainsFunc(patterns, func(wide string) bool { return covers(wide, narrow) })
+}
