@@ -37,7 +37,7 @@ func (c *checker) malformed(ctx context.Context, t *target, configured fields) e
 	pattern := braces.Replace(t.Definition().Index, func(braces.Piece) string { return "*" })
 	for _, path := range configured.ignoringMalformed("") {
 		var reply struct{ Count int }
-		err := c.askSearch(ctx, "/"+sinkfacts.InPath(pattern)+"/_count?ignore_unavailable=true",
+		err := c.askSearch(ctx, "/"+sinkfacts.InPath(pattern+c.infix()+"*")+"/_count?expand_wildcards=open,hidden",
 			`{"query": {"term": {"_ignored": `+literal(path)+`}}}`, &reply)
 		if err != nil && !errors.Is(err, forbidden) {
 			return err

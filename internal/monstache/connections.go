@@ -110,7 +110,6 @@ func (c *converter) file(setting, path string) string {
 // A reference to a variable travels between two private-use characters, which keeps it apart from a literal ${.
 var (
 	templateVariable = regexp.MustCompile(`\{\{-?\s*(?:index\s+\.\s+"(\w+)"|\.(\w+))\s*-?\}\}`)
-	quotedMarks      = strings.NewReplacer(`\ue000`, "\uE000", `\ue001`, "\uE001")
 	marked           = regexp.MustCompile("\uE000(\\w+)\uE001")
 )
 
