@@ -4,8 +4,9 @@
 // full copy of one mapping, and it enforces two rules: of two writes to one location the higher [Version] wins, and
 // only the writer of a partition's newest term changes anything. Package sinktest checks a sink against this contract.
 //
-// A sink never retries a request whose outcome it does not know, because the first one could still land later. It
-// returns the error, and the syncer starts a new term and replays from its checkpoint.
+// A sink never repeats a write of documents whose outcome it does not know, because the first one could still land
+// later. It returns the error, and the syncer shuts that request out with a new term. A sink may repeat a read, and any
+// other request whose late copy can do no harm.
 package sinks
 
 import (
@@ -30,6 +31,13 @@ var (
 	ErrInvalid = errors.New("the sink rejects the mapping")
 	// ErrDenied means that the credentials or their rights are wrong.
 	ErrDenied = errors.New("access denied")
+	// ErrBusy means that Create, Publish or Sweep cannot finish for now, as while replicas recover or a backup runs. The
+	// call is safe to repeat in the same term.
+	ErrBusy = errors.New("waiting for the sink")
+	// ErrUnanswered marks an error of Write whose outcome is unknown, and whose request does no harm if it lands late, as
+	// long as the sink remembers deletes. The call may be repeated in the same term, but a new term must begin before any
+	// of its locations is deleted.
+	ErrUnanswered = errors.New("the write got no definite answer")
 )
 
 // Sink is one store. Its methods, and those of its writers, are safe for concurrent use and safe to repeat.
@@ -62,7 +70,8 @@ type Writer interface {
 	Write(ctx context.Context, generation Generation, writes []Write) ([]Result, error)
 
 	// Publish makes a complete generation the one that readers see, with no moment at which they see less, and applies
-	// its Tuning. It is repeated for the serving generation in every term, and is cheap when nothing is left to do.
+	// its Tuning. It is repeated for the serving generation in every term, and is cheap when nothing is left to do. It
+	// fails with ErrBusy while a part of the generation is missing or lost, or less safe than what it replaces.
 	Publish(ctx context.Context, generation Generation) error
 
 	// Sweep deletes what is left of the owner's generations with a number less than below. Later writes to those
@@ -104,6 +113,8 @@ type Result struct {
 	Outcome Outcome
 	// Reason says why a write was refused or deferred.
 	Reason string
+	// Retry marks a refusal that may pass by itself, so that the document is worth another try later.
+	Retry bool
 }
 
 // Outcome is the kind of a Result. Each is definite: a write that was not applied will not be applied later.
@@ -114,8 +125,8 @@ const (
 	Applied Outcome = iota
 	// Superseded means that the location holds a higher version, and was left alone.
 	Superseded
-	// Refused means that the sink will never take this document. The location was left alone. A delete at a location
-	// that can hold nothing is Applied: one that is Refused stops the lane.
+	// Refused means that the sink will not take this document as it is. The location was left alone. A delete at a
+	// location that can hold nothing is Applied: one that is Refused stops the lane.
 	Refused
 	// Deferred means that the sink is busy, full or blocked, and that the same write may succeed later.
 	Deferred
