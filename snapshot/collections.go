@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/driftless-sync/driftless/internal/glob"
@@ -104,7 +105,11 @@ func (r *Reader) list(ctx context.Context, database string, names []string) ([]C
 	if names != nil {
 		filter = bson.D{{Key: "name", Value: bson.D{{Key: "$in", Value: names}}}}
 	}
-	specifications, err := r.client.Database(database).ListCollectionSpecifications(ctx, filter)
+	var specifications []mongo.CollectionSpecification
+	err := repeat(ctx, func() (err error) {
+		specifications, err = r.client.Database(database).ListCollectionSpecifications(ctx, filter)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +128,11 @@ func (r *Reader) list(ctx context.Context, database string, names []string) ([]C
 
 // Count estimates the number of documents in a collection from its metadata.
 func (r *Reader) Count(ctx context.Context, ns mapping.Namespace) (int64, error) {
-	count, err := r.client.Database(ns.DB).Collection(ns.Collection).EstimatedDocumentCount(ctx)
+	var count int64
+	err := repeat(ctx, func() (err error) {
+		count, err = r.client.Database(ns.DB).Collection(ns.Collection).EstimatedDocumentCount(ctx)
+		return err
+	})
 	if err != nil {
 		return 0, readError(ns, err)
 	}

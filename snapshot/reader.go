@@ -60,7 +60,11 @@ func (p Page) BodyBytes() (size int) {
 
 // Now returns a cluster time that no write acknowledged before the call is later than.
 func (r *Reader) Now(ctx context.Context) (bson.Timestamp, error) {
-	reply, err := r.client.Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Raw()
+	var reply bson.Raw
+	err := repeat(ctx, func() (err error) {
+		reply, err = r.client.Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Raw()
+		return err
+	})
 	if err != nil {
 		return bson.Timestamp{}, fmt.Errorf("reading MongoDB's cluster time: %w", err)
 	}
@@ -81,7 +85,11 @@ const unlimitedBatch = 1 << 30
 func (r *Reader) fetch(ctx context.Context, q Query, command, concern bson.D) ([]bson.Raw, bson.Timestamp, error) {
 	db := r.client.Database(q.Namespace.DB)
 	routing := options.RunCmd().SetReadPreference(r.preference)
-	reply, err := db.RunCommand(ctx, q.withConcernAndUUID(command, concern), routing).Raw()
+	var reply bson.Raw
+	err := repeat(ctx, func() (err error) {
+		reply, err = db.RunCommand(ctx, q.withConcernAndUUID(command, concern), routing).Raw()
+		return err
+	})
 	if err != nil {
 		return nil, bson.Timestamp{}, readError(q.Namespace, err)
 	}
@@ -136,14 +144,6 @@ var (
 	onlyID          = bson.E{Key: "projection", Value: byID}
 	allInFirstBatch = bson.E{Key: "batchSize", Value: unlimitedBatch}
 )
-
-func idsOf(docs []bson.Raw) []bson.RawValue {
-	ids := make([]bson.RawValue, len(docs))
-	for i, doc := range docs {
-		ids[i] = doc.Lookup("_id")
-	}
-	return ids
-}
 
 // ErrReplaced means that the collection is gone, or is no longer the one that the query's UUID names.
 var ErrReplaced = errors.New("the collection was dropped or replaced")

@@ -24,7 +24,8 @@ type Search struct {
 }
 
 // Search calls visit with batches of the matching documents in the query's partition, whatever the mapping's filter
-// says. It is no snapshot: it finds every document that matches from NotBefore until the call ends, and maybe others.
+// says. It is no snapshot: it finds every document that matches from NotBefore until the call ends, and maybe others,
+// and some maybe twice.
 func (r *Reader) Search(ctx context.Context, q Query, search Search, visit func([]bson.Raw) error) error {
 	projection := slices.Clone(byID)
 	for _, path := range search.Fields {
@@ -43,28 +44,28 @@ func (r *Reader) Search(ctx context.Context, q Query, search Search, visit func(
 	return r.scan(ctx, q, command, visit)
 }
 
-// scan runs a find of any length, one batch at a time.
+// scan runs a find of any length, one batch at a time. If its cursor is lost, it starts again.
 func (r *Reader) scan(ctx context.Context, q Query, command bson.D, visit func([]bson.Raw) error) error {
 	command = q.withConcernAndUUID(append(command, bson.E{Key: "batchSize", Value: searchBatch}), q.concern("majority"))
 	routing := options.RunCmd().SetReadPreference(r.preference)
-	cursor, err := r.client.Database(q.Namespace.DB).RunCommandCursor(ctx, command, routing)
+	var visitErr error
+	err := repeat(ctx, func() error {
+		cursor, err := r.client.Database(q.Namespace.DB).RunCommandCursor(ctx, command, routing)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = cursor.Close(ctx) }()
+		cursor.SetBatchSize(searchBatch)
+		var docs []bson.Raw
+		for visitErr == nil && cursor.Next(ctx) {
+			if docs = append(docs, bytes.Clone(cursor.Current)); cursor.RemainingBatchLength() == 0 {
+				visitErr, docs = visit(docs), nil
+			}
+		}
+		return cursor.Err()
+	})
 	if err != nil {
 		return readError(q.Namespace, err)
 	}
-	defer func() { _ = cursor.Close(ctx) }()
-	cursor.SetBatchSize(searchBatch)
-	var docs []bson.Raw
-	for cursor.Next(ctx) {
-		docs = append(docs, bytes.Clone(cursor.Current))
-		if cursor.RemainingBatchLength() == 0 {
-			if err := visit(docs); err != nil {
-				return err
-			}
-			docs = nil
-		}
-	}
-	if err := cursor.Err(); err != nil {
-		return readError(q.Namespace, err)
-	}
-	return nil
+	return visitErr
 }

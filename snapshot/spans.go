@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/mongoerr"
+	"github.com/driftless-sync/driftless/mapping"
 )
 
 // Span is the _id range from From up to but not including To, in the collection's own order. A zero end is open.
@@ -70,13 +71,26 @@ func (r *Reader) Range(ctx context.Context, q Query, span Span, visit func(Page)
 	case mongoerr.EmptyBounds(err):
 		err = nil
 	case splittable:
-		err = r.scan(ctx, q, append(append(q.find(q.Partition.condition()), hintID, onlyID), span.bounds()...),
-			func(docs []bson.Raw) error { return r.Keys(ctx, q, idsOf(docs), visit) })
+		err = r.rangeByKeys(ctx, q, span, visit)
 	}
 	if err != nil || !span.Last || span.To.IsZero() {
 		return err
 	}
 	return r.Keys(ctx, q, []bson.RawValue{span.To}, visit)
+}
+
+func (r *Reader) rangeByKeys(ctx context.Context, q Query, span Span, visit func(Page) error) error {
+	command := append(append(q.find(q.Partition.condition()), hintID, onlyID), span.bounds()...)
+	seen := map[string]bool{}
+	return r.scan(ctx, q, command, func(docs []bson.Raw) error {
+		var ids []bson.RawValue
+		for _, doc := range docs {
+			if id := doc.Lookup("_id"); !seen[mapping.Identity(id)] {
+				ids, seen[mapping.Identity(id)] = append(ids, id), true
+			}
+		}
+		return r.Keys(ctx, q, ids, visit)
+	})
 }
 
 func (s Span) bounds() (bounds []bson.E) {

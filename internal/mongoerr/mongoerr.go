@@ -83,3 +83,11 @@ func EvaluationFault(err error) (name string, ok bool) {
 	}
 	return strings.TrimSpace(failure.Name + " (code " + strconv.Itoa(int(failure.Code)) + ")"), true
 }
+
+// MayPass reports whether the same read is worth sending again at once. One that timed out has had its time.
+func MayPass(err error) bool {
+	_, fault := EvaluationFault(err)
+	_, fromServer := errors.AsType[mongo.ServerError](err)
+	return fromServer && !fault && !mongo.IsTimeout(err) &&
+		!CollectionGone(err) && !EmptyBounds(err) && !RefusesSnapshots(err) && !FailedLogin(err) && !Unauthorized(err)
+}
