@@ -87,7 +87,12 @@ func (s Scope) name() string {
 func (s Scope) filter() []bson.D {
 	var named bson.D
 	if s.database() == "" && !s.databases.all {
-		named = append(named, in("ns.db", s.databases.list))
+		// Atlas's Free and Flex tiers refuse $in here.
+		var databases bson.A
+		for _, name := range s.databases.list {
+			databases = append(databases, bson.D{{Key: "ns.db", Value: name}})
+		}
+		named = append(named, bson.E{Key: "$or", Value: databases})
 	}
 	if !s.collections.all {
 		named = append(named, in("ns.coll", s.collections.list))

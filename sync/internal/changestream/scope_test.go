@@ -9,15 +9,15 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
-func TestStreamFilterIsFlat(t *testing.T) {
+func TestStreamFilterIsFlatAndNamesDatabasesAsAtlasAllows(t *testing.T) {
 	const unnamed = `{"operationType":{"$in":["rename","dropDatabase","invalidate"]}}`
 	for _, c := range []struct {
 		collections      []string
 		database, filter string
 	}{
 		{[]string{"shop.b", "shop.a"}, "shop", `[{"$match":{"$or":[{"ns.coll":{"$in":["a","b"]}},` + unnamed + `]}}]`},
-		{[]string{"x.a", "y.b"}, "", `[{"$match":{"$or":[{"ns.db":{"$in":["x","y"]},"ns.coll":{"$in":["a","b"]}},` + unnamed + `]}}]`},
-		{[]string{"x.a*", "y.b"}, "", `[{"$match":{"$or":[{"ns.db":{"$in":["x","y"]}},` + unnamed + `]}}]`},
+		{[]string{"x.a", "y.b"}, "", `[{"$match":{"$or":[{"$or":[{"ns.db":"x"},{"ns.db":"y"}],"ns.coll":{"$in":["a","b"]}},` + unnamed + `]}}]`},
+		{[]string{"x.a*", "y.b"}, "", `[{"$match":{"$or":[{"$or":[{"ns.db":"x"},{"ns.db":"y"}]},` + unnamed + `]}}]`},
 		{[]string{"t*.a"}, "", `[{"$match":{"$or":[{"ns.coll":{"$in":["a"]}},` + unnamed + `]}}]`},
 		{[]string{"shop.*"}, "shop", `null`},
 	} {
