@@ -3,11 +3,13 @@ package sync
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sync/internal/health"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
@@ -21,6 +23,8 @@ type command struct {
 	fail    context.CancelCauseFunc
 	// background counts the bids, and the watch on problems.
 	background sync.WaitGroup
+	// waiting is why the sink puts off a step that the command waits for.
+	waiting atomic.Pointer[state.Problem]
 	// submitted holds the requests that have not been withdrawn.
 	submitted []bson.ObjectID
 

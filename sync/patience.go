@@ -65,6 +65,9 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 			note(l.Sink, l.Partition, l.Problem)
 		}
 	}
+	if waiting := c.waiting.Load(); waiting != nil {
+		problems["step"] = *waiting
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, b := range c.bids {

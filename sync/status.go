@@ -71,6 +71,8 @@ type TargetStatus struct {
 	Phase   Phase  `json:"phase"`
 	// Reason says why the target is held, or why it is being copied.
 	Reason string `json:"reason,omitempty"`
+	// Waiting says why the sink puts off creating or publishing a copy, or deleting the one before.
+	Waiting string `json:"waiting,omitempty"`
 	// Generation is the number of the one that readers see, or 0. Gapped says that it may have missed changes.
 	Generation int64 `json:"generation"`
 	Gapped     bool  `json:"gapped"`
@@ -186,6 +188,9 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 	if published != nil {
 		status.Generation, status.Gapped = published.Number, published.Gap != nil && !target.Kept
 	}
+	if newest != nil {
+		status.Waiting = newest.Waiting.Text
+	}
 	views = slices.DeleteFunc(slices.Clone(views), func(v laneView) bool { return v.sink != catalog.Sink })
 	for _, view := range views {
 		if view.lag != nil && (status.LagSeconds == nil || *view.lag > *status.LagSeconds) {
@@ -203,7 +208,7 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 		status.Phase, status.Reason = PhasePending, rebuild.Text
 	case newest.Stage <= state.Copying:
 		status.Phase, status.Reason, status.Progress = PhaseSnapshot, newest.Reason.Text, progressOf(newest, views)
-	case newest.Stage < state.Serving:
+	case !plan.Serves(newest):
 		status.Phase, status.Reason = PhasePublishing, newest.Reason.Text
 	case newest.HasDropped():
 		status.Phase = PhaseKept

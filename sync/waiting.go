@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,6 +76,7 @@ func (c *command) finish(ctx context.Context, targets []chosen) (summary Summary
 // the catalogs that show so. It gives up if a partition has no process and the command does not lead.
 func (c *command) waitForTargets(ctx context.Context, targets []chosen) (all catalogs, err error) {
 	caughtUp := true
+	defer c.waiting.Store(nil)
 	err = c.pollUntil(ctx, func() (bool, error) {
 		if all, err = c.readCatalogs(ctx); err != nil {
 			return false, err
@@ -84,6 +86,7 @@ func (c *command) waitForTargets(ctx context.Context, targets []chosen) (all cat
 			return catalog != nil &&
 				(len(catalog.Leases) != c.opts.Partitions || plan.Unfinished(all.target(want), catalog.Layout))
 		})
+		c.noteWaiting(all, targets)
 		if building {
 			caughtUp = false
 			return c.leaderless(ctx)
@@ -96,6 +99,20 @@ func (c *command) waitForTargets(ctx context.Context, targets []chosen) (all cat
 		return false, err
 	})
 	return all, err
+}
+
+// noteWaiting has the command give up if the sink puts off the publishing of a target for too long.
+func (c *command) noteWaiting(all catalogs, targets []chosen) {
+	var waiting *state.Problem
+	for _, want := range targets {
+		for _, g := range cmp.Or(all.target(want), &state.Target{}).Generations {
+			if g.Stage < state.Sweeping && !g.Waiting.IsZero() && g.Gap == nil {
+				text := fmt.Sprintf("mapping %s in %s: %s", want.definition.Name, want.lane.Name, g.Waiting.Text)
+				waiting = &state.Problem{Text: text, Since: g.Waiting.Since}
+			}
+		}
+	}
+	c.waiting.Store(waiting)
 }
 
 // leaderless reports whether some partition will not get anywhere, since neither a service nor this command leads it.

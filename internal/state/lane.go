@@ -59,7 +59,7 @@ type Copy struct {
 	Namespace mapping.Namespace `bson:"namespace"`
 	From      bson.RawValue     `bson:"from,omitempty"`
 	Done      bool              `bson:"done"`
-	// Documents counts those that passed the filter. Scanned and Total estimate progress over all source documents.
+	// Documents counts those that the sink took. Scanned and Total estimate progress over all source documents.
 	Documents int64 `bson:"documents"`
 	Scanned   int64 `bson:"scanned"`
 	Total     int64 `bson:"total"`
@@ -70,6 +70,9 @@ type Problem struct {
 	Text  string    `bson:"text"`
 	Since time.Time `bson:"since"`
 }
+
+// IsZero reports whether there is no problem.
+func (p Problem) IsZero() bool { return p.Text == "" }
 
 // Lanes reads the lanes of the deployment.
 func (s *Store) Lanes(ctx context.Context) ([]Lane, error) {

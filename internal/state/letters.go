@@ -55,6 +55,8 @@ type Letter struct {
 	Index  string    `bson:"index,omitempty"`
 	Reason string    `bson:"reason"`
 	At     time.Time `bson:"at"`
+	// Retry says that the refusal may pass, so that the leader tries the document again by itself.
+	Retry bool `bson:"retry,omitempty"`
 	// Version is that of the delete which took the document's place. Only a later outcome replaces or clears a letter.
 	Version sinks.Version `bson:"version"`
 }

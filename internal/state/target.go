@@ -49,8 +49,9 @@ type Generation struct {
 	Collections []Collection   `bson:"collections"`
 	// Parts has an entry for each partition whose copy is complete and whose tail has caught up with that copy.
 	Parts []Part `bson:"parts"`
-	// Hold says why the next stage cannot be reached.
-	Hold string `bson:"hold,omitempty"`
+	// Hold says why the next stage cannot be reached without a person, and Waiting why the sink puts it off.
+	Hold    string  `bson:"hold,omitempty"`
+	Waiting Problem `bson:"waiting,omitempty"`
 
 	// Gap is set for good once the generation may have missed a change. It is still kept as fresh as can be, unless
 	// it is Frozen too. Wiped means that the sink has lost its data, so that it is not worth protecting.

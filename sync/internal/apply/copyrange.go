@@ -22,8 +22,9 @@ const MaxReadAge = sinks.DeleteMemory / 3
 
 // Copied is what one range held, and how long it took.
 type Copied struct {
-	Documents, Bytes int
-	Took             time.Duration
+	// Documents counts those that belong in the sink, and Refused those of them that became dead letters.
+	Documents, Refused, Bytes int
+	Took                      time.Duration
 }
 
 // CopyRange writes the documents of a range, beside the tail. The checkpoint is pinned until they are known to have
@@ -42,7 +43,9 @@ func (g *Generation) CopyRange(
 					copied.Documents++
 				}
 			}
-			return g.copyPage(ctx, ns, page, began)
+			refused, err := g.copyPage(ctx, ns, page, began)
+			copied.Refused += refused
+			return err
 		})
 		if err != nil && !errors.Is(err, errReadTooOld) {
 			return Copied{}, err
@@ -55,28 +58,30 @@ func (g *Generation) CopyRange(
 	}
 }
 
-func (g *Generation) copyPage(ctx context.Context, ns mapping.Namespace, page snapshot.Page, readAt time.Time) error {
+func (g *Generation) copyPage(
+	ctx context.Context, ns mapping.Namespace, page snapshot.Page, readAt time.Time,
+) (refused int, err error) {
 	out := g.newWriteBatch()
 	out.expires = true
 	out.addPage(ns, page)
 	pending, unwritable := out.pending, out.unwritable
-	err := out.flush(ctx)
-	if err != nil && !errors.Is(err, errReadTooOld) {
-		return err
+	if err = out.flush(ctx); err != nil && !errors.Is(err, errReadTooOld) {
+		return 0, err
 	}
-	if time.Since(readAt) > MaxReadAge {
+	if out.wentUnanswered || time.Since(readAt) > MaxReadAge {
 		if err := g.undoLateWrites(ctx, ns, pending, page.At); err != nil {
-			return err
+			return 0, err
 		}
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return g.confirmLetters(ctx, ns, unwritable)
+	return out.refused, g.confirmLetters(ctx, ns, unwritable)
 }
 
 // undoLateWrites deletes the late writes that may have outlived a delete by the tail, as their document has since
 // gone, moved or been refused. It uses the very next version, which undoes nothing newer. Their dead letters go too.
+// If the write went unanswered, such a delete ends the term instead, and the pin has the tail repeat its own.
 func (g *Generation) undoLateWrites(
 	ctx context.Context, ns mapping.Namespace, pending []pendingWrite, at bson.Timestamp,
 ) error {
@@ -86,11 +91,9 @@ func (g *Generation) undoLateWrites(
 		ids[i], documents[i] = p.document.ID, p.document
 	}
 	places := map[string]mapping.Location{}
-	err := g.readAgain(ctx, ns, ids, func(page snapshot.Page) {
-		for _, row := range page.Rows {
-			if row.Shaped != nil {
-				places[mapping.Identity(row.ID)], _ = g.Mapping.Locate(ns, row.Source)
-			}
+	err := g.readAgain(ctx, ns, ids, func(id string, location mapping.Location, err error) {
+		if err == nil {
+			places[id] = location
 		}
 	})
 	if err != nil {
@@ -119,16 +122,9 @@ func (g *Generation) confirmLetters(ctx context.Context, ns mapping.Namespace, l
 		ids[i] = letter.Document.ID
 		outdated[mapping.Identity(ids[i])] = state.Outcome{Document: letter.Document, Version: letter.Version}
 	}
-	var scratch []byte
-	err := g.readAgain(ctx, ns, ids, func(page snapshot.Page) {
-		for _, row := range page.Rows {
-			if !row.Wanted() {
-				continue
-			}
-			if _, _, err := row.Render(g.Mapping, ns, &scratch); err != nil {
-				delete(outdated, mapping.Identity(row.ID))
-			}
-			scratch = scratch[:0]
+	err := g.readAgain(ctx, ns, ids, func(id string, _ mapping.Location, err error) {
+		if err != nil {
+			delete(outdated, id)
 		}
 	})
 	if err != nil || len(outdated) == 0 {
@@ -137,9 +133,10 @@ func (g *Generation) confirmLetters(ctx context.Context, ns mapping.Namespace, l
 	return g.Letters.Clear(ctx, slices.Collect(maps.Values(outdated)))
 }
 
-// readAgain reads documents no earlier than anything that the tail has applied.
+// readAgain reads documents no earlier than anything that the tail has applied. For each that belongs in the sink it
+// calls visit with the identity, and with the location or the reason for a dead letter.
 func (g *Generation) readAgain(
-	ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(snapshot.Page),
+	ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(string, mapping.Location, error),
 ) error {
 	if len(ids) == 0 {
 		return nil
@@ -148,8 +145,14 @@ func (g *Generation) readAgain(
 	if err != nil {
 		return err
 	}
+	var scratch []byte
 	return g.Source.Keys(ctx, g.Query(ns, now), ids, func(page snapshot.Page) error {
-		visit(page)
+		for _, row := range page.Rows {
+			if scratch = scratch[:0]; row.Wanted() {
+				location, _, err := row.Render(g.Mapping, ns, &scratch)
+				visit(mapping.Identity(row.ID), location, err)
+			}
+		}
 		return nil
 	})
 }

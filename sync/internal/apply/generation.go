@@ -49,12 +49,16 @@ type Generation struct {
 	Writer  sinks.Writer
 	Letters DeadLetters
 	Monitor *health.Monitor
+	// Stuck is called while the sink has long taken none of the tail's writes. If it freezes the generation, they end.
+	Stuck func(ctx context.Context, generation int64) error
 	// SawUnknownUUID is set when an event or read shows another collection UUID than the recorded one. Its documents are
 	// skipped, and the collections are inspected again.
 	SawUnknownUUID atomic.Bool
 
 	// hasDeadLetters is set before the first letter is recorded. Until then a good write has none to clear.
 	hasDeadLetters atomic.Bool
+	retries        letterRetries
+	unanswered     unansweredWrites
 	// collations holds those of the source collections that have one, by which their lookups compare.
 	collations atomic.Pointer[map[mapping.Namespace]bson.Raw]
 	// maybeWrongCluster keeps a new collection from being believed. Only the tail's goroutine uses it.
@@ -65,6 +69,7 @@ type Generation struct {
 func (g *Generation) Open(ctx context.Context) error {
 	some, err := g.Letters.Page(ctx, state.LetterID{}, 1)
 	g.hasDeadLetters.Store(len(some) > 0)
+	g.retries.wanted.Store(len(some) > 0)
 	return err
 }
 

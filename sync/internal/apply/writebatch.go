@@ -40,6 +40,10 @@ type writeBatch struct {
 	unwritable []state.Letter
 	// absent holds those that belong nowhere. Their letters are cleared last, after the deletes that make that true.
 	absent []state.Outcome
+	// refused counts the dead letters stored.
+	refused int
+	// wentUnanswered is set once a request was repeated. The first may still be reading the bodies.
+	wentUnanswered bool
 }
 
 func (g *Generation) newWriteBatch() *writeBatch {
@@ -134,7 +138,7 @@ func (b *writeBatch) flush(ctx context.Context) error {
 	if err := b.deliver(ctx); err != nil {
 		return err
 	}
-	if b.bodies != nil && cap(*b.bodies) <= 2*flushBytes {
+	if b.bodies != nil && !b.wentUnanswered && cap(*b.bodies) <= 2*flushBytes {
 		*b.bodies = (*b.bodies)[:0]
 		bodyBuffers.Put(b.bodies)
 	}

@@ -51,7 +51,17 @@ func liftHolds(latest *state.Catalog) {
 
 // Hold records why a generation cannot reach its next stage.
 func (c *Catalog) Hold(ctx context.Context, number int64, reason string) error {
-	return c.updateGeneration(ctx, number, func(g *state.Generation) { g.Hold = reason })
+	return c.updateGeneration(ctx, number, func(g *state.Generation) { g.Hold, g.Waiting = reason, state.Problem{} })
+}
+
+// Wait records why the sink puts off a generation's next stage.
+func (c *Catalog) Wait(ctx context.Context, number int64, reason string) error {
+	now := state.Now()
+	return c.updateGeneration(ctx, number, func(g *state.Generation) {
+		if g.Hold = ""; g.Waiting.Text != reason {
+			g.Waiting = state.Problem{Text: reason, Since: now}
+		}
+	})
 }
 
 // MarkGap records that a generation may have missed a change, and with freeze that nothing more is written to it.

@@ -63,10 +63,13 @@ func (r *Reporter) Changes(after *state.Catalog) {
 		for _, generation := range target.Generations {
 			log := log.With("generation", generation.Number)
 			_, earlier := before.Generation(generation.Number)
+			if reason := generation.Waiting.Text; reason != "" && (earlier == nil || earlier.Waiting.IsZero()) {
+				log.Info("waiting for the sink", "reason", reason)
+			}
 			if earlier == nil {
 				r.monitor.CountSnapshot(generation.Reason.Cause)
 				log.Info("snapshot started", "cause", generation.Reason.Cause, "reason", generation.Reason.Text)
-			} else if generation.Stage == state.Serving && earlier.Stage != state.Serving {
+			} else if plan.Serves(&generation) && !plan.Serves(earlier) {
 				log.Info("snapshot published", "documents", generation.Documents(),
 					"took", time.Since(generation.StartedAt).Round(time.Millisecond))
 			}

@@ -26,6 +26,8 @@ func Resume(lane state.Lane, echoes []string, layout int64, now bson.Timestamp) 
 	s := Start{From: next}
 	foreign := func(echo string) bool { return echo != previous.Echo && echo != next.Echo }
 	switch {
+	case next.Echo == "" && slices.ContainsFunc(echoes, foreign):
+		s.Gap = &state.Reason{Cause: state.CauseSinkLost, Text: "the state has lost the checkpoint that the sink names"}
 	case next.Echo == "" || next.Layout != layout:
 		return Start{}
 	case len(echoes) == 0 || slices.ContainsFunc(echoes, foreign):

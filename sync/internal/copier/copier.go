@@ -142,7 +142,7 @@ func (c Copier) startRange(
 		copied, err := g.CopyRange(ctx, mark.progress, r.ns, r.span)
 		if err == nil {
 			mark.finish(r, copied)
-			g.Monitor.Copied.Add(int64(copied.Documents))
+			g.Monitor.Copied.Add(int64(copied.Documents - copied.Refused))
 		}
 		return err
 	})

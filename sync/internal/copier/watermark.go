@@ -39,10 +39,11 @@ type watermark struct {
 }
 
 type pendingRange struct {
-	ns              mapping.Namespace
-	span            snapshot.Span
-	size, documents int
-	done            bool
+	ns     mapping.Namespace
+	span   snapshot.Span
+	size   int
+	done   bool
+	copied apply.Copied
 }
 
 func (w *watermark) nextSize() int {
@@ -63,7 +64,7 @@ func (w *watermark) begin(ns mapping.Namespace, span snapshot.Span) *pendingRang
 func (w *watermark) finish(r *pendingRange, copied apply.Copied) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	r.done, r.documents = true, copied.Documents
+	r.done, r.copied = true, copied
 	if copied.Documents > 0 {
 		inTime := int64(r.size) * int64(rangeDuration) / int64(max(copied.Took, time.Millisecond))
 		w.fitting = max(1, min(rangeBytes*copied.Documents/max(copied.Bytes, 1), int(min(inTime, maxRangeSize))))
@@ -71,13 +72,13 @@ func (w *watermark) finish(r *pendingRange, copied apply.Copied) {
 	finished := 0
 	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {
 		head := w.pending[finished]
-		w.part.Documents += int64(head.documents)
+		w.part.Documents += int64(head.copied.Documents - head.copied.Refused)
 		w.part.Namespace, w.part.From = head.ns, head.span.To
 		scanned := head.size
 		if head.span.Last {
 			// The least name that sorts after this one.
 			w.part.Namespace.Collection += "\x00"
-			w.part.From, scanned = bson.RawValue{}, head.documents
+			w.part.From, scanned = bson.RawValue{}, head.copied.Documents
 		}
 		w.part.Scanned = min(w.part.Scanned+int64(scanned), w.part.Total)
 	}

@@ -15,6 +15,9 @@ import (
 // MaxBackoff is the longest pause before a Transient failure is tried again.
 const MaxBackoff = 5 * time.Second
 
+// ErrFenceNeeded ends a term in which nothing is wrong, so that the next shuts out requests that went unanswered.
+var ErrFenceNeeded = errors.New("a request that went unanswered must be shut out")
+
 // Class is what a failure calls for. A bad document is none of these: it is a sinks.Refused result, not an error.
 type Class int
 

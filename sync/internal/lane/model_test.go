@@ -81,6 +81,7 @@ type simulation struct {
 // run returns the number of generations that it has compared with the source.
 func (s simulation) run(t *testing.T, seed uint64) int {
 	s.sink.onlyFirst = s.chance(60)
+	s.sink.unansweredPercent = 95 * s.random.IntN(2)
 	warmUp := s.random.IntN(10)
 	for range 2 * itemIDs {
 		s.mutate()
@@ -114,7 +115,9 @@ func (s simulation) run(t *testing.T, seed uint64) int {
 			s.locked("", s.sink.deliverLost)
 		case roll < 158:
 			s.locked("", s.resnapshot)
-		case roll < 162:
+		case roll < 164:
+			s.locked("", func() { s.sink.unready = !s.sink.unready && s.chance(50) })
+		case roll < 168:
 			p.end()
 			s.locked("kill", func() {})
 			p = s.start(whole, s.definition)
@@ -124,13 +127,24 @@ func (s simulation) run(t *testing.T, seed uint64) int {
 	}
 
 	s.locked("end the faults", func() {
-		s.faultPercent = 0
+		s.faultPercent, s.sink.unready = 0, false
 		s.separateDuplicates()
 	})
 	s.runUntil(t, "every copy is complete", func() bool {
 		target := s.store.catalog.Target("items")
 		return len(s.store.requests) == 0 && target != nil && target.Requested == nil && target.Newest() != nil &&
 			(target.Newest().Stage == state.Serving || target.Newest().Hold != "")
+	})
+	s.catchUp(t)
+	s.runUntil(t, "no dead letter is left to retry", func() bool {
+		for _, g := range s.store.catalog.Generations() {
+			for _, letter := range s.store.letters[g.Number] {
+				if letter.Retry {
+					return false
+				}
+			}
+		}
+		return true
 	})
 	s.catchUp(t)
 	p.end()

@@ -1,10 +1,8 @@
 package lane
 
 import (
-	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,95 +12,9 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
-	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 )
 
 // Each test here fails if two steps of one of the orderings in docs/design.md swap.
-
-var byID = itemMapping(mapping.Definition{Key: "{{_id}}"})
-
-// scene is a world without faults, with two items and one process.
-type scene struct {
-	*world
-	t *testing.T
-	p *process
-}
-
-func play(t *testing.T, story func(s *scene)) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		s := &scene{world: newWorld(1), t: t}
-		s.source.commit(put(document{ID: 0, SKU: "a"}), put(document{ID: 1, SKU: "b"}))
-		defer func() {
-			s.do(func() { s.held, s.uncancellable = never, never })
-			s.p.end()
-		}()
-		story(s)
-	})
-}
-
-func (s *scene) do(change func()) {
-	synctest.Wait()
-	s.locked("", change)
-}
-
-// serve starts a process, waits until it is idle, and forgets the calls so far.
-func (s *scene) serve(definition mapping.Definition) {
-	s.t.Helper()
-	s.p = s.start(whole, definition)
-	s.await("store serving")
-	s.catchUp(s.t)
-	s.idle(2 * time.Second)
-	s.do(func() { s.trace = nil })
-}
-
-func (s *scene) await(call string) {
-	s.t.Helper()
-	s.runUntil(s.t, call, func() bool { return slices.ContainsFunc(s.trace, named(call)) })
-}
-
-// awaitHeld runs until a call that is being held back has been made.
-func (s *scene) awaitHeld() {
-	s.t.Helper()
-	s.runUntil(s.t, "the held call is made", func() bool {
-		return slices.ContainsFunc(s.waiting, func(c *waitingCall) bool { return s.held(c.name) })
-	})
-}
-
-func (s *scene) idle(duration time.Duration) {
-	s.t.Helper()
-	until := time.Now().Add(duration)
-	s.runUntil(s.t, "time has passed", func() bool { return time.Now().After(until) })
-}
-
-// expect checks that the first call of each of these names has been made, in this order.
-func (s *scene) expect(calls ...string) {
-	s.t.Helper()
-	s.await(calls[len(calls)-1])
-	var firsts []int
-	s.do(func() {
-		for _, call := range calls {
-			firsts = append(firsts, slices.IndexFunc(s.trace, named(call)))
-		}
-	})
-	if slices.Contains(firsts, -1) || !slices.IsSorted(firsts) {
-		s.t.Fatalf("want %q in that order, got:\n%s", calls, s.lastCalls())
-	}
-}
-
-func (s *scene) expectNo(call string) {
-	s.t.Helper()
-	var found bool
-	if s.do(func() { found = slices.ContainsFunc(s.trace, named(call)) }); found {
-		s.t.Fatalf("want no %q, got:\n%s", call, s.lastCalls())
-	}
-}
-
-func (s *scene) progress() *checkpoint.Progress { return s.p.latest.Load().Checkpoints.Progress }
-
-func (s *scene) resnapshot(definition mapping.Definition) {
-	s.do(simulation{s.world, definition}.resnapshot)
-}
 
 func TestTermFencesThenStoresGapsThenEchoesThenOpensTheStream(t *testing.T) {
 	play(t, func(s *scene) {
@@ -230,11 +142,7 @@ func TestRangePinsTheCheckpointFromBeforeItsReadUntilItsLateWritesAreUndone(t *t
 		})
 		s.runUntil(t, "the checkpoint has passed the delete", passed)
 		s.await("store serving")
-		s.do(func() {
-			if diff := (simulation{s.world, byID}).compare(1); diff != "" {
-				t.Error(diff)
-			}
-		})
+		s.expectExact(byID, 1)
 	})
 }
 
@@ -301,60 +209,5 @@ func TestStoppingTermClosesTheStreamAndWaitsForItsJobsBeforeTheLastCheckpoint(t 
 		s.idle(5 * time.Second)
 		s.do(func() { s.held = never })
 		s.expect("close stream", "read range 0", "save checkpoint", "echo", "term ends")
-	})
-}
-
-// /readyz shows a lane's problem as soon as the monitor has it, and must do so within 15 seconds of the first refusal.
-func TestRefusingSinkIsAProblemWithinTenSecondsAndUntilItEnds(t *testing.T) {
-	for name, refuse := range map[string]func(s *scene){
-		"by a write": func(s *scene) {
-			s.sink.blocked = true
-			s.source.commit(remove(0))
-		},
-		"while idle": func(s *scene) { s.sink.broken = errInjected },
-	} {
-		play(t, func(s *scene) {
-			s.serve(byID)
-			s.do(func() { refuse(s) })
-			s.idle(10 * time.Second)
-			first := s.p.Monitor().Problem()
-			if s.idle(time.Minute); first.Text == "" || s.p.Monitor().Problem() != first {
-				t.Errorf("%s: the problem is %v, and a minute later %v", name, first, s.p.Monitor().Problem())
-			}
-			s.do(func() { s.sink.blocked, s.sink.broken = false, nil })
-			if s.idle(10 * time.Second); s.p.Monitor().Problem().Text != "" {
-				t.Errorf("%s: the problem has outlived its cause", name)
-			}
-		})
-	}
-}
-
-func TestLeaderOfAPartitionThatNoLongerExistsStopsAtItsNextPoll(t *testing.T) {
-	play(t, func(s *scene) {
-		s.p = s.start(snapshot.Partition{Index: 1, Count: 2}, byID)
-		s.idle(5 * time.Second)
-		s.expectNo("term ends")
-		s.do(func() { s.store.catalog.Layout, s.held = 1, named("fence") })
-		s.idle(pollInterval)
-		s.await("term ends: " + state.ErrDeposed.Error())
-	})
-}
-
-func TestLetterOfACopyIsClearedIfTheTailHasDealtWithItsDocumentMeanwhile(t *testing.T) {
-	play(t, func(s *scene) {
-		definition := itemMapping(mapping.Definition{Key: "{{sku}}:{{_id}}"})
-		s.source.commit(put(document{ID: 0})) // has no location
-		s.held = named("reply to read range 0")
-		s.p = s.start(whole, definition)
-		s.awaitHeld()
-		s.do(func() { s.source.commit(remove(0)) })
-		s.idle(time.Second)
-		s.do(func() { s.held = never })
-		s.expect("record letters", "store serving")
-		s.do(func() {
-			if diff := (simulation{s.world, definition}).compare(1); diff != "" {
-				t.Error(diff)
-			}
-		})
 	})
 }

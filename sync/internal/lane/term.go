@@ -14,6 +14,7 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 	"github.com/driftless-sync/driftless/sync/internal/copier"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 	"github.com/driftless-sync/driftless/sync/internal/reconcile"
 	"github.com/driftless-sync/driftless/sync/internal/tail"
 )
@@ -135,11 +136,25 @@ func (t *term) assemble(generations *catalog.Catalog, checkpoints *checkpoint.Co
 		Letters: func(owner string, number int64) apply.DeadLetters {
 			return t.store.DeadLetters(l.Name(), owner, number)
 		},
+		Stuck: t.giveWay,
 		Inspect: func(owner string) {
 			t.reconciler.Inspect(owner)
 			t.wake()
 		},
 	}
+}
+
+// giveWay freezes a generation that keeps the tail waiting, if that is the only way to serve a resnapshot.
+func (t *term) giveWay(ctx context.Context, number int64) error {
+	requests, err := t.store.Requests(ctx, t.lane.Name())
+	if err == nil {
+		err = t.Catalog.Refresh(ctx)
+	}
+	if target, g := t.Catalog.Current().Generation(number); err != nil || g == nil || !plan.GivesWay(target, g, requests) {
+		return err
+	}
+	gap := state.Reason{Cause: state.CauseRequested, Text: "resnapshot was run while the sink took no writes for it"}
+	return t.Catalog.MarkGap(ctx, number, gap, true)
 }
 
 func (t *term) changed(current *state.Catalog) {
@@ -167,10 +182,6 @@ func (t *term) SetCollectionFacts(number int64, listed []snapshot.Collection, ma
 	if g := t.Generation(number); g != nil {
 		g.SetCollectionFacts(listed, maybeWrongCluster)
 	}
-}
-
-func (t *term) Rewrite(ctx context.Context, request state.Request) error {
-	return t.Generation(request.Generation).Rewrite(ctx, request.Documents, request.Locations, request.Time)
 }
 
 func (t *term) DropPins(number int64) { t.Checkpoints.Progress.DropPins(number) }

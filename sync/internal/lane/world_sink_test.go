@@ -3,6 +3,7 @@ package lane
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,9 +23,14 @@ type modelSink struct {
 	lost []func()
 	// onlyFirst keeps every generation but the first from being published, so that several stay live.
 	onlyFirst bool
-	// blocked defers every write, and broken is what Check says.
-	blocked bool
-	broken  error
+	// unansweredPercent is how many of the writes that fail may be repeated.
+	unansweredPercent int
+	// blocked defers every write to a generation, and unready refuses every upsert for now.
+	blocked func(generation int64) bool
+	unready bool
+	// busy chooses the steps that are put off, and broken is what Check says.
+	busy   func(name string) bool
+	broken error
 }
 
 type entry struct {
@@ -68,6 +74,10 @@ func (w modelWriter) fenced(ctx context.Context, name string, effect func()) err
 		if w.ownTerm != w.term {
 			return sinks.ErrFenced
 		}
+		if w.busy(name) {
+			w.trace[len(w.trace)-1] = "put off " + name
+			return sinks.ErrBusy
+		}
 		effect()
 		return nil
 	}
@@ -96,16 +106,18 @@ func (w modelWriter) Write(ctx context.Context, g sinks.Generation, writes []sin
 		name += map[bool]string{false: " +", true: " -"}[write.Version.IsDelete()] + write.Location.Key
 	}
 	results := make([]sinks.Result, len(writes))
-	return results, w.fenced(ctx, name, func() {
+	err := w.fenced(ctx, name, func() {
 		for i, write := range writes {
 			held, found := w.entries[g.Number][write.Location]
 			forgotten := held.version.IsDelete() && time.Since(held.writtenAt) > sinks.DeleteMemory
 			switch {
 			case w.entries[g.Number] == nil:
-			case w.blocked, w.faultPercent > 0 && w.chance(10):
+			case w.blocked(g.Number), w.faultPercent > 0 && w.chance(10):
 				results[i] = sinks.Result{Outcome: sinks.Deferred, Reason: "busy"}
 			case bytes.Contains(write.Body, []byte(`"bad":true`)):
 				results[i].Outcome = sinks.Refused
+			case w.unready && !write.Version.IsDelete():
+				results[i] = sinks.Result{Outcome: sinks.Refused, Retry: true}
 			case found && !forgotten && held.version > write.Version:
 				results[i].Outcome = sinks.Superseded
 			default:
@@ -113,6 +125,13 @@ func (w modelWriter) Write(ctx context.Context, g sinks.Generation, writes []sin
 			}
 		}
 	})
+	var answered []sinks.Result
+	w.locked("", func() {
+		if answered = slices.Clone(results); errors.Is(err, errInjected) && w.chance(w.unansweredPercent) {
+			err = sinks.ErrUnanswered
+		}
+	})
+	return answered, err
 }
 
 func (w modelWriter) Publish(ctx context.Context, g sinks.Generation) error {

@@ -68,6 +68,8 @@ type modelSource struct {
 	oplog   []changestream.Event
 	// written is closed and replaced at each tick.
 	written chan struct{}
+	// rejection is what reads by key fail with.
+	rejection error
 }
 
 func (s *modelSource) now() int             { return len(s.history) - 1 }
@@ -168,6 +170,10 @@ func (s *modelSource) read(
 }
 
 func (s *modelSource) Keys(ctx context.Context, q snapshot.Query, ids []bson.RawValue, visit func(snapshot.Page) error) error {
+	var rejection error
+	if s.locked("", func() { rejection = s.rejection }); rejection != nil {
+		return rejection
+	}
 	page, err := s.read(ctx, fmt.Sprint("read keys ", len(ids)), q, q.Mapping.Definition(), func(item document) bool {
 		return slices.ContainsFunc(ids, rawID(item.ID).Equal)
 	})

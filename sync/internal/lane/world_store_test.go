@@ -3,6 +3,7 @@ package lane
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -20,7 +21,7 @@ type modelStore struct {
 	catalog  state.Catalog
 	requests []state.Request
 	// letters is by generation and item.
-	letters map[int64]map[int32]sinks.Version
+	letters map[int64]map[int32]state.Letter
 }
 
 func (s *modelStore) Layout() int64 { return 0 }
@@ -120,13 +121,13 @@ func (s *modelStore) DropLetters(context.Context, string, string, int64, []int64
 
 type modelLetters struct {
 	*world
-	versions map[int32]sinks.Version
+	stored map[int32]state.Letter
 }
 
 func (s *modelStore) DeadLetters(_, _ string, generation int64) (letters apply.DeadLetters) {
 	s.locked("", func() {
 		if s.letters[generation] == nil {
-			s.letters[generation] = map[int32]sinks.Version{}
+			s.letters[generation] = map[int32]state.Letter{}
 		}
 		letters = modelLetters{s.world, s.letters[generation]}
 	})
@@ -136,8 +137,9 @@ func (s *modelStore) DeadLetters(_, _ string, generation int64) (letters apply.D
 func (l modelLetters) Record(ctx context.Context, letters []state.Letter) error {
 	return l.call(ctx, "record letters", func() error {
 		for _, letter := range letters {
-			id := letter.Document.ID.Int32()
-			l.versions[id] = max(l.versions[id], letter.Version)
+			if id := letter.Document.ID.Int32(); l.stored[id].Version <= letter.Version {
+				l.stored[id] = letter
+			}
 		}
 		return nil
 	}, nil)
@@ -149,8 +151,8 @@ func (l modelLetters) Clear(ctx context.Context, outcomes []state.Outcome) error
 	}
 	return l.call(ctx, "clear letters", func() error {
 		for _, outcome := range outcomes {
-			if id := outcome.Document.ID.Int32(); l.versions[id] <= outcome.Version {
-				delete(l.versions, id)
+			if id := outcome.Document.ID.Int32(); l.stored[id].Version <= outcome.Version {
+				delete(l.stored, id)
 			}
 		}
 		return nil
@@ -161,13 +163,17 @@ func (l modelLetters) Versions(ctx context.Context, documents []state.Document) 
 	versions := make([]sinks.Version, len(documents))
 	return versions, l.call(ctx, "read letters", func() error {
 		for i, document := range documents {
-			versions[i] = l.versions[document.ID.Int32()]
+			versions[i] = l.stored[document.ID.Int32()].Version
 		}
 		return nil
 	}, nil)
 }
 
 func (l modelLetters) Page(context.Context, state.LetterID, int) (some []state.Letter, _ error) {
-	l.locked("", func() { some = make([]state.Letter, len(l.versions)) })
+	l.locked("", func() {
+		for _, id := range slices.Sorted(maps.Keys(l.stored)) {
+			some = append(some, l.stored[id])
+		}
+	})
 	return some, nil
 }

@@ -14,8 +14,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
-	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
@@ -53,6 +53,8 @@ type waitingCall struct {
 
 func never(string) bool { return false }
 
+func only(generation int64) func(int64) bool { return func(n int64) bool { return n == generation } }
+
 func named(prefix string) func(string) bool {
 	return func(name string) bool { return strings.HasPrefix(name, prefix) }
 }
@@ -60,8 +62,8 @@ func named(prefix string) func(string) bool {
 func newWorld(seed uint64) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), failing: never, held: never, uncancellable: never}
 	w.source = modelSource{world: w, history: []collections{{}}, written: make(chan struct{})}
-	w.store = modelStore{world: w, letters: map[int64]map[int32]sinks.Version{}}
-	w.sink = modelSink{world: w, entries: map[int64]map[mapping.Location]entry{}}
+	w.store = modelStore{world: w, letters: map[int64]map[int32]state.Letter{}}
+	w.sink = modelSink{world: w, entries: map[int64]map[mapping.Location]entry{}, busy: never, blocked: only(0)}
 	return w
 }
 
@@ -105,7 +107,11 @@ type leaseKey struct{}
 func (w *world) call(ctx context.Context, name string, effect func() error, lost func()) error {
 	err := w.wait(ctx, name)
 	w.locked("", func() {
-		if err == nil && (w.failing(name) || w.chance(w.faultPercent)) {
+		percent := w.faultPercent
+		if strings.HasPrefix(name, "write") && w.sink.unansweredPercent > 0 {
+			percent *= 10 // most do not end the term
+		}
+		if err == nil && (w.failing(name) || w.chance(percent)) {
 			err = errInjected
 		}
 		if err == nil {

@@ -82,7 +82,7 @@ func (r *Runner) Run(ctx context.Context) error {
 		default:
 			r.Monitor.Recovered()
 			if !waiting && !r.OneShot {
-				r.Monitor.Log.Info("standby: another process holds the lease")
+				r.Monitor.Log.Info("standby: another process holds the lease; this one's config takes effect once it leads")
 			}
 			waiting = true
 		}
@@ -156,6 +156,10 @@ func (r *Runner) runTerms(ctx, stop context.Context, l Lane, lease *state.Lease)
 			return nil
 		case class == failure.Deposed, failure.IsPermanent(err, l.Admitted() && !r.OneShot):
 			return err
+		case errors.Is(err, failure.ErrFenceNeeded):
+			monitor.Restarts.Add(1)
+			monitor.Log.Debug("starting a new term", "reason", err)
+			continue
 		case class == failure.HistoryLost:
 			monitor.Log.Warn("history lost: the resume token has left the oplog, so every mapping gets a new snapshot",
 				"error", err)

@@ -14,6 +14,12 @@ import (
 // MarkGaps records which generations a partition leaves incomplete by resuming with these parts. gap, if set, says why
 // all of them may have missed changes.
 func MarkGaps(catalog *state.Catalog, partition int, parts []state.Copy, gap *state.Reason) {
+	// A checkpoint that was lost or restored may lack a part that was begun. Taken for new, it would miss deletes.
+	for _, g := range catalog.Generations() {
+		if gap != nil && gap.Cause == state.CauseSinkLost && g.Stage == state.Copying {
+			g.MarkGap(*gap)
+		}
+	}
 	for _, part := range parts {
 		switch _, g := catalog.Generation(part.Generation); {
 		case g == nil:

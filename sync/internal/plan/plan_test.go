@@ -64,21 +64,23 @@ func TestWhatNeedsARebuildAndWhatIsWorthWaitingFor(t *testing.T) {
 		cause      string
 		unfinished bool
 	}{
-		"new":                  {target(nil), state.CauseFirst, true},
-		"being copied":         {target(nil, state.Serving, state.Copying), "", true},
-		"serving":              {target(nil, state.Serving), "", false},
-		"left":                 {target(func(t *state.Target) { t.Left = true }), "", false},
-		"requested":            {target(func(t *state.Target) { t.Requested = &state.Permits{} }, state.Serving), state.CauseRequested, true},
-		"renamed":              {target(func(t *state.Target) { t.Definition.Name = "x" }, state.Serving), state.CauseMappingChanged, true},
-		"changed":              {target(func(t *state.Target) { t.Definition.Key = "x" }, state.Serving), state.CauseMappingChanged, true},
-		"only tuned":           {target(func(t *state.Target) { t.Definition.Tuning = []byte(`{"a":1}`) }, state.Serving), "", false},
-		"other partitions":     {target(func(t *state.Target) { t.Newest().Layout = 1 }, state.Serving), state.CausePartitions, true},
-		"gap":                  {target(func(t *state.Target) { t.Newest().Gap = someGap }, state.Serving), state.CauseSinkLost, true},
-		"gap in the older one": {target(func(t *state.Target) { t.Generations[0].Gap = someGap }, state.Serving, state.Copying), "", true},
-		"held":                 {target(func(t *state.Target) { t.Hold = "x" }), state.CauseFirst, false},
-		"held, but requested":  {target(func(t *state.Target) { t.Hold, t.Requested = "x", &state.Permits{} }), state.CauseFirst, true},
-		"its step is held":     {target(func(t *state.Target) { t.Newest().Hold = "x" }, state.Copying), "", false},
-		"kept":                 {target(func(t *state.Target) { t.Kept, t.Newest().Gap = true, someGap }, state.Serving), state.CauseSinkLost, false},
+		"new":                   {target(nil), state.CauseFirst, true},
+		"being copied":          {target(nil, state.Serving, state.Copying), "", true},
+		"serving":               {target(nil, state.Serving), "", false},
+		"left":                  {target(func(t *state.Target) { t.Left = true }), "", false},
+		"requested":             {target(func(t *state.Target) { t.Requested = &state.Permits{} }, state.Serving), state.CauseRequested, true},
+		"renamed":               {target(func(t *state.Target) { t.Definition.Name = "x" }, state.Serving), state.CauseMappingChanged, true},
+		"changed":               {target(func(t *state.Target) { t.Definition.Key = "x" }, state.Serving), state.CauseMappingChanged, true},
+		"only tuned":            {target(func(t *state.Target) { t.Definition.Tuning = []byte(`{"a":1}`) }, state.Serving), "", false},
+		"other partitions":      {target(func(t *state.Target) { t.Newest().Layout = 1 }, state.Serving), state.CausePartitions, true},
+		"gap":                   {target(func(t *state.Target) { t.Newest().Gap = someGap }, state.Serving), state.CauseSinkLost, true},
+		"gap in the older one":  {target(func(t *state.Target) { t.Generations[0].Gap = someGap }, state.Serving, state.Copying), "", true},
+		"held":                  {target(func(t *state.Target) { t.Hold = "x" }), state.CauseFirst, false},
+		"held, but requested":   {target(func(t *state.Target) { t.Hold, t.Requested = "x", &state.Permits{} }), state.CauseFirst, true},
+		"its step is held":      {target(func(t *state.Target) { t.Newest().Hold = "x" }, state.Copying), "", false},
+		"publishing is put off": {target(func(t *state.Target) { t.Newest().Waiting.Text = "x" }, state.Publishing), "", true},
+		"only the sweep is":     {target(func(t *state.Target) { t.Newest().Waiting.Text = "x" }, state.Sweeping), "", false},
+		"kept":                  {target(func(t *state.Target) { t.Kept, t.Newest().Gap = true, someGap }, state.Serving), state.CauseSinkLost, false},
 	} {
 		if cause, unfinished := causeOf(WhyRebuild(c.target, 0)), Unfinished(c.target, 0); cause != c.cause || unfinished != c.unfinished {
 			t.Errorf("%s: the cause is %q, and unfinished is %t", name, cause, unfinished)
@@ -179,8 +181,9 @@ func TestNextStep(t *testing.T) {
 		"publishing, with a gap":      {target(func(t *state.Target) { t.Newest().Gap = someGap }, state.Publishing), StepFacts{}, Publish, 1},
 		"wiped while being published": {target(func(t *state.Target) { t.Newest().Wiped = true }, state.Serving, state.Publishing), StepFacts{}, NoStep, 0},
 		"sweeping":                    {target(nil, state.Sweeping), StepFacts{}, Sweep, 1},
-		"too early":                   {target(nil, state.Sweeping), StepFacts{Waiting: true}, NoStep, 0},
+		"too early":                   {target(nil, state.Sweeping), StepFacts{TooSoon: true}, NoStep, 0},
 		"serving, and held":           {target(func(t *state.Target) { t.Newest().Hold = "x" }, state.Serving), StepFacts{Published: true}, Republish, 1},
+		"serving, and put off":        {target(func(t *state.Target) { t.Newest().Waiting.Text = "x" }, state.Serving), StepFacts{Published: true}, Republish, 1},
 		"frozen":                      {target(func(t *state.Target) { t.Newest().Frozen = true }, state.Serving), StepFacts{}, NoStep, 0},
 		"left":                        {target(func(t *state.Target) { t.Left = true }, state.Sweeping), StepFacts{}, NoStep, 0},
 	} {
@@ -254,7 +257,7 @@ func TestWhatAListingMeansForAGeneration(t *testing.T) {
 func TestWhatADropOrRenameMeansForAGeneration(t *testing.T) {
 	after := bson.Timestamp{T: 2}
 	for name, c := range map[string]struct {
-		drop       Drop
+		drop         Drop
 		stage        state.Stage
 		keep         bool
 		gap, dropped bool
@@ -278,9 +281,9 @@ func TestWhatADropOrRenameMeansForAGeneration(t *testing.T) {
 
 func TestOnlyAPartThatWasRecordedButIsNotInTheCheckpointIsAGap(t *testing.T) {
 	finished := []state.Part{{Partition: 0}}
-	for gap, want := range map[*state.Reason][]bool{nil: {false, true, false, false}, someGap: {true, true, true, false}} {
+	for gap, want := range map[*state.Reason][]bool{nil: {false, true, false, false, false}, someGap: {true, true, true, true, false}} {
 		catalog := &state.Catalog{Targets: []state.Target{{Generations: []state.Generation{
-			{Number: 1, Parts: finished}, {Number: 2, Parts: finished}, {Number: 3}, {Number: 4},
+			{Number: 1, Parts: finished}, {Number: 2, Parts: finished}, {Number: 3}, {Number: 4, Stage: state.Copying}, {Number: 5},
 		}}}}
 		MarkGaps(catalog, 0, []state.Copy{{Generation: 1, Done: true}, {Generation: 2}, {Generation: 3}, {Generation: 9}}, gap)
 		for _, g := range catalog.Generations() {

@@ -41,7 +41,23 @@ func Unfinished(target *state.Target, layout int64) bool {
 	if target.Hold != "" {
 		return target.Requested != nil
 	}
-	return WhyRebuild(target, layout) != nil || target.Held() == "" && target.Newest().Stage != state.Serving
+	return WhyRebuild(target, layout) != nil || target.Held() == "" && !Serves(target.Newest())
+}
+
+// Serves reports whether nothing is left to do for a generation, but for a sweep that the sink puts off.
+func Serves(g *state.Generation) bool {
+	return g.Stage == state.Serving || g.Stage == state.Sweeping && !g.Waiting.IsZero()
+}
+
+// GivesWay reports whether to stop writing to a generation that the sink has long taken nothing for. It does only for
+// a resnapshot that a person has asked for, which could never be published while the tail waits for this generation.
+func GivesWay(target *state.Target, g *state.Generation, requests []state.Request) bool {
+	newest := target.Newest()
+	return target.Requested != nil || newest.Number != g.Number && newest.Reason.Cause == state.CauseRequested ||
+		slices.ContainsFunc(requests, func(r state.Request) bool {
+			return r.Kind == state.Resnapshot && Disagreement(target, r.Mapping, r.Fingerprint) == "" &&
+				r.Mapping == target.Definition.Name
+		})
 }
 
 // WrongClusterHold returns the hold for a target whose source may be another cluster, unless a person has confirmed it.

@@ -26,8 +26,8 @@ type StepFacts struct {
 	Copied bool
 	// Published says that this term has swept or republished it.
 	Published bool
-	// Waiting says that its last step did not get through, and that it is too early to try again.
-	Waiting bool
+	// TooSoon says that its last step did not get through, and that it is too early to try again.
+	TooSoon bool
 }
 
 // NextStep chooses the work on a target's newest generation that has any.
@@ -35,7 +35,7 @@ func NextStep(target *state.Target, layout int64, facts func(*state.Generation) 
 	for i := len(target.Generations) - 1; i >= 0 && !target.Left; i-- {
 		g := &target.Generations[i]
 		switch known := facts(g); {
-		case known.Waiting, g.Wiped, g.Stage < state.Publishing && WhyRebuild(target, layout) != nil:
+		case known.TooSoon, g.Wiped, g.Stage < state.Publishing && WhyRebuild(target, layout) != nil:
 		case g.Stage == state.Planned:
 			return Create, g
 		case g.Stage == state.Copying && known.Copied:
@@ -44,7 +44,7 @@ func NextStep(target *state.Target, layout int64, facts func(*state.Generation) 
 			return Publish, g
 		case g.Stage == state.Sweeping:
 			return Sweep, g
-		case g.Stage == state.Serving && !g.Frozen && (!known.Published || g.Hold != ""):
+		case g.Stage == state.Serving && !g.Frozen && (!known.Published || g.Hold != "" || !g.Waiting.IsZero()):
 			return Republish, g
 		}
 		// From here on the sink may be showing this generation, so no older one may be published again.
@@ -61,7 +61,7 @@ func Advance(catalog *state.Catalog, number int64, to state.Stage) {
 	if g == nil || to == state.Publishing && WhyRebuild(target, catalog.Layout) != nil {
 		return
 	}
-	g.Stage, g.Hold = to, ""
+	g.Stage, g.Hold, g.Waiting = to, "", state.Problem{}
 	if to == state.Sweeping {
 		// A permit to take a name is for one publishing, and not for its repeats.
 		g.Permits.TakeOver = false
@@ -74,7 +74,8 @@ func Advance(catalog *state.Catalog, number int64, to state.Stage) {
 // MaxRefusedPercent is how much of a generation may be dead letters before TooManyRefused looks further.
 const MaxRefusedPercent = 1
 
-// TooManyRefused reports whether a new generation is much worse than the serving one, by their dead letters.
+// TooManyRefused reports whether a new generation is much worse than the serving one, by their dead letters. documents
+// counts the refused ones too.
 func TooManyRefused(documents, refused, refusedBefore int64) bool {
 	return refused*100 > documents*MaxRefusedPercent && refused > refusedBefore
 }

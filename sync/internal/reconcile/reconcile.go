@@ -26,7 +26,9 @@ type Lane interface {
 	Reached(generation int64, at bson.Timestamp) bool
 	SetCollectionFacts(generation int64, listed []snapshot.Collection, maybeWrongCluster bool)
 	InspectUnknownUUIDs()
-	Rewrite(ctx context.Context, request state.Request) error
+	// Rewrite returns why it cannot be done, if so.
+	Rewrite(ctx context.Context, request state.Request) (refusal string, err error)
+	RetryLetters(ctx context.Context) error
 	// Copy returns the job that copies a generation. DropPins follows if that was stopped for good.
 	Copy(generation int64) func(context.Context) error
 	DropPins(generation int64)
@@ -111,6 +113,9 @@ func (r *Reconciler) Poll(ctx context.Context) error {
 		return err
 	}
 	if err := r.serve(ctx, requests); err != nil {
+		return err
+	}
+	if err := r.Lane.RetryLetters(ctx); err != nil {
 		return err
 	}
 	if err := r.Reconcile(ctx); err != nil {

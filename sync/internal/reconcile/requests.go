@@ -31,10 +31,10 @@ func (r *Reconciler) serve(ctx context.Context, requests []state.Request) error 
 		case state.Rewrite:
 			answer = &state.Answer{Error: "the generation was replaced or is held"}
 			if _, g := r.Catalog.Current().Generation(request.Generation); g != nil && !g.Frozen && r.Lane.Parts(g.Number) > 0 {
-				answer, err = &state.Answer{}, r.Lane.Rewrite(ctx, request)
+				answer.Error, err = r.Lane.Rewrite(ctx, request)
 			}
 		case state.Retire:
-			answer = r.retire(ctx, request.Mapping)
+			answer = r.retire(ctx, request)
 		default:
 			answer = &state.Answer{Error: fmt.Sprintf("the running service is too old to know the request %q", request.Kind)}
 		}
@@ -100,14 +100,16 @@ func (r *Reconciler) checkNow(ctx context.Context) error {
 }
 
 // retire returns nil while the work goes on beside the tail. The request is then seen, and answered, at a later poll.
-func (r *Reconciler) retire(ctx context.Context, name string) *state.Answer {
-	switch target := r.Catalog.Current().Target(name); {
-	case target == nil:
+func (r *Reconciler) retire(ctx context.Context, request state.Request) *state.Answer {
+	target := r.Catalog.Current().Target(request.Mapping)
+	if target == nil {
 		return &state.Answer{}
-	case !target.Left:
+	}
+	if !target.Left {
 		return &state.Answer{Error: "the running service still has the mapping in its config: restart it first"}
-	case !r.memoryOf(target.Owner).step.running():
-		r.memoryOf(target.Owner).step = r.Jobs.start(ctx, r.stepper(target).retire)
+	}
+	if memory, stepper := r.memoryOf(target.Owner), r.stepper(target); !memory.step.running() {
+		memory.step = r.Jobs.start(ctx, func(ctx context.Context) error { return stepper.retire(ctx, request) })
 	}
 	return nil
 }

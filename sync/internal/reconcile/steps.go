@@ -13,6 +13,9 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
+// minWaitRetry is the least time between two tries of a step that the sink puts off.
+const minWaitRetry = 200 * time.Millisecond
+
 // startSteps starts the next step of each target that has one. A stage is recorded before its step starts, and the tail
 // has followed that record, so it has let go of the older generations before they are swept.
 func (r *Reconciler) startSteps(ctx context.Context) {
@@ -24,10 +27,16 @@ func (r *Reconciler) startSteps(ctx context.Context) {
 		}
 		step, g := plan.NextStep(&target, r.Catalog.Store.Layout(), func(g *state.Generation) plan.StepFacts {
 			parts := r.Lane.Parts(g.Number)
+			var pause time.Duration
+			if g.Hold != "" {
+				pause = holdRetry
+			} else if !g.Waiting.IsZero() {
+				pause = min(max(time.Since(g.Waiting.Since)/4, minWaitRetry), holdRetry)
+			}
 			return plan.StepFacts{
 				Copied:    parts > 0 && len(g.Parts) >= parts && memory.inspected(g.Number),
 				Published: memory.published == g.Number,
-				Waiting:   g.Hold != "" && time.Since(memory.stepAt[g.Number]) <= holdRetry,
+				TooSoon:   time.Since(memory.stepAt[g.Number]) < pause,
 			}
 		})
 		if step == plan.NoStep {
@@ -58,12 +67,14 @@ type heldError string
 
 func (e heldError) Error() string { return string(e) }
 
-// run does a step's work, and records the stage that follows or why a person is needed.
+// run does a step's work, and records the stage that follows or why that has to wait.
 func (s stepper) run(ctx context.Context, step plan.Step, g *state.Generation) error {
 	next, err := s.work(ctx, step, g)
 	switch {
 	case err == nil:
 		err = s.catalog.Advance(ctx, g.Number, next)
+	case errors.Is(err, sinks.ErrBusy):
+		err = s.catalog.Wait(ctx, g.Number, err.Error())
 	case errors.As(err, new(heldError)), errors.Is(err, sinks.ErrNotOurs), errors.Is(err, sinks.ErrInvalid):
 		err = s.catalog.Hold(ctx, g.Number, err.Error())
 	}
@@ -103,12 +114,12 @@ func (s stepper) approve(ctx context.Context, g *state.Generation) error {
 		return err
 	}
 	before, _, err := s.store.CountLetters(ctx, s.catalog.Sink, serving.Number)
-	if err != nil || !plan.TooManyRefused(g.Documents(), refused, before) {
+	if err != nil || !plan.TooManyRefused(g.Documents()+refused, refused, before) {
 		return err
 	}
 	return heldError(fmt.Sprintf("the new snapshot is not published, because %d of its %d documents were refused, "+
 		"which is over %d%% and more than the %d before (for example %s: %s). Mend the mapping or the documents, or "+
-		"publish it anyway with `driftless resnapshot %s --force`", refused, max(g.Documents(), refused),
+		"publish it anyway with `driftless resnapshot %s --force`", refused, g.Documents()+refused,
 		plan.MaxRefusedPercent, before, examples[0].Key, examples[0].Reason, s.target.Definition.Name))
 }
 
@@ -121,8 +132,11 @@ func (s stepper) sweep(ctx context.Context, below int64) error {
 	return s.store.DropLetters(ctx, s.catalog.Sink, s.target.Owner, below, nil)
 }
 
-func (s stepper) retire(ctx context.Context) error {
-	if err := s.sweep(ctx, math.MaxInt64); err != nil {
+func (s stepper) retire(ctx context.Context, request state.Request) error {
+	switch err := s.sweep(ctx, math.MaxInt64); {
+	case errors.Is(err, sinks.ErrBusy):
+		return s.store.Answer(ctx, request.ID, state.Answer{Error: err.Error() + "; try again later"})
+	case err != nil:
 		return err
 	}
 	return s.catalog.Retire(ctx, s.target.Definition.Name)

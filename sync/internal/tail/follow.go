@@ -142,6 +142,7 @@ func (t *Tail) newGeneration(target *state.Target, record *state.Generation, m *
 	g := &apply.Generation{
 		InSink: target.InSink(record), Mapping: m, Since: part.Since, Record: t.Catalog.Track(record),
 		Source: t.Source, Writer: t.Checkpoints.Writer, Letters: t.Letters(target.Owner, record.Number), Monitor: t.Monitor,
+		Stuck: t.Stuck,
 	}
 	if m.Exclusive() {
 		g.Partition = t.Catalog.Partition

@@ -32,6 +32,8 @@ type Tail struct {
 	Monitor     *health.Monitor
 	// Inspect asks for a target's collections to be inspected, as they may have changed.
 	Inspect func(owner string)
+	// Stuck is called, by any goroutine, while the sink has long taken nothing for a generation. It may freeze that.
+	Stuck func(ctx context.Context, generation int64) error
 
 	// generations are those of followed in which this partition has a share.
 	generations []*apply.Generation
@@ -93,10 +95,7 @@ func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (wo
 		}
 		worked = true
 		group.Go(func() error {
-			err := g.Apply(groupCtx, changes)
-			if errors.Is(err, snapshot.ErrRejected) {
-				gaps[i], err = &state.Reason{Cause: state.CauseHeld, Text: err.Error()}, nil
-			}
+			_, err := t.gapIfRejected(groupCtx, g, g.Apply(groupCtx, changes))
 			return err
 		})
 	}
@@ -112,6 +111,31 @@ func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (wo
 	}
 	// Drops come last, so that the events before them still reach a copy that is to be kept.
 	return worked, t.noteCollectionEvents(ctx, events)
+}
+
+// gapIfRejected keeps the term going if MongoDB has come to reject a mapping's pipeline. The gap leads to its hold.
+func (t *Tail) gapIfRejected(ctx context.Context, g *apply.Generation, err error) (rejection string, _ error) {
+	if !errors.Is(err, snapshot.ErrRejected) {
+		return "", err
+	}
+	gap := state.Reason{Cause: state.CauseHeld, Text: err.Error()}
+	return gap.Text, t.Catalog.MarkGap(ctx, g.InSink.Number, gap, false)
+}
+
+// Rewrite serves a request for a generation that the tail writes to, and returns why it cannot be done, if so.
+func (t *Tail) Rewrite(ctx context.Context, request state.Request) (refusal string, err error) {
+	g := t.Generation(request.Generation)
+	return t.gapIfRejected(ctx, g, g.Rewrite(ctx, request.Documents, request.Locations, request.Time))
+}
+
+// RetryLetters writes again a page of each generation's dead letters that are due for that.
+func (t *Tail) RetryLetters(ctx context.Context) error {
+	for _, g := range t.generations {
+		if _, err := t.gapIfRejected(ctx, g, g.RetryLetters(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Reached reports whether every event up to a time is applied to a generation. All share one position.

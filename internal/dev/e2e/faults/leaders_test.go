@@ -115,3 +115,19 @@ func awaitDeletesForgotten(w drill.World, index string) {
 	})
 	w.Request("DELETE", probe+"2", "")
 }
+
+func TestStandbyPutsItsNewerConfigInPlaceOnlyOnceItLeads(t *testing.T) {
+	t.Parallel()
+	w := drill.New(t, drill.Redis)
+	w.Insert("items", `{"_id": 1, "n": 1}`)
+	leader := w.Serve(1)
+	w.Config(drill.Redis + "\n    exclude: [n]")
+	standby := w.Start("run")
+	standby.AwaitLog("standby: .*takes effect")
+	w.Insert("items", `{"_id": 2, "n": 2}`)
+	w.AwaitExact(drill.InRedis)
+	leader.Stop()
+	shaped := drill.InRedis
+	shaped.Stages = `[{"$unset": "n"}]`
+	w.AwaitExact(shaped)
+}

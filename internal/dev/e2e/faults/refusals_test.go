@@ -227,3 +227,16 @@ func TestOneSinkStaysCurrentWhileTheOtherIsDownOrRefusing(t *testing.T) {
 		})
 	}
 }
+
+func TestResnapshotCuresAWriteBlockedIndex(t *testing.T) {
+	t.Parallel()
+	w := drill.New(t, drill.Search)
+	w.Insert("items", drill.Numbered(1, 3)...)
+	service := w.Serve(1)
+	w.Request("PUT", "/"+w.Physical("%name%-items")+"/_settings", `{"index.blocks.write": true}`)
+	w.Delete("items", 1)
+	service.AwaitLog("takes no writes")
+	w.MustRun("resnapshot")
+	w.Insert("items", drill.Numbered(4, 4)...)
+	w.AwaitExact(drill.InSearch)
+}
