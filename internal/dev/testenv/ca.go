@@ -22,6 +22,7 @@ type CA struct {
 	Server, Client Certificate // the server's is valid for 127.0.0.1 and localhost
 
 	pool *x509.CertPool
+	name string // the only one in the server's certificate, or ""
 }
 
 // Certificate is a key pair in PEM files.
@@ -33,20 +34,27 @@ type Certificate struct {
 }
 
 // NewCA makes an authority whose files last as long as the test.
-func NewCA(tb testing.TB) *CA {
+func NewCA(tb testing.TB) *CA { return NewCAFor(tb, "") }
+
+// NewCAFor is NewCA with a server certificate that is valid only for the host name, and for no IP address.
+func NewCAFor(tb testing.TB, name string) *CA {
 	tb.Helper()
 	dir := tb.TempDir()
 	root := issue(tb, dir, "ca", nil, &x509.Certificate{
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	})
-	ca := &CA{File: root.CertFile, pool: x509.NewCertPool()}
+	ca := &CA{File: root.CertFile, pool: x509.NewCertPool(), name: name}
 	ca.pool.AddCert(root.pair.Leaf)
-	ca.Server = issue(tb, dir, "server", &root, &x509.Certificate{
+	server := &x509.Certificate{
 		KeyUsage: x509.KeyUsageDigitalSignature,
 		// The nodes of a cluster are also each other's clients.
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		DNSNames:    []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-	})
+	}
+	if name != "" {
+		server.DNSNames, server.IPAddresses = []string{name}, nil
+	}
+	ca.Server = issue(tb, dir, "server", &root, server)
 	ca.Client = issue(tb, dir, "client", &root, &x509.Certificate{
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
@@ -58,7 +66,7 @@ func (ca *CA) ClientConfig() *tls.Config {
 	if ca == nil {
 		return nil
 	}
-	return &tls.Config{RootCAs: ca.pool, Certificates: []tls.Certificate{ca.Client.pair}}
+	return &tls.Config{RootCAs: ca.pool, ServerName: ca.name, Certificates: []tls.Certificate{ca.Client.pair}}
 }
 
 // ServerConfig presents the server certificate.
