@@ -15,7 +15,7 @@ func reachFix(err error, section, otherwise string) string {
 	case says("unknown authority", "certificate is not trusted"):
 		return "name the PEM file of the server's CA as " + section + ".tls.ca_file"
 	case says("certificate is valid for", "cannot validate certificate for"):
-		return "connect by a name that the server's certificate lists"
+		return "connect by a name that the server's certificate lists, or give one as " + section + ".tls.server_name"
 	case says("certificate required", "bad certificate", "unknown certificate"):
 		return "name a client certificate that the server trusts as " + section + ".tls.cert_file, with its key_file"
 	case says("does not look like a TLS handshake", "HTTP response to HTTPS client"):

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"strings"
 )
 
@@ -15,6 +16,8 @@ type TLS struct {
 	CAFile   string
 	CertFile string
 	KeyFile  string
+	// ServerName, if set, is what the server's certificate must be for, whatever address is dialled.
+	ServerName string
 
 	// place is where the settings stand, without a message.
 	place Problem
@@ -32,6 +35,9 @@ func (d *decoder) tls(n *node) *TLS {
 		return nil
 	}
 	s := d.section(n)
+	if settings.ServerName = d.word(s.get("server_name")); !isHost(settings.ServerName) {
+		d.fail(s.get("server_name"), "must be only a host name, such as cache.example.com, with no scheme, port or *")
+	}
 	before := d.failures
 	settings.CAFile = d.pemPath(s.get("ca_file"))
 	settings.CertFile = d.pemPath(s.get("cert_file"))
@@ -44,6 +50,8 @@ func (d *decoder) tls(n *node) *TLS {
 	}
 	return settings
 }
+
+func isHost(name string) bool { return !strings.ContainsAny(name, ":/*@ ") || net.ParseIP(name) != nil }
 
 func (d *decoder) pemPath(n *node) string {
 	path := d.word(n)
@@ -97,7 +105,7 @@ func (t *TLS) load() (loaded *tls.Config, problems []Problem) {
 		return bytes.TrimPrefix(data, []byte("\uFEFF")), err == nil
 	}
 
-	loaded = &tls.Config{MinVersion: tls.VersionTLS12}
+	loaded = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName}
 	if t.CAFile != "" {
 		loaded.RootCAs = x509.NewCertPool()
 		if pem, ok := read("ca_file", t.CAFile); ok && !loaded.RootCAs.AppendCertsFromPEM(pem) {

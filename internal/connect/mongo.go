@@ -57,6 +57,7 @@ func mongoOptions(uri string, certs *tls.Config) *options.ClientOptions {
 		return opts.SetTLSConfig(certs)
 	}
 	// What the tls settings leave out stays as the URI has it.
+	opts.TLSConfig.ServerName = certs.ServerName
 	if certs.RootCAs != nil {
 		opts.TLSConfig.RootCAs = certs.RootCAs
 	}

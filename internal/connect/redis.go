@@ -1,8 +1,15 @@
 package connect
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -16,7 +23,7 @@ var silenceRedis = sync.OnceFunc(logging.Disable)
 
 func openRedis(sink *config.RedisSink, certs *tls.Config) (redis.UniversalClient, error) {
 	silenceRedis()
-	var addresses []string
+	var addresses, hosts []string
 	var first *redis.Options
 	for _, u := range sink.URLs {
 		parsed, err := redis.ParseURL(u.String())
@@ -26,10 +33,9 @@ func openRedis(sink *config.RedisSink, certs *tls.Config) (redis.UniversalClient
 		if first == nil {
 			first = parsed
 		}
-		addresses = append(addresses, parsed.Addr)
+		addresses, hosts = append(addresses, parsed.Addr), append(hosts, u.Hostname())
 	}
 	if certs == nil && first.TLSConfig != nil {
-		// Without a ServerName, each node is checked against its own address.
 		certs = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
 	opts := &redis.UniversalOptions{
@@ -56,6 +62,9 @@ func openRedis(sink *config.RedisSink, certs *tls.Config) (redis.UniversalClient
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
+	if certs != nil && certs.ServerName == "" {
+		opts.Dialer = dialWithAnyName(certs, hosts, cmp.Or(first.DialTimeout, dialTimeout))
+	}
 	switch {
 	case sink.Cluster:
 		return redis.NewClusterClient(opts.Cluster()), nil
@@ -65,4 +74,27 @@ func openRedis(sink *config.RedisSink, certs *tls.Config) (redis.UniversalClient
 	single := opts.Simple()
 	single.Network = first.Network
 	return redis.NewClient(single), nil
+}
+
+// dialWithAnyName accepts a certificate for the node's own address or for one of the configured hosts. Clusters and
+// sentinels announce IP addresses as a rule, which certificates seldom list.
+func dialWithAnyName(
+	certs *tls.Config, hosts []string, timeout time.Duration,
+) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+		own, _, _ := net.SplitHostPort(address)
+		others := slices.DeleteFunc(slices.Clone(hosts), func(host string) bool { return host == own })
+		names := append([]string{own}, others...)
+		if net.ParseIP(own) != nil {
+			names = append(others, own) // The likelier names first, since each try costs a handshake.
+		}
+		for _, name := range names {
+			dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: timeout}, Config: certs.Clone()}
+			dialer.Config.ServerName = name
+			if conn, err = dialer.DialContext(ctx, network, address); !errors.As(err, &x509.HostnameError{}) {
+				break
+			}
+		}
+		return conn, err
+	}
 }
