@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/driftless-sync/driftless/internal/config"
@@ -31,6 +32,8 @@ func usagef(format string, args ...any) error {
 }
 
 func main() {
+	// Otherwise Go ends a panic or a fatal error with status 2, which tells a supervisor that a restart is of no use.
+	debug.SetTraceback("crash")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal drains. A second one then ends the process at once.
 	context.AfterFunc(ctx, stop)
