@@ -92,11 +92,7 @@ func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, 
 	if err != nil {
 		return false, err
 	}
-	info := map[string]string{}
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-		info[name] = value
-	}
+	info := sinkfacts.ParseInfo(text)
 	server := "Redis " + info["redis_version"]
 	if version := info["valkey_version"]; version != "" {
 		server = "Valkey " + version

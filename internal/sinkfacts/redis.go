@@ -39,3 +39,17 @@ func RedisACL() string {
 	rules := Rules(slices.Concat(ScriptCalls, LedgerCalls, KeyCalls, ConnectCalls)...)
 	return "~" + ReservedKeys + "* " + strings.Join(rules, " ")
 }
+
+// ParseInfo returns the fields of a reply to INFO.
+func ParseInfo(reply string) map[string]string {
+	info := map[string]string{}
+	for line := range strings.Lines(reply) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		info[name] = value
+	}
+	return info
+}
+
+// CrossSlotAdvice is for a server that takes one connection, but no script over several hash slots.
+const CrossSlotAdvice = "connect to it as a cluster, with cluster: true under sinks.redis (Redis Enterprise and Redis " +
+	"Cloud need the OSS Cluster API turned on for that), or use a database with one shard"

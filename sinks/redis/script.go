@@ -138,8 +138,8 @@ func classify(err error) error {
 			sinks.ErrNotOurs, reserved, err)
 	case code == "OOM":
 		return fmt.Errorf("%s: %w", fullReason, err)
-	case code == "MOVED", code == "CROSSSLOT":
-		return fmt.Errorf("redis: %w (if this server is part of a cluster, connect to it as a cluster)", err)
+	case code == "MOVED", strings.Contains(message, "CROSSSLOT"), strings.Contains(message, "same slot"):
+		return fmt.Errorf("this Redis is sharded (%w): %s", err, sinkfacts.CrossSlotAdvice)
 	}
 	return fmt.Errorf("redis: %w", err)
 }

@@ -22,7 +22,8 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// Sink is one deployment's part of a Redis database. It implements [sinks.Sink] and [sinks.Reader].
+// Sink is one deployment's part of a Redis database. It implements [sinks.Sink], [sinks.Reader] and
+// [sinks.Echoer].
 type Sink struct {
 	client redis.UniversalClient
 	// cluster is the client if it is that of a cluster, and else nil.
@@ -31,11 +32,13 @@ type Sink struct {
 	ledgers []string
 	// deleteMemory exceeds sinks.DeleteMemory, because the clock of a promoted replica may be ahead.
 	deleteMemory time.Duration
+	evictions    evictions
 }
 
 var (
 	_ sinks.Sink   = (*Sink)(nil)
 	_ sinks.Reader = (*Sink)(nil)
+	_ sinks.Echoer = (*Sink)(nil)
 )
 
 // New returns the sink of a deployment, whose name matches [a-z0-9][a-z0-9_-]{0,39}.
@@ -54,30 +57,45 @@ func New(client redis.UniversalClient, deployment string) *Sink {
 	return s
 }
 
-// Survey implements [sinks.Sink].
+// Survey implements [sinks.Sink]. Terms and generations reach the first ledger of each master before its others, so
+// those are read only if a first one is lost.
 func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) {
-	var survey sinks.Survey
+	t, err := s.readTopology(ctx)
+	if err != nil {
+		return sinks.Survey{}, err
+	}
+	survey, found, err := s.surveyLedgers(ctx, partition, t.masters)
+	if err == nil && found < len(t.masters) && s.cluster != nil {
+		survey, _, err = s.surveyLedgers(ctx, partition, s.allLedgers())
+	}
+	return survey, err
+}
+
+// surveyLedgers also counts the ledgers that exist.
+func (s *Sink) surveyLedgers(ctx context.Context, partition int, all []int) (survey sinks.Survey, found int, _ error) {
 	fields := []string{reserved + "format", reserved + "term:" + strconv.Itoa(partition), reserved + "generation"}
-	for ledgers := range slices.Chunk(s.ledgers, ledgersAtOnce) {
+	for ledgers := range slices.Chunk(all, ledgersAtOnce) {
 		pipeline := s.client.Pipeline()
 		replies := make([]*redis.SliceCmd, len(ledgers))
 		for i, ledger := range ledgers {
-			replies[i] = pipeline.HMGet(ctx, ledger, fields...)
+			replies[i] = pipeline.HMGet(ctx, s.ledgers[ledger], fields...)
 		}
 		if _, err := pipeline.Exec(ctx); err != nil {
-			return sinks.Survey{}, classify(err)
+			return sinks.Survey{}, 0, classify(err)
 		}
 		for _, reply := range replies {
 			values := reply.Val()
-			if found := text(values[0]); found != "" && found != format {
-				return sinks.Survey{}, formatError(found)
+			if stored := text(values[0]); stored == format {
+				found++
+			} else if stored != "" {
+				return sinks.Survey{}, 0, formatError(stored)
 			}
 			term, _ := strconv.ParseInt(text(values[1]), 10, 64) // No term is term 0.
 			survey.Term = max(survey.Term, term)
 			survey.Generation = max(survey.Generation, decodeNumber(text(values[2])))
 		}
 	}
-	return survey, nil
+	return survey, found, nil
 }
 
 // Lead implements [sinks.Sink].
@@ -88,8 +106,9 @@ func (s *Sink) Lead(ctx context.Context, partition int, term int64) (sinks.Write
 		term:      fmt.Sprintf("%020d", term),
 		calls:     make([]atomic.Int64, len(s.ledgers)),
 		unpruned:  make([]atomic.Int32, len(s.ledgers)),
+		saved:     make([]int64, len(s.ledgers)),
 	}
-	var echoes []string
+	echoes, madeLedger := make([]string, len(s.ledgers)), false
 	for ledgers := range slices.Chunk(s.allLedgers(), ledgersAtOnce) {
 		calls := make([]*call, len(ledgers))
 		for i, ledger := range ledgers {
@@ -101,13 +120,24 @@ func (s *Sink) Lead(ctx context.Context, partition int, term int64) (sinks.Write
 			return nil, nil, err
 		}
 		for _, c := range calls {
-			if echo := text(c.reply[0]); !slices.Contains(echoes, echo) {
-				echoes = append(echoes, echo)
-			}
+			echoes[c.ledger], madeLedger = text(c.reply[0]), madeLedger || integer(c.reply[2]) == 1
 			w.calls[c.ledger].Store(integer(c.reply[1]))
 		}
 	}
-	return w, echoes, nil
+	if madeLedger {
+		now, err := s.readMemory(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		s.evictions.noteNewLedger(now)
+	}
+	if s.cluster != nil {
+		if err := w.resolveEchoes(ctx, echoes); err != nil {
+			return nil, nil, err
+		}
+	}
+	slices.Sort(echoes)
+	return w, slices.Compact(echoes), nil
 }
 
 // text returns a string in a reply, or "" for nil.

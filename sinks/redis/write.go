@@ -32,6 +32,10 @@ func (w *writer) Write(ctx context.Context, generation sinks.Generation, writes 
 	}
 	b := &batch{target: t, writes: writes, results: make([]sinks.Result, len(writes))}
 	upserts, deletes := b.split()
+	if reason := w.sink.evictions.pause(); reason != "" && t.kind != kindInvalidate {
+		b.deferAll(upserts, reason)
+		upserts = nil
+	}
 	if len(upserts)+len(deletes) == 0 {
 		return b.results, w.checkFence(ctx)
 	}
@@ -134,20 +138,13 @@ func (w *writer) pruningDue(ledger, written int) int {
 
 // readResults turns the answer to a call into the results of its writes.
 func (b *batch) readResults(positions []int, c *call) error {
-	var deferral string
 	switch {
 	case hasCode(c.err, "OOM"):
-		deferral = fullReason
+		b.deferAll(positions, fullReason)
 	case hasCode(c.err, "TRYAGAIN"), hasCode(c.err, "ASK"):
-		deferral = "the key's hash slot is moving to another Redis server"
+		b.deferAll(positions, "the key's hash slot is moving to another Redis server")
 	case c.err != nil:
 		return classify(c.err)
-	}
-	if deferral != "" {
-		for _, position := range positions {
-			b.results[position] = sinks.Result{Outcome: sinks.Deferred, Reason: deferral}
-		}
-		return nil
 	}
 	for skipped := c.reply; len(skipped) >= 2; skipped = skipped[2:] {
 		result := sinks.Result{Outcome: sinks.Superseded}
@@ -158,4 +155,10 @@ func (b *batch) readResults(positions []int, c *call) error {
 		b.results[positions[integer(skipped[0])-1]] = result
 	}
 	return nil
+}
+
+func (b *batch) deferAll(positions []int, reason string) {
+	for _, position := range positions {
+		b.results[position] = sinks.Result{Outcome: sinks.Deferred, Reason: reason}
+	}
 }

@@ -28,6 +28,15 @@ type writer struct {
 
 	// unpruned holds, for each ledger, how many records with a deadline were written since a write last pruned it.
 	unpruned []atomic.Int32
+	// masters holds one ledger of each master, as last read.
+	masters atomic.Pointer[[]int]
+
+	echoMu sync.Mutex
+	// saved holds each ledger's count of calls at the last echo, whose name is echo. Only a cluster needs them.
+	saved []int64
+	echo  string
+	// confirmedSlots is the topology in which every ledger's count was last confirmed.
+	confirmedSlots string
 }
 
 // newCall makes a call that is subject to the fence, with room for further arguments.
@@ -106,57 +115,46 @@ func (w *writer) checkFence(ctx context.Context) error {
 	return firstError(calls)
 }
 
-func (w *writer) Echo(ctx context.Context, echo string) error {
-	w.inFlight.Lock()
-	w.inFlight.Unlock() //nolint:staticcheck // A barrier: writes may go on once those in flight are counted.
-	return w.changeAll(ctx, w.callEach(echoScript, echo))
-}
-
-// Check never reports single generations: they share the ledger. Its loss ends the term and loses the echo too.
+// Check asks one ledger of each master, and in a cluster one more to prune it. Generations share the ledgers, so the
+// loss of one ends the term.
 func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
-	const prunedPerCheck, sampledSlots = 512, 16
-	masters, err := w.sink.ledgerOfEachMaster(ctx)
+	const prunedPerCheck = 512
+	if w.masters.Load() == nil {
+		now, err := w.sink.readTopology(ctx)
+		if err != nil {
+			return nil, err
+		}
+		w.masters.Store(&now.masters)
+	}
+	ledgers := slices.Clone(*w.masters.Load())
+	if w.sink.cluster != nil {
+		ledgers = append(ledgers, rand.IntN(slotCount))
+	}
+	lacking := map[int64]bool{}
+	run := func(script *script) error {
+		calls := make([]*call, len(ledgers))
+		for i, ledger := range ledgers {
+			calls[i] = w.newCall(script, ledger, nil, 0, prunedPerCheck)
+		}
+		w.send(ctx, calls)
+		for _, c := range calls {
+			for _, generation := range c.reply {
+				lacking[decodeNumber(text(generation))] = true
+			}
+		}
+		return firstError(calls)
+	}
+	err := run(roomScript)
+	if hasCode(err, "OOM") {
+		// A full server has refused the script before it looked at the fence.
+		needsRoom := func(g sinks.Generation) bool { return g.Definition.Format != mapping.FormatNone }
+		if !slices.ContainsFunc(generations, needsRoom) {
+			err = nil
+		}
+		err = cmp.Or(run(checkScript), err)
+	}
 	if err != nil {
 		return nil, err
 	}
-	var calls []*call
-	for _, ledger := range masters {
-		calls = append(calls, w.newCall(checkScript, ledger, nil, 0, prunedPerCheck/len(masters)+1))
-	}
-	if w.sink.cluster != nil {
-		for range sampledSlots {
-			slot := rand.IntN(slotCount)
-			calls = append(calls, w.newCall(checkScript, slot, nil, 0, prunedPerCheck/sampledSlots))
-		}
-	}
-	needsRoom := func(g sinks.Generation) bool { return g.Definition.Format != mapping.FormatNone }
-	if slices.ContainsFunc(generations, needsRoom) {
-		for _, ledger := range masters {
-			calls = append(calls, w.newCall(roomScript, ledger, nil, 0, 0))
-		}
-	}
-	w.send(ctx, calls)
-	return nil, firstError(calls)
-}
-
-func (s *Sink) ledgerOfEachMaster(ctx context.Context) ([]int, error) {
-	if s.cluster == nil {
-		return []int{0}, nil
-	}
-	ranges, err := s.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // The client needs this right anyway.
-	if err != nil {
-		return nil, classify(err)
-	}
-	// Slot 0 is always among them, so that a cluster without slots fails the check.
-	ledgers, seen := []int{0}, map[string]bool{}
-	for _, r := range ranges {
-		if len(r.Nodes) == 0 || seen[r.Nodes[0].ID] {
-			continue
-		}
-		seen[r.Nodes[0].ID] = true
-		if r.Start != 0 {
-			ledgers = append(ledgers, r.Start)
-		}
-	}
-	return ledgers, nil
+	return w.sink.checkEviction(ctx, generations, lacking)
 }

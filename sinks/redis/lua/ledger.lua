@@ -85,12 +85,14 @@ local function removeRecords(entries, unwanted)
   for i = 1, #emptied, 1000 do redis.call('HDEL', ledger, unpack(emptied, i, math.min(i + 999, #emptied))) end
 end
 
--- Looks at about the next `amount` entries, and forgets old tombstones and expired keys.
-local function prune(amount)
+-- Looks at about the next `amount` entries, and forgets old tombstones and expired keys. If given, visit(key, record)
+-- is shown the records of keys that never expire.
+local function prune(amount, visit)
   local cursor = redis.call('HGET', ledger, 'driftless:cursor') or '0'
   local page, time = redis.call('HSCAN', ledger, cursor, 'COUNT', amount), now()
   removeRecords(page[2], function(key, record)
     local deadline = struct.unpack('>I4', record, 24)
+    if deadline == 0 and visit then visit(key, record) end
     if deadline == 0 or deadline > time then return false end
     -- A key whose life somebody extended stays ours. While its slot moves the call may fail, which also keeps it.
     return not isLive(record) or redis.pcall('EXISTS', key) == 0
