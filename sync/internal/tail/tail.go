@@ -3,6 +3,7 @@
 package tail
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -85,6 +86,7 @@ func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (wo
 		return false, err
 	}
 
+	stopDeleting := t.deleteAheadIfDeferred(ctx, generations)
 	gaps := make([]*state.Reason, len(generations))
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(generationsAtOnce)
@@ -99,7 +101,7 @@ func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (wo
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
+	if err := cmp.Or(group.Wait(), stopDeleting()); err != nil {
 		return false, err
 	}
 	for i, gap := range gaps {
