@@ -39,7 +39,14 @@ func (s *Service) runCommand(ctx context.Context, lanes []Lane, work func(contex
 	c.background.Go(func() { c.watch(ctx) })
 	err := c.withRetry(ctx, func() error { return s.source.Inspect(ctx) })
 	if err == nil {
+		err = c.checkSameSinks(ctx)
+	}
+	if err == nil {
 		err = work(ctx, c)
+	}
+	if err == nil && len(c.bids) > 0 {
+		// A service may have won the lease meanwhile, and done the work.
+		err = c.checkSameSinks(ctx)
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

@@ -86,6 +86,13 @@ func leadReturnsTheLastEcho(d *deployment) {
 	w := d.lead(0, 1, "")
 	d.must(w.Echo(d.Context(), "first"))
 	d.must(w.Echo(d.Context(), awkward))
+	if echoer, ok := d.sink.(sinks.Echoer); ok {
+		for partition, want := range []string{awkward, ""} {
+			echo, err := echoer.Echo(d.Context(), partition)
+			d.must(err)
+			d.equal("the echo without a term", want, echo)
+		}
+	}
 	d.lead(0, 2, awkward)
 	w = d.lead(0, 3, awkward)
 	d.must(w.Echo(d.Context(), "third"))
