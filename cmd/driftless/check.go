@@ -19,8 +19,10 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Test the config and the servers, and change nothing",
 		Long: `Validate the config, then test topology, versions, rights, images, the oplog window, the indexes that joins and
-templates need, index names, index templates, number types and the Redis eviction policy. It names the snapshots
-that this config would start. Each warning and error comes with its fix.
+templates need, index names, index templates, number types, and Redis's sharding and eviction policy. The search
+server judges each mapping's settings and mappings, in a request that creates no index. Field paths are compared with
+a sample of 1,000 documents. It names collections that would share locations, a sink that is not the one last written
+to, and the snapshots that this config would start. Each warning and error comes with its fix.
 
 The exit status is 0 if there are only warnings, 1 if there are errors, and 2 if the config is not valid.`,
 		Example: `  driftless check

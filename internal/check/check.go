@@ -1,4 +1,4 @@
-// Package check tests a config against its servers before anything runs. It only reads.
+// Package check tests a config against its servers before anything runs. It changes nothing.
 //
 // A server that cannot be reached is one finding, and the others are still checked. What the credentials do not allow
 // us to look at is a note, never a silent pass. Every warning and error has a fix.
@@ -38,6 +38,7 @@ func Offline(cfg *config.Config) (*Report, error) {
 			}
 		}
 	}
+	r.rollover(cfg)
 	return r, nil
 }
 

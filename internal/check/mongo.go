@@ -59,6 +59,10 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	hello, err := source.Hello(ctx, client)
+	if why := source.Imitation(ctx, client, hello, err); why != "" && key == "source.uri" {
+		c.add(Error, topicMongo, why, "sync from MongoDB itself, 6.0.9 or later, self-hosted or on Atlas")
+		return false, false
+	}
 	if err != nil {
 		if mongoerr.FailedLogin(err) || strings.Contains(err.Error(), "auth error") {
 			c.add(Error, topicRights, "MongoDB refuses the login in "+key,
@@ -104,16 +108,13 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 	if t.collections, err = synced.Collections(ctx, t.Mapping); err != nil {
 		return err
 	}
-	missing := func(ns mapping.Namespace, verb string) {
+	for _, ns := range t.Patterns() {
 		if !slices.ContainsFunc(t.collections, func(listed snapshot.Collection) bool {
 			return glob.Match(ns.DB, listed.Namespace.DB) && glob.Match(ns.Collection, listed.Namespace.Collection)
 		}) {
-			c.add(Warning, topicCollections, fmt.Sprintf("mapping %s %s %s, which does not exist yet", t.name, verb, ns),
+			c.add(Warning, topicCollections, fmt.Sprintf("mapping %s reads %s, which does not exist yet", t.name, ns),
 				"if it should, compare the spelling with what `show dbs` and `show collections` print in mongosh")
 		}
-	}
-	for _, pattern := range t.Patterns() {
-		missing(pattern, "reads")
 	}
 	for _, except := range t.Definition().Except {
 		db, collection, _ := strings.Cut(except, ".")
@@ -124,10 +125,12 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 				t.name, except), "compare its spelling with collection, or remove it")
 		}
 	}
-	for _, source := range t.sources() {
-		for _, join := range t.Joins() {
-			missing(mapping.Namespace{DB: source.DB, Collection: join.From}, "joins")
+	for _, hazard := range source.Hazards(t.Mapping, t.collections) {
+		level := Warning
+		if hazard.Severe {
+			level = Error
 		}
+		c.add(level, topicCollections, hazard.Text, hazard.Fix)
 	}
 	return nil
 }

@@ -3,8 +3,15 @@ package check
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/sinks/elasticsearch"
+	"github.com/driftless-sync/driftless/sinks/redis"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync"
 )
@@ -19,7 +26,7 @@ func (c *checker) outlooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	noSnapshot := true
+	noSnapshot := c.sameSinks(ctx, status)
 	for _, o := range outlooks {
 		var now sync.TargetStatus
 		for _, t := range status.Targets {
@@ -64,4 +71,37 @@ func (c *checker) outlooks(ctx context.Context) error {
 		c.add(OK, topicSnapshots, "this config starts no snapshot", "")
 	}
 	return nil
+}
+
+// sameSinks reports whether every sink is known to hold the checkpoints in the state.
+func (c *checker) sameSinks(ctx context.Context, status sync.Status) bool {
+	stores := map[string]sinks.Echoer{}
+	if c.Clients.Search != nil {
+		stores[config.Elasticsearch] = elasticsearch.New(c.Clients.Search, c.Config.Name)
+	}
+	if c.Clients.Redis != nil {
+		stores[config.Redis] = redis.New(c.Clients.Redis, c.Config.Name)
+	}
+	running := slices.ContainsFunc(status.Partitions, func(p sync.PartitionStatus) bool { return p.Leader != "" })
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	same := true
+	for _, sink := range slices.Sorted(maps.Keys(stores)) {
+		lanes, err := state.NewStore(c.Clients.State, c.Config.Name).UnechoedLanes(ctx, sink, stores[sink])
+		same = same && err == nil && len(lanes) == 0
+		if err != nil {
+			c.add(Note, topicSnapshots, "cannot see whether "+sink+" holds the last checkpoint", "")
+		}
+		if len(lanes) == 0 {
+			continue
+		}
+		message := fmt.Sprintf("sinks.%s has changed: it does not hold the last checkpoint, so it is another server than "+
+			"before, or was flushed or restored, and every mapping in it would start a snapshot", sink)
+		fix := "if another server is meant, `driftless run` fills it; otherwise correct sinks." + sink + ".url"
+		if running {
+			fix = "a running service keeps its own address: restart it with this config, or correct sinks." + sink + ".url"
+		}
+		c.add(Warning, topicSnapshots, message, fix)
+	}
+	return same
 }

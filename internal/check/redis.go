@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,6 +38,9 @@ func (c *checker) redis(ctx context.Context) {
 		c.step(ctx, topicRedis, "inspect Redis", func(ctx context.Context) error {
 			if fit, err := c.redisInfo(ctx, node); !fit {
 				return err
+			}
+			if !c.Config.Sinks.Redis.Cluster && !c.oneShard(ctx, node) {
+				return nil
 			}
 			return c.redisRights(ctx, node)
 		})
@@ -115,6 +119,37 @@ func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, 
 		return true, nil
 	}
 	return false, nil
+}
+
+// whichServer returns the id of the server that runs it, or nothing if the user may not see that.
+const whichServer = `local info = redis.pcall('INFO', 'server')
+return type(info) == 'string' and info:match('run_id:(%w+)') or ''`
+
+// oneShard finds a proxy in front of several shards. The sink's scripts take the ledger and any keys together, which
+// some proxies refuse. Others send them to the shard of the first key, where readers would never look.
+func (c *checker) oneShard(ctx context.Context, node redis.Cmdable) bool {
+	const probes = 16
+	var keys []string
+	servers := map[string]bool{}
+	for i := range probes {
+		keys = append(keys, fmt.Sprint(sinkfacts.Ledger(c.Config.Name), ":", i))
+		id, err := node.Eval(ctx, whichServer, keys[i:]).Text()
+		if err != nil && !redis.HasErrorPrefix(err, "MOVED") {
+			return true // redisRights says why scripts do not run at all.
+		}
+		servers[id] = true
+	}
+	var why string
+	if refusal, ok := errors.AsType[redis.Error](node.Eval(ctx, whichServer, keys).Err()); ok {
+		why = fmt.Sprintf("refuses a script with keys of several hash slots (%v), so every write would fail", refusal)
+	} else if len(servers) > 1 {
+		why = "runs each script on the shard of its first key, so readers would miss most keys"
+	} else {
+		return true
+	}
+	c.add(Error, topicRedis, "sinks.redis.url is a sharded Redis behind one address, which "+why,
+		sinkfacts.CrossSlotAdvice)
+	return false
 }
 
 func (c *checker) eviction(policy string) {

@@ -9,7 +9,7 @@ import (
 // Level is how much a finding matters.
 type Level string
 
-// An Error stops a mapping from syncing, a Warning needs a decision, and a Note only informs.
+// An Error keeps a mapping from being exact, a Warning needs a decision, and a Note only informs.
 const (
 	OK      Level = "ok"
 	Note    Level = "note"
@@ -25,6 +25,7 @@ const (
 	topicOplog       = "oplog"
 	topicImages      = "images"
 	topicCollections = "collections"
+	topicFields      = "fields"
 	topicIndexes     = "indexes"
 	topicSnapshots   = "snapshots"
 	topicHolds       = "holds"

@@ -1,17 +1,21 @@
 package check
 
 import (
+	"bytes"
 	"context"
+	"fmt"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
 const (
 	sampleSize        = 1000
-	sampleCollections = 10
+	sampleCollections = 100
 	sampleBytes       = 16 << 20
 )
 
@@ -21,7 +25,8 @@ type sample struct {
 	body []byte
 }
 
-// sample renders random documents, so that the sinks' checks see real names and values.
+// sample renders random documents, so that the sinks' checks see real names and values. It also compares the mapping's
+// paths with theirs.
 func (c *checker) sample(ctx context.Context, t *target) error {
 	sources := t.sources()
 	sources = sources[:min(len(sources), sampleCollections)]
@@ -30,19 +35,26 @@ func (c *checker) sample(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
+	definition := t.Definition()
+	stored, shaped := pathSet{}, pathSet{}
+	var refusals []error
 	for _, ns := range sources {
-		ids, err := c.randomIDs(ctx, ns, sampleSize/len(sources))
+		ids, err := c.randomIDs(ctx, ns, len(sources), stored)
 		if err != nil {
 			return err
 		}
+		named := c.indexName(t, ns)
 		query := snapshot.Query{Namespace: ns, Mapping: t.Mapping, NotBefore: now}
 		err = reader.Keys(ctx, query, ids, func(page snapshot.Page) error {
 			for _, row := range page.Rows {
 				if !row.Wanted() || size > sampleBytes {
 					continue
 				}
+				shaped.addDocument(row.Shaped)
 				if location, body, err := row.Render(t.Mapping, ns, new([]byte)); err == nil {
 					t.samples, size = append(t.samples, sample{location, body}), size+len(body)
+				} else if named {
+					refusals = append(refusals, err)
 				}
 			}
 			return nil
@@ -51,20 +63,97 @@ func (c *checker) sample(ctx context.Context, t *target) error {
 			return err
 		}
 	}
+	for _, ns := range t.sources()[len(sources):] {
+		c.indexName(t, ns)
+	}
+	if len(refusals) > 0 {
+		c.add(Warning, topicFields, fmt.Sprintf("%d of %d sampled documents of mapping %s would be dead letters in %s, "+
+			"as in: %v", len(refusals), len(refusals)+len(t.samples), t.name, t.sink, refusals[0]),
+			"correct the mapping or the documents, and try it with `driftless preview "+shellWord(t.name)+"`")
+	}
+
+	filter := bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: definition.Filter}
+	c.paths(t, "the filter", "document", stored, queryPaths("", filter, false)...)
+	c.paths(t, "a template", "document", stored, t.LocationFields()...)
+	what := "result of its pipeline"
+	if len(definition.Pipeline) == 0 {
+		what, shaped = "document", stored
+	}
+	c.paths(t, "include", what, shaped, definition.Include...)
+	c.paths(t, "exclude", what, shaped, definition.Exclude...)
+	for _, rename := range definition.Rename {
+		c.paths(t, "rename", what, shaped, rename.From)
+	}
+	return c.joinPaths(ctx, t, stored)
+}
+
+func (c *checker) joinPaths(ctx context.Context, t *target, stored pathSet) error {
+	joined := map[string]pathSet{}
+	for _, listed := range t.collections {
+		if ns := listed.Namespace; listed.Joined && listed.Watchable() && len(joined[ns.Collection]) == 0 {
+			joined[ns.Collection] = pathSet{}
+			if _, err := c.randomIDs(ctx, ns, 1, joined[ns.Collection]); err != nil {
+				return err
+			}
+		}
+	}
+	for _, join := range t.Joins() {
+		c.paths(t, "a $lookup", "document of "+join.From, joined[join.From], join.Foreign)
+		if join.Parent == nil {
+			c.paths(t, "a $lookup", "document", stored, join.Local)
+		} else {
+			c.paths(t, "a $lookup", "document of "+join.Parent.From, joined[join.Parent.From], join.Local)
+		}
+	}
 	return nil
 }
 
-func (c *checker) randomIDs(ctx context.Context, ns mapping.Namespace, count int) (ids []bson.RawValue, err error) {
-	cursor, err := c.Clients.Source.Database(ns.DB).Collection(ns.Collection).Aggregate(ctx, bson.A{
-		bson.M{"$sample": bson.M{"size": count}}, bson.M{"$project": bson.M{"_id": 1}},
-	})
+// randomIDs takes a collection's share of a sample, whatever the filter, and adds the documents' paths to the set.
+func (c *checker) randomIDs(
+	ctx context.Context, ns mapping.Namespace, shares int, paths pathSet,
+) (ids []bson.RawValue, err error) {
+	cursor, err := c.Clients.Source.Database(ns.DB).Collection(ns.Collection).Aggregate(ctx,
+		bson.A{bson.M{"$sample": bson.M{"size": sampleSize / shares}}})
 	if err != nil {
 		return nil, err
 	}
-	var documents []bson.Raw
-	err = cursor.All(ctx, &documents)
-	for _, document := range documents {
-		ids = append(ids, document.Lookup("_id"))
+	defer func() { _ = cursor.Close(ctx) }()
+	for size := 0; size < sampleBytes/shares && cursor.Next(ctx); size += len(cursor.Current) {
+		id := cursor.Current.Lookup("_id")
+		id.Value = bytes.Clone(id.Value)
+		ids = append(ids, id)
+		paths.addDocument(cursor.Current)
 	}
-	return ids, err
+	return ids, cursor.Err()
+}
+
+// indexName reports whether the collection's name, or its database's, can stand in the target's index.
+func (c *checker) indexName(t *target, ns mapping.Namespace) bool {
+	definition := t.Definition()
+	// Only the variables are left to the mapping, so that no document is needed.
+	index := braces.Replace(definition.Index, func(p braces.Piece) string {
+		if strings.HasPrefix(p.Name(), "$") {
+			return "{{" + p.Name() + "}}"
+		}
+		return "x"
+	})
+	if braces.Static(index) {
+		return true
+	}
+	m, err := mapping.Compile(mapping.Definition{
+		Collections: definition.Collections, UniqueIDs: true, Format: mapping.FormatSearch, Index: index, Key: "{{_id}}",
+	})
+	if err == nil {
+		document, _ := bson.Marshal(bson.M{"_id": 1})
+		_, err = m.Locate(ns, document)
+	}
+	if err != nil {
+		fault := strings.TrimPrefix(err.Error(), "index "+index+": ")
+		fault = fault[:max(0, strings.LastIndex(fault, ": "))] // The rest is advice for a field.
+		c.add(Error, topicNames, fmt.Sprintf("every document of %s would be a dead letter, since %s of mapping %s "+
+			"can never be an index name there: %s", ns, definition.Index, t.name, fault),
+			fmt.Sprintf("add except: [%s] to the mapping, and give that collection a mapping with an index of its own; "+
+				"or rename it", literal(ns.String())))
+	}
+	return err == nil
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,7 +21,36 @@ func (r httpStatus) Error() string {
 	return fmt.Sprintf("the server answered %d %s", r, http.StatusText(int(r)))
 }
 
+// searchRefusal is a failure with the server's own reason.
+type searchRefusal struct {
+	httpStatus
+	reason string
+}
+
+func (r searchRefusal) Error() string { return cmp.Or(r.reason, r.httpStatus.Error()) }
+func (r searchRefusal) Unwrap() error { return r.httpStatus }
+
+func readRefusal(response *http.Response) error {
+	type cause struct {
+		Reason string
+		Cause  *cause `json:"caused_by"`
+	}
+	var reply struct{ Error cause }
+	// A proxy's page is never quoted, nor the reason for a 401, since both may repeat the credentials.
+	if response.StatusCode != http.StatusUnauthorized {
+		_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&reply)
+	}
+	reason := reply.Error.Reason
+	for inner := reply.Error.Cause; inner != nil; inner = inner.Cause {
+		if !strings.Contains(reason, inner.Reason) {
+			reason += ": " + inner.Reason
+		}
+	}
+	return searchRefusal{httpStatus(response.StatusCode), reason}
+}
+
 const (
+	badRequest   = httpStatus(http.StatusBadRequest)
 	unauthorized = httpStatus(http.StatusUnauthorized)
 	forbidden    = httpStatus(http.StatusForbidden)
 	notFound     = httpStatus(http.StatusNotFound)
@@ -30,11 +60,14 @@ const (
 
 // askSearch sends a GET, or a POST if there is a body.
 func (c *checker) askSearch(ctx context.Context, path, body string, reply any) error {
-	method, content := http.MethodGet, io.Reader(nil)
 	if body != "" {
-		method, content = http.MethodPost, strings.NewReader(body)
+		return c.callSearch(ctx, http.MethodPost, path, body, reply)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, path, content)
+	return c.callSearch(ctx, http.MethodGet, path, "", reply)
+}
+
+func (c *checker) callSearch(ctx context.Context, method, path, body string, reply any) error {
+	request, err := http.NewRequestWithContext(ctx, method, path, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -45,7 +78,7 @@ func (c *checker) askSearch(ctx context.Context, path, body string, reply any) e
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return httpStatus(response.StatusCode)
+		return readRefusal(response)
 	}
 	const maxReplyBytes = 256 << 20
 	return json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(reply)
@@ -77,7 +110,7 @@ func (c *checker) search(ctx context.Context) {
 			templated := c.templates(t, templates)
 			c.blankKeys(t)
 			return errors.Join(c.names(ctx, t), c.pipeline(ctx, t, options.IngestPipeline),
-				c.types(ctx, t, options.Mappings, templated), c.malformed(ctx, t, options.Mappings))
+				c.settings(ctx, t), c.types(ctx, t, options.Mappings, templated), c.malformed(ctx, t, options.Mappings))
 		})
 	}
 }

@@ -14,7 +14,7 @@ func literal(value any) string {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // Only strings, and lists and structs of them, are given.
+	_ = encoder.Encode(value) // Only plain data and valid JSON are given.
 	return strings.TrimSpace(text.String())
 }
 

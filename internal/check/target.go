@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/internal/glob"
+	"github.com/driftless-sync/driftless/internal/source"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 )
@@ -30,16 +30,7 @@ func (t *target) patterns(template string) []string {
 	}
 	var patterns []string
 	for _, ns := range sources {
-		patterns = append(patterns, braces.Replace(template, func(p braces.Piece) string {
-			value, known := map[string]string{"$db": ns.DB, "$collection": ns.Collection}[p.Name()]
-			switch {
-			case !known:
-				return "*"
-			case t.Definition().Format == mapping.FormatSearch || p.Calls("lower"):
-				return strings.ToLower(value)
-			}
-			return value
-		}))
+		patterns = append(patterns, source.Pattern(t.Definition(), template, ns))
 	}
 	slices.Sort(patterns)
 	return slices.Compact(patterns)

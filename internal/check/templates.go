@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,6 +20,9 @@ type template struct {
 	Patterns   []string `json:"index_patterns"`
 	Priority   int64
 	DataStream *struct{} `json:"data_stream"`
+	// Template has the settings of a composable one, and Settings those of a legacy one.
+	Template struct{ Settings json.RawMessage }
+	Settings json.RawMessage
 }
 
 // readTemplates returns the composable templates by falling priority, and then the legacy ones.
@@ -47,7 +51,9 @@ func (c *checker) readTemplates(ctx context.Context) (templates []template, err 
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), strings.Compare(a.path, b.path))
 	})
 	for _, name := range slices.Sorted(maps.Keys(legacy)) {
-		templates = append(templates, template{path: "_template/" + name, Patterns: legacy[name].Patterns})
+		templates = append(templates, template{
+			path: "_template/" + name, Patterns: legacy[name].Patterns, Settings: legacy[name].Settings,
+		})
 	}
 	return templates, nil
 }
@@ -67,6 +73,10 @@ func (c *checker) templates(t *target, templates []template) (applies bool) {
 				if first && x.DataStream != nil {
 					c.add(Error, topicTemplates, fmt.Sprintf("%s reserves the indexes of mapping %s for data streams",
 						x.path, t.name), "choose an elasticsearch.index that does not match "+firstFew(x.Patterns))
+				}
+				if first && strings.Contains(string(x.Template.Settings)+string(x.Settings), rolloverSetting+`"`) {
+					c.add(Warning, topicTemplates, fmt.Sprintf("%s gives the indexes of mapping %s a %s, but %s",
+						x.path, t.name, rolloverSetting, rolloverFault), rolloverFix)
 				}
 				first, applies = false, true
 				continue

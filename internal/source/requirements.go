@@ -26,6 +26,9 @@ type Server struct {
 	Uninitiated bool   `bson:"isreplicaset"`
 	Writable    bool   `bson:"isWritablePrimary"`
 	WireVersion int    `bson:"maxWireVersion"`
+	// Hosts and Internal give imitations away.
+	Hosts    []string `bson:"hosts"`
+	Internal bson.M   `bson:"internal"`
 }
 
 // Hello asks a server what it is.
@@ -46,7 +49,9 @@ func (s Server) TooOld() bool { return s.WireVersion < 17 }
 // Inspect fails with an UnfitError if the source has no change streams that Driftless can use.
 func (s *Source) Inspect(ctx context.Context) error {
 	server, err := Hello(ctx, s.Client)
-	switch {
+	switch imitation := Imitation(ctx, s.Client, server, err); {
+	case imitation != "":
+		return UnfitError(imitation)
 	case err != nil:
 		return fmt.Errorf("reaching MongoDB: %w", err)
 	case server.Standalone():
@@ -89,10 +94,15 @@ func (s *Source) Obstacle(ctx context.Context, m *mapping.Mapping, listed []snap
 }
 
 // Prepare turns images on for the listed collections, if it may, notes that in the list, and returns the Obstacle
-// that is left. Where it lacks the right, a mapping that needs no images does without.
+// that is left. Where it lacks the right, a mapping that needs no images does without. It logs each Hazard once.
 func (s *Source) Prepare(
 	ctx context.Context, m *mapping.Mapping, listed []snapshot.Collection, log *slog.Logger,
 ) (obstacle string, err error) {
+	for _, hazard := range Hazards(m, listed) {
+		if _, logged := s.loggedHazards.LoadOrStore(hazard.Text, true); !logged {
+			log.Warn(hazard.Text, "fix", hazard.Fix)
+		}
+	}
 	for i, c := range listed {
 		if !s.EnableImages || c.Images || !c.Watchable() {
 			continue

@@ -29,6 +29,8 @@ type Source struct {
 	store     *state.Store
 	sharded   atomic.Bool
 	imagesLog sync.Once
+	// loggedHazards is by text.
+	loggedHazards sync.Map
 }
 
 // New talks to no server. The collections of the store are never part of the source.
