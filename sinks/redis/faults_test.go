@@ -264,3 +264,44 @@ func TestDocumentedRightsAreEnough(t *testing.T) {
 	}
 	f.write(f.generation("b", 3, Options{}), sinks.Refused, f.at("k", 3, `{}`))
 }
+
+// Each of these passes by itself, so it must neither make a dead letter nor look like lost data.
+func TestPassingRefusalsLoseNothing(t *testing.T) {
+	f := onPrivate(t)
+	g := f.generation("a", 1, Options{})
+	f.write(g, sinks.Applied, f.at("k", 3, `{}`))
+	host, port, err := net.SplitHostPort(testenv.FreeAddr(t))
+	f.must(err)
+	f.do("config", "set", "replica-serve-stale-data", "no")
+	for code, commands := range map[string][2][]any{
+		"NOREPLICAS": {{"config", "set", "min-replicas-to-write", 1}, {"config", "set", "min-replicas-to-write", 0}},
+		"MASTERDOWN": {{"replicaof", host, port}, {"replicaof", "no", "one"}},
+	} {
+		f.must(f.writer.Echo(t.Context(), code))
+		f.do(commands[0]...)
+		_, surveyErr := f.sink.Survey(t.Context(), 0)
+		_, _, leadErr := f.sink.Lead(t.Context(), 0, f.term+1)
+		for _, err := range []error{
+			f.writeError(g, f.at("k", 5, `{"a":1}`)), f.writeError(g, f.at("k", 6, "")), f.check(g), leadErr,
+			f.writer.Sweep(t.Context(), "a", 2),
+		} {
+			f.fails(err, nil, "redis: ")
+		}
+		if code == "MASTERDOWN" {
+			f.fails(surveyErr, nil, code)
+		}
+		f.do(commands[1]...)
+		f.holds("k", `{}`)
+		f.lead(code)
+	}
+}
+
+func TestCollisionIsWorthAnotherTryAndAReservedKeyIsNot(t *testing.T) {
+	f := onShared(t)
+	f.write(f.generation("a", 1, Options{}), sinks.Applied, f.at("k", 3, `{}`))
+	reservedKey := f.at("k", 3, `{}`)
+	reservedKey.Location.Key = reserved + f.name
+	results, err := f.writer.Write(t.Context(), f.generation("b", 2, Options{}), []sinks.Write{f.at("k", 3, `{}`), reservedKey})
+	f.must(err)
+	f.equal([]bool{true, false}, []bool{results[0].Retry, results[1].Retry})
+}

@@ -149,7 +149,8 @@ func (b *batch) readResults(positions []int, c *call) error {
 	for skipped := c.reply; len(skipped) >= 2; skipped = skipped[2:] {
 		result := sinks.Result{Outcome: sinks.Superseded}
 		if holder, collides := skipped[1].(string); collides {
-			result = sinks.Result{Outcome: sinks.Refused, Reason: fmt.Sprintf(
+			// It passes when the other mapping gives the key up.
+			result = sinks.Result{Outcome: sinks.Refused, Retry: true, Reason: fmt.Sprintf(
 				"the key belongs to the mapping %q: change either key template so that they cannot collide", holder)}
 		}
 		b.results[positions[integer(skipped[0])-1]] = result
