@@ -172,11 +172,11 @@ func resolved(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-// showableKey leaves out what a slip can turn into a key, such as password:secret or a whole URI.
-var showableKey = regexp.MustCompile(`^[\pL\pN_$. -]{1,40}$`)
+// hiddenKey matches what a slip can turn into a key, such as password:secret or a whole URI.
+var hiddenKey = regexp.MustCompile(`[^\pL\pN_$. -]|^$|.{41}`)
 
 func quoteKey(key string) string {
-	if !showableKey.MatchString(key) {
+	if hiddenKey.MatchString(key) {
 		return "(not shown)"
 	}
 	return `"` + key + `"`
@@ -185,7 +185,7 @@ func quoteKey(key string) string {
 // join extends a path. Long paths are cut, so that they cannot multiply the size of a deep file.
 func join(path, key string) string {
 	const longest = 120
-	if !showableKey.MatchString(key) {
+	if hiddenKey.MatchString(key) {
 		key = "?"
 	}
 	switch {
