@@ -58,6 +58,7 @@ type replicaSet struct {
 // PrivateMongo starts a MongoDB that lasts as long as the test.
 func PrivateMongo(tb testing.TB, options MongoOptions) *MongoServer {
 	tb.Helper()
+	needServer(tb)
 	server, err := startMongo(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)
@@ -140,8 +141,8 @@ func (m *MongoServer) addMongoNode(program string) (*Node, error) {
 	}
 	args := []string{program, "--bind_ip", "127.0.0.1", "--port", strconv.Itoa(node.port), "--nounixsocket"}
 	if !m.options.Plain {
-		args = append(args, "--quiet", "--setParameter", "enableTestCommands=1",
-			"--setParameter", "diagnosticDataCollectionEnabled=false")
+		args = append(args, "--quiet", "--slowms", "10000",
+			"--setParameter", "enableTestCommands=1", "--setParameter", "diagnosticDataCollectionEnabled=false")
 	}
 	if m.options.Auth {
 		args = append(args, "--keyFile", filepath.Join(m.dir, "keyfile"))

@@ -46,6 +46,7 @@ type RedisServer struct {
 // PrivateRedis starts a Redis that lasts as long as the test.
 func PrivateRedis(tb testing.TB, options RedisOptions) *RedisServer {
 	tb.Helper()
+	needServer(tb)
 	server, err := startRedis(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)

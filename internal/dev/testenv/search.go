@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -46,6 +47,7 @@ type SearchServer struct {
 // each node, so prefer a proxy to the shared one.
 func PrivateSearch(tb testing.TB, options SearchOptions) *SearchServer {
 	tb.Helper()
+	needServer(tb)
 	server, err := startSearch(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)
@@ -140,7 +142,7 @@ func (s *SearchServer) planNode(node *Node, d searchDistribution, options Search
 		settings = append(settings, "xpack.security.enabled: false")
 	}
 	config, tmp := filepath.Join(node.dir, "config"), filepath.Join(node.dir, "tmp")
-	if err := errors.Join(d.writeConfig(config, settings), os.Mkdir(tmp, 0o755)); err != nil {
+	if err := errors.Join(d.writeConfig(config, settings, options.Plain), os.Mkdir(tmp, 0o755)); err != nil {
 		return err
 	}
 	if options.TLS != nil {
@@ -150,7 +152,8 @@ func (s *SearchServer) planNode(node *Node, d searchDistribution, options Search
 	}
 	jvm := fmt.Sprintf("-Xms%[1]dm -Xmx%[1]dm", cmp.Or(options.HeapMB, 512))
 	if !options.Plain { // the optimising compiler would take a core from the tests for minutes
-		jvm += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m -XX:-AlwaysPreTouch -XX:-UsePerfData"
+		jvm += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m -XX:-AlwaysPreTouch -XX:-UsePerfData" +
+			" -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 	}
 	node.command = []string{filepath.Join(d.home, "bin", d.product)}
 	node.env = []string{
@@ -197,11 +200,16 @@ rootLogger.level = info
 rootLogger.appenderRef.console.ref = console
 `
 
-func (d searchDistribution) writeConfig(dir string, settings []string) error {
+func (d searchDistribution) writeConfig(dir string, settings []string, plain bool) error {
 	shipped := os.DirFS(filepath.Join(d.home, "config"))
 	jvm, err := fs.ReadFile(shipped, "jvm.options")
 	if err != nil {
 		return err
+	}
+	// The sandbox of OpenSearch 3 walks the stack at every file access, which takes a fifth of the server's time in
+	// tests. The server still needs its classes.
+	if classes, _ := filepath.Glob(filepath.Join(d.home, "agent", "*-bootstrap-*.jar")); !plain && len(classes) == 1 {
+		jvm = bytes.Replace(jvm, []byte("-javaagent:agent/opensearch-agent.jar"), []byte("-Xbootclasspath/a:"+classes[0]), 1)
 	}
 	return errors.Join(
 		os.CopyFS(dir, shipped),

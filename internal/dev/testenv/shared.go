@@ -39,8 +39,16 @@ func Must(tb testing.TB, err error) {
 
 func uniqueName() string { return "t" + strings.ToLower(rand.Text()[:10]) }
 
+// needServer skips the test under -short, which is how make quick leaves it out. A missing server never skips one.
+func needServer(tb testing.TB) {
+	if tb.Helper(); testing.Short() {
+		tb.Skip("needs a server")
+	}
+}
+
 func shared(tb testing.TB, variable string) string {
 	tb.Helper()
+	needServer(tb)
 	url := os.Getenv(variable)
 	if url == "" {
 		tb.Fatalf("%s is not set: use make test, or go run ./internal/dev/cmd/withservers -- go test PACKAGE", variable)

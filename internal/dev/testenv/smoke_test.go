@@ -130,6 +130,7 @@ func TestRedisWithTLSAndPasswordKeepsKeysOverAKill(t *testing.T) {
 
 func TestServerDiesWithItsKilledOwner(t *testing.T) {
 	t.Parallel()
+	needServer(t)
 	const role = "DRIFTLESS_TEST_OWNER"
 	if os.Getenv(role) != "" {
 		r := PrivateRedis(t, RedisOptions{})

@@ -16,13 +16,14 @@ import (
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
-// build puts the binary beside the test's own, in the directory that go test removes.
+// build puts the binary beside the test's own, in the directory that go test removes. Unlike go build, go run
+// keeps what it links in the build cache, so the test packages share one link.
 var build = sync.OnceValues(func() (string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "build", raceFlag, "-ldflags=-w", "-o", self+".driftless", "./cmd/driftless")
+	cmd := exec.Command("go", "run", raceFlag, "-exec", "cp", "./cmd/driftless", self+".driftless")
 	if cmd.Dir, err = testenv.ModuleRoot(); err != nil {
 		return "", err
 	}
@@ -32,7 +33,7 @@ var build = sync.OnceValues(func() (string, error) {
 	return self + ".driftless", nil
 })
 
-// Binary returns the path of driftless, built once per test process, with the race detector if the tests have it.
+// Binary returns the path of driftless, built with the race detector if the tests have it.
 func Binary(tb testing.TB) string {
 	tb.Helper()
 	path, err := build()

@@ -16,15 +16,16 @@ import (
 func TestRandomWritesAndKillsDuringASnapshotEndExact(t *testing.T) {
 	t.Parallel()
 	const seed, documents = 1, 600
-	w := drill.New(t, drill.BothSinks+`
+	const config = drill.BothSinks + `
   - name: active
     collection: %name%.items
     filter: {active: true}
     elasticsearch: {index: "%name%-active", id: "{{sku}}"}
     redis: {key: "%name%:active:{{sku}}", type: hash}
-snapshot: {rate: 150}
 state:
-  lease: 4s`)
+  lease: 4s
+`
+	w := drill.New(t, config+"snapshot: {rate: 10}") // so that the first kill comes before the copy ends
 	w.SetImages("items", true)
 	w.Insert("items", drill.Products(documents)...)
 	_, err := w.Collection("items").Indexes().CreateOne(t.Context(), mongo.IndexModel{Keys: bson.M{"sku": 1}})
@@ -47,6 +48,7 @@ state:
 		if kill == 0 && len(service.LogLines("snapshot published")) == 4 {
 			t.Fatal("the snapshots ended before the first kill")
 		}
+		w.Config(config + "snapshot: {rate: 150}")
 	}
 	stop()
 
