@@ -174,7 +174,7 @@ func TestFingerprintChangesOnlyWithTheResult(t *testing.T) {
 	seen := map[string]bool{}
 	for n, group := range groups {
 		for _, d := range group {
-			if seen[d.Fingerprint()] = true; len(seen) != n+1 {
+			if seen[d.Fingerprint()] = true; len(seen) != n+1 || d.Fingerprint() != group[0].Fingerprint() {
 				t.Fatalf("%+v is in the wrong group", d)
 			}
 		}

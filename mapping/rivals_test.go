@@ -1,6 +1,7 @@
 package mapping_test
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -108,12 +109,13 @@ func TestIdentityAndTypedAgreeWithMongoDB(t *testing.T) {
 	}
 	must(c.InsertMany(t.Context(), docs))
 	groups := aggregate(t, c, stages(`[{"$group":{"_id":"$v","all":{"$push":"$$ROOT"}}}]`))
-	identities, keys := map[string]bool{}, map[string]bool{}
+	identities, keys := map[string]int{}, map[string]int{} // the first group that has each
 	for n, group := range groups {
 		for _, member := range must(group.Lookup("all").Array().Values()) {
-			identities[mapping.Identity(member.Document().Lookup("v"))] = true
-			keys[must(typed.Locate(products, member.Document())).Key] = true
-			if len(identities) != n+1 || len(keys) != n+1 {
+			identity := mapping.Identity(member.Document().Lookup("v"))
+			key := must(typed.Locate(products, member.Document())).Key
+			identities[identity], keys[key] = cmp.Or(identities[identity], n+1), cmp.Or(keys[key], n+1)
+			if len(identities) != n+1 || len(keys) != n+1 || identities[identity] != n+1 || keys[key] != n+1 {
 				t.Fatalf("%d groups, %d identities and %d keys at %s", n+1, len(identities), len(keys), group)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -205,10 +206,12 @@ func TestRedisDoesNotResendWhenAReplyIsLost(t *testing.T) {
 
 func TestRedisHonoursTheContextDeadline(t *testing.T) {
 	t.Parallel()
+	client := servers{}.open(t).Redis
+	testenv.Must(t, client.Ping(t.Context()).Err()) // or else the deadline may pass before the command is sent
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	// Without the deadline on the socket, this would wait for the server's answer, which is redis.Nil.
-	if err := (servers{}).open(t).Redis.BLPop(ctx, 3*time.Second, testenv.Name(t)).Err(); errors.Is(err, redis.Nil) {
-		t.Error("the command outlived its context")
+	if err := client.BLPop(ctx, 3*time.Second, testenv.Name(t)).Err(); !os.IsTimeout(err) {
+		t.Errorf("got %v, want a timeout", err)
 	}
 }

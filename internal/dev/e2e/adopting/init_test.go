@@ -78,7 +78,6 @@ func mapsFractionsAndPlaces(t *testing.T, w *harness.World) {
 	w.MustRun("init", "--uri", "%mongo%", "--database", "%name%", "--elasticsearch", "%search%")
 	contains(t, read(t, w.Dir, "driftless.yaml"), "price: {type: double}", "stock: {type: long}")
 	w.MustRun("run", "--once")
-	t.Log(w.MustRun("dead-letters", "list").Stdout)
 	w.AssertExact(harness.Items("shops").SearchOnly())
 
 	counts := func(index, query string, want int) {

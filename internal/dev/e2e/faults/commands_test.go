@@ -2,7 +2,6 @@ package faults
 
 import (
 	"context"
-	"sync"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -66,14 +65,10 @@ func TestUpdatesOfAnExcludedFieldExcuseNoDifference(t *testing.T) {
 	w.Serve(1)
 	w.Command("DEL", "%name%:items:1")
 
-	ctx, stop := context.WithCancel(t.Context())
-	var writer sync.WaitGroup
-	defer writer.Wait()
-	defer stop()
-	writer.Go(func() {
-		for ctx.Err() == nil {
-			_, _ = w.Collection("items").UpdateByID(ctx, 1, bson.M{"$inc": bson.M{"seen": 1}})
-		}
+	steps, _ := w.Repeat(func(ctx context.Context) error {
+		_, err := w.Collection("items").UpdateByID(ctx, 1, bson.M{"$inc": bson.M{"seen": 1}})
+		return err
 	})
+	w.Until("the updates are under way", func() bool { return steps.Load() > 0 })
 	verify(t, w, 3, map[string]counts{"items/redis": {Missing: 1}})
 }

@@ -103,7 +103,7 @@ func TestWriteToADeletedIndexRebuildsItWithItsMappings(t *testing.T) {
 	service := w.Serve(1)
 	w.Request("DELETE", "/"+w.Physical("%name%-items"), "")
 	w.Insert("items", drill.Numbered(4, 5)...)
-	drill.Mentions(t, w.Once().Stdout, "0 dead letters")
+	drill.Mentions(t, w.Once().Stdout, `\b0 dead letters\b`)
 	w.AssertExact(drill.InSearch)
 	drill.Mentions(t, w.Request("GET", "/%name%-items/_mapping", ""), `"short"`)
 	drill.Equal(t, "indexes, with the control index", len(w.Indexes()), 2)

@@ -33,7 +33,7 @@ func TestRefusedDocumentIsADeadLetterUntilALaterWrite(t *testing.T) {
 	service := w.Serve(1)
 	w.Insert("items", `{"_id": 1, "n": 1}`, `{"_id": 2, "n": {"x": 1}}`, `{"_id": 3, "n": 2}`)
 	w.Update("items", 4, `{"$set": {"n": "text"}}`)
-	drill.Mentions(t, w.Once().Stdout, "2 dead letters")
+	drill.Mentions(t, w.Once().Stdout, `\b2 dead letters\b`)
 	drill.Equal(t, "ids", w.IDs("%name%-items"), []string{"1", "3", "5"})
 	letters := w.Letters()
 	drill.Equal(t, "dead letters", names(letters), []string{"items/elasticsearch/2", "items/elasticsearch/4"})
@@ -45,7 +45,7 @@ func TestRefusedDocumentIsADeadLetterUntilALaterWrite(t *testing.T) {
 
 	w.Update("items", 2, `{"$set": {"n": 3}}`)
 	w.Delete("items", 4)
-	drill.Mentions(t, w.Once().Stdout, "0 dead letters")
+	drill.Mentions(t, w.Once().Stdout, `\b0 dead letters\b`)
 	w.AssertExact(drill.InSearch)
 	drill.Equal(t, "dead letters", w.Letters(), nil)
 	drill.Snapshots(t, service.Stop().Stderr, "first_snapshot")
@@ -143,7 +143,7 @@ func TestManyRefusedDocumentsMakeFewLogLines(t *testing.T) {
 		w.Insert("items", bson.M{"_id": id})
 	}
 	w.Insert("items", `{"_id": 0, "sku": "good"}`)
-	drill.Mentions(t, w.Once().Stdout, "2140 dead letters")
+	drill.Mentions(t, w.Once().Stdout, `\b2140 dead letters\b`)
 	drill.Equal(t, "keys", w.Keys("%name%:"), []string{w.Expand("%name%:items:good")})
 	drill.Equal(t, "distinct letters", len(slices.Compact(names(w.Letters()))), 2140)
 	if lines := service.LogLines("dead letters"); len(lines) == 0 || len(service.LogLines("")) > 20 {
@@ -173,7 +173,7 @@ func TestBusySearchServerIsWaitedForWhileRedisStaysCurrent(t *testing.T) {
 	}
 
 	proxy.SetHook(nil)
-	drill.Mentions(t, w.Once().Stdout, "0 dead letters")
+	drill.Mentions(t, w.Once().Stdout, `\b0 dead letters\b`)
 	w.AssertExact(drill.InBoth)
 	service.AwaitLog("recovered")
 	drill.Snapshots(t, service.Stop().Stderr, "first_snapshot", "first_snapshot")
@@ -221,7 +221,7 @@ func TestOneSinkStaysCurrentWhileTheOtherIsDownOrRefusing(t *testing.T) {
 			w.AwaitExact(c.well)
 			drill.Equal(t, "missing in the failed sink", len(w.Compare(c.down).Missing), 1)
 			end()
-			drill.Mentions(t, w.Once().Stdout, "0 dead letters")
+			drill.Mentions(t, w.Once().Stdout, `\b0 dead letters\b`)
 			w.AssertExact(drill.InBoth)
 			drill.Snapshots(t, service.Stop().Stderr, "first_snapshot", "first_snapshot")
 		})

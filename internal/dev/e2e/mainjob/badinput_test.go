@@ -28,7 +28,7 @@ func TestBadConfigExitsWith2AndListsEveryProblem(t *testing.T) {
 	}
 	w.Fails(2, "run --config absent.yaml", "absent.yaml")
 	w.Fails(2, "run --twice", "--twice")
-	drill.Mentions(t, w.MustRun("version").Stdout, `\S`)
+	drill.Mentions(t, w.MustRun("version").Stdout, `^driftless \S`)
 	collections, err := w.StateDB.ListCollectionNames(t.Context(), bson.M{})
 	testenv.Must(t, err)
 	drill.Equal(t, "state collections", collections, nil)

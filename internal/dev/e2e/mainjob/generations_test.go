@@ -129,7 +129,7 @@ func TestLargelyRefusedGenerationIsPublishedOnlyByForce(t *testing.T) {
 	w.AssertExact(drill.InSearch)
 	drill.Equal(t, "the index that is served", w.Physical("%name%-items"), good)
 
-	drill.Mentions(t, w.MustRun("resnapshot", "--force").Stdout, "8 dead letters")
+	drill.Mentions(t, w.MustRun("resnapshot", "--force").Stdout, `\b8 dead letters\b`)
 	accepted := drill.InSearch
 	accepted.Stages = `[{"$match": {"n": {"$lte": 127}}}]`
 	w.AssertExact(accepted)

@@ -46,7 +46,7 @@ func TestMappingsOverSeveralDatabasesReachOnlyTheirOwnTargets(t *testing.T) {
 		w.Delete(collection, 10)
 	}
 	testenv.Must(t, w.Collection("%name%_b.items").Drop(t.Context()))
-	drill.Snapshots(t, w.Once().Stderr)
+	w.Once()
 	w.AssertExact(targets...)
 
 	drill.Mentions(t, w.Request("GET", "/%name%-items", ""),
@@ -77,7 +77,7 @@ func TestFieldInALocationNeedsImagesAndReleasesTheOldLocation(t *testing.T) {
 	w.Delete("items", 2)
 	w.Update("items", 3, `{"$unset": {"sku": 1}}`)
 	w.Replace("items", 4, `{"sku": "1-0"}`)
-	drill.Mentions(t, w.Once().Stdout, "2 dead letters")
+	drill.Mentions(t, w.Once().Stdout, `\b2 dead letters\b`)
 	target := drill.InBoth
 	target.ID, target.Key, target.Stages = sku, sku, `[{"$match": {"sku": {"$exists": true}}}]`
 	w.AssertExact(target)

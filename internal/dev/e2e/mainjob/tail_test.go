@@ -171,7 +171,7 @@ func TestFailedBulkRequestLosesNothingAndHoldsTheCheckpoint(t *testing.T) {
 	result := w.Once()
 	w.AssertExact(drill.InSearch)
 	drill.Snapshots(t, result.Stderr)
-	drill.Mentions(t, result.Stdout, "0 dead letters")
+	drill.Mentions(t, result.Stdout, `\b0 dead letters\b`)
 }
 
 func TestInsertArrivesInAnEmptyOrMissingCollection(t *testing.T) {

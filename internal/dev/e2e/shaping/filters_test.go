@@ -105,7 +105,7 @@ func TestExcludedFieldReachesNoSinkLogStateOrDeadLetter(t *testing.T) {
 
 	seen := map[string]string{}
 	for _, command := range []string{"dead-letters list --json", "status --json", "preview users", "verify --json"} {
-		result := w.Run(strings.Fields(command)...)
+		result := w.MustRun(strings.Fields(command)...)
 		seen[command] = result.Stdout + result.Stderr
 	}
 	seen["the log"] = service.Stop().Stderr

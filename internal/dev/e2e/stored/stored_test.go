@@ -77,7 +77,7 @@ func TestTodaysFormatsHaveAFixture(t *testing.T) {
 	w.MustRun("resnapshot", "items")
 	w.Insert("items", item("refused", "B", "text"))
 	w.Delete("items", "gone")
-	drill.Mentions(t, w.Once().Stdout, "1 dead letter")
+	drill.Mentions(t, w.Once().Stdout, `\b1 dead letter\b`)
 	w.AssertExact(targets()...)
 
 	f := capture(t, w)
