@@ -105,11 +105,10 @@ func (c *command) waitForTargets(ctx context.Context, targets []chosen) (all cat
 func (c *command) noteWaiting(all catalogs, targets []chosen) {
 	var waiting *state.Problem
 	for _, want := range targets {
-		for _, g := range cmp.Or(all.target(want), &state.Target{}).Generations {
-			if g.Stage < state.Sweeping && !g.Waiting.IsZero() && g.Gap == nil {
-				text := fmt.Sprintf("mapping %s in %s: %s", want.definition.Name, want.lane.Name, g.Waiting.Text)
-				waiting = &state.Problem{Text: text, Since: g.Waiting.Since}
-			}
+		g := cmp.Or(all.target(want), &state.Target{}).Newest()
+		if g != nil && g.Stage < state.Sweeping && !g.Waiting.IsZero() && g.Gap == nil {
+			text := fmt.Sprintf("mapping %s in %s: %s", want.definition.Name, want.lane.Name, g.Waiting.Text)
+			waiting = &state.Problem{Text: text, Since: g.Waiting.Since}
 		}
 	}
 	c.waiting.Store(waiting)

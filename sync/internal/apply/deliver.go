@@ -16,7 +16,7 @@ import (
 func (b *writeBatch) deliver(ctx context.Context) error {
 	g := b.generation
 	results, err := b.send(ctx, b.pending, b.expires)
-	if err != nil {
+	if err != nil || g.Record.Load().Frozen {
 		return err
 	}
 	letters := b.unwritable

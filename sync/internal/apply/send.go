@@ -25,7 +25,8 @@ const (
 // errReadTooOld means that what was read has waited too long to be sent, and must be read again.
 var errReadTooOld = errors.New("the sink did not take a page in time")
 
-// send repeats the writes until none is deferred, and returns a result for each.
+// send repeats the writes until none is deferred, and returns a result for each. If the generation is frozen
+// meanwhile it gives up, and the results mean nothing.
 func (b *writeBatch) send(ctx context.Context, pending []pendingWrite, expires bool) ([]sinks.Result, error) {
 	g := b.generation
 	results := make([]sinks.Result, len(pending))

@@ -149,8 +149,9 @@ func (b *writeBatch) flush(ctx context.Context) error {
 
 // close is the last flush.
 func (b *writeBatch) close(ctx context.Context) error {
-	if err := b.flush(ctx); err != nil || !b.generation.hasDeadLetters.Load() {
+	g := b.generation
+	if err := b.flush(ctx); err != nil || !g.hasDeadLetters.Load() || g.Record.Load().Frozen {
 		return err
 	}
-	return b.generation.Letters.Clear(ctx, b.absent)
+	return g.Letters.Clear(ctx, b.absent)
 }

@@ -87,6 +87,9 @@ func (c *Catalog) take(latest *state.Catalog) {
 		if _, g := latest.Generation(number); g != nil {
 			record.Store(g)
 		} else {
+			last := *record.Load()
+			last.Frozen = true
+			record.Store(&last)
 			delete(c.records, number)
 		}
 	}
@@ -94,7 +97,8 @@ func (c *Catalog) take(latest *state.Catalog) {
 	c.Changed(latest)
 }
 
-// Track returns a record that follows the generation through later revisions. Once it has left, the last one stays.
+// Track returns a record that follows the generation through later revisions. Once it has left it is frozen, so
+// that no write waits for it.
 func (c *Catalog) Track(g *state.Generation) *atomic.Pointer[state.Generation] {
 	c.mu.Lock()
 	defer c.mu.Unlock()

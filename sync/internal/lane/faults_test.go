@@ -15,7 +15,7 @@ import (
 func TestRefusingSinkIsAProblemWithinTenSecondsAndUntilItEnds(t *testing.T) {
 	for name, refuse := range map[string]func(s *scene){
 		"by a write": func(s *scene) {
-			s.sink.blocked = only(1)
+			s.sink.overloaded = true
 			s.source.commit(remove(0))
 		},
 		"while idle": func(s *scene) { s.sink.broken = errInjected },
@@ -28,7 +28,7 @@ func TestRefusingSinkIsAProblemWithinTenSecondsAndUntilItEnds(t *testing.T) {
 			if s.idle(time.Minute); first.Text == "" || s.p.Monitor().Problem() != first {
 				t.Errorf("%s: the problem is %v, and a minute later %v", name, first, s.p.Monitor().Problem())
 			}
-			s.do(func() { s.sink.blocked, s.sink.broken = only(0), nil })
+			s.do(func() { s.sink.overloaded, s.sink.broken = false, nil })
 			if s.idle(10 * time.Second); s.p.Monitor().Problem().Text != "" {
 				t.Errorf("%s: the problem has outlived its cause", name)
 			}
@@ -232,5 +232,59 @@ func TestCopyCountsOnlyTheDocumentsThatArrived(t *testing.T) {
 		if documents, copied := current.Targets[0].Newest().Documents(), s.p.Monitor().Copied.Load(); documents != 2 || copied != 2 {
 			t.Errorf("the catalog counts %d documents, and the monitor %d", documents, copied)
 		}
+	})
+}
+
+func TestOverloadDuringAResnapshotFreezesNothingAndABlockOfTheOldCopyIsNoProblem(t *testing.T) {
+	play(t, func(s *scene) {
+		s.serve(byID)
+		s.do(func() { s.held = named("read range") })
+		s.resnapshot(byID)
+		s.awaitHeld()
+		s.do(func() {
+			s.sink.overloaded = true
+			s.source.commit(remove(0))
+		})
+		s.idle(time.Minute)
+		s.do(func() { s.sink.overloaded = false })
+		s.catchUp(t)
+		s.expectNo("store gap")
+		s.expectExact(byID, 1)
+
+		s.do(func() { s.sink.blocked, s.held = only(1), named("publish 2") })
+		if s.idle(time.Minute); !s.p.Monitor().Problem().IsZero() {
+			t.Errorf("the problem is %v", s.p.Monitor().Problem())
+		}
+	})
+}
+
+func TestTailStopsWaitingForABlockedGenerationOnceThatIsReplaced(t *testing.T) {
+	play(t, func(s *scene) {
+		s.serve(byID)
+		s.do(func() { s.held = named("publish 2") })
+		s.resnapshot(byID)
+		s.awaitHeld()
+		s.do(func() {
+			s.sink.blocked = only(1)
+			s.source.commit(remove(0))
+		})
+		s.await("write 1 -0")
+		s.do(func() { s.held = never })
+		s.await("store serving of 2")
+		s.expectExact(byID, 2)
+	})
+}
+
+func TestRetryOfALetterThatAFreezeCutsShortIsRefusedAndKeepsTheLetter(t *testing.T) {
+	play(t, func(s *scene) {
+		s.source.commit(put(document{ID: 2, Bad: true}))
+		s.serve(byID)
+		s.do(func() {
+			s.sink.blocked, s.held = only(1), named("create 2")
+			s.store.submit(state.Request{Kind: state.Rewrite, Generation: 1, Documents: []state.Document{{Namespace: items, ID: rawID(2)}}})
+		})
+		s.resnapshot(byID)
+		s.await("answer the generation was replaced or is held")
+		s.expectExact(byID, 1)
 	})
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 	"github.com/driftless-sync/driftless/sync/internal/copier"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
-	"github.com/driftless-sync/driftless/sync/internal/plan"
 	"github.com/driftless-sync/driftless/sync/internal/reconcile"
 	"github.com/driftless-sync/driftless/sync/internal/tail"
 )
@@ -142,19 +141,6 @@ func (t *term) assemble(generations *catalog.Catalog, checkpoints *checkpoint.Co
 			t.wake()
 		},
 	}
-}
-
-// giveWay freezes a generation that keeps the tail waiting, if that is the only way to serve a resnapshot.
-func (t *term) giveWay(ctx context.Context, number int64) error {
-	requests, err := t.store.Requests(ctx, t.lane.Name())
-	if err == nil {
-		err = t.Catalog.Refresh(ctx)
-	}
-	if target, g := t.Catalog.Current().Generation(number); err != nil || g == nil || !plan.GivesWay(target, g, requests) {
-		return err
-	}
-	gap := state.Reason{Cause: state.CauseRequested, Text: "resnapshot was run while the sink took no writes for it"}
-	return t.Catalog.MarkGap(ctx, number, gap, true)
 }
 
 func (t *term) changed(current *state.Catalog) {

@@ -28,6 +28,8 @@ type modelSink struct {
 	// blocked defers every write to a generation, and unready refuses every upsert for now.
 	blocked func(generation int64) bool
 	unready bool
+	// overloaded defers every write, though Check passes.
+	overloaded bool
 	// busy chooses the steps that are put off, and broken is what Check says.
 	busy   func(name string) bool
 	broken error
@@ -112,7 +114,7 @@ func (w modelWriter) Write(ctx context.Context, g sinks.Generation, writes []sin
 			forgotten := held.version.IsDelete() && time.Since(held.writtenAt) > sinks.DeleteMemory
 			switch {
 			case w.entries[g.Number] == nil:
-			case w.blocked(g.Number), w.faultPercent > 0 && w.chance(10):
+			case w.blocked(g.Number), w.overloaded, w.faultPercent > 0 && w.chance(10):
 				results[i] = sinks.Result{Outcome: sinks.Deferred, Reason: "busy"}
 			case bytes.Contains(write.Body, []byte(`"bad":true`)):
 				results[i].Outcome = sinks.Refused
@@ -151,7 +153,11 @@ func (w modelWriter) Echo(ctx context.Context, echo string) error {
 	return w.fenced(ctx, "echo", func() { w.echo = echo })
 }
 
-func (w modelWriter) Check(context.Context, []sinks.Generation) (_ []int64, err error) {
-	w.locked("", func() { err = w.broken })
+func (w modelWriter) Check(_ context.Context, generations []sinks.Generation) (_ []int64, err error) {
+	w.locked("", func() {
+		if err = w.broken; slices.ContainsFunc(generations, func(g sinks.Generation) bool { return w.blocked(g.Number) }) {
+			err = errors.New("an index is blocked")
+		}
+	})
 	return nil, err
 }

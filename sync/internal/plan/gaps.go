@@ -16,7 +16,7 @@ import (
 func MarkGaps(catalog *state.Catalog, partition int, parts []state.Copy, gap *state.Reason) {
 	// A checkpoint that was lost or restored may lack a part that was begun. Taken for new, it would miss deletes.
 	for _, g := range catalog.Generations() {
-		if gap != nil && gap.Cause == state.CauseSinkLost && g.Stage == state.Copying {
+		if gap != nil && gap.Cause == state.CauseSinkLost && g.Stage <= state.Copying {
 			g.MarkGap(*gap)
 		}
 	}

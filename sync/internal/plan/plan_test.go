@@ -281,9 +281,9 @@ func TestWhatADropOrRenameMeansForAGeneration(t *testing.T) {
 
 func TestOnlyAPartThatWasRecordedButIsNotInTheCheckpointIsAGap(t *testing.T) {
 	finished := []state.Part{{Partition: 0}}
-	for gap, want := range map[*state.Reason][]bool{nil: {false, true, false, false, false}, someGap: {true, true, true, true, false}} {
+	for gap, want := range map[*state.Reason][]bool{nil: {false, true, false, false, false, false}, someGap: {true, true, true, true, true, false}} {
 		catalog := &state.Catalog{Targets: []state.Target{{Generations: []state.Generation{
-			{Number: 1, Parts: finished}, {Number: 2, Parts: finished}, {Number: 3}, {Number: 4, Stage: state.Copying}, {Number: 5},
+			{Number: 1, Parts: finished}, {Number: 2, Parts: finished}, {Number: 3}, {Number: 4, Stage: state.Copying}, {Number: 5}, {Number: 6, Stage: state.Publishing},
 		}}}}
 		MarkGaps(catalog, 0, []state.Copy{{Generation: 1, Done: true}, {Generation: 2}, {Generation: 3}, {Generation: 9}}, gap)
 		for _, g := range catalog.Generations() {

@@ -49,15 +49,15 @@ func Serves(g *state.Generation) bool {
 	return g.Stage == state.Serving || g.Stage == state.Sweeping && !g.Waiting.IsZero()
 }
 
-// GivesWay reports whether to stop writing to a generation that the sink has long taken nothing for. It does only for
-// a resnapshot that a person has asked for, which could never be published while the tail waits for this generation.
+// GivesWay reports whether a resnapshot that a person has asked for is to replace a generation. If the sink blocks
+// that generation, the tail must not wait for it, or the resnapshot could never be published.
 func GivesWay(target *state.Target, g *state.Generation, requests []state.Request) bool {
 	newest := target.Newest()
-	return target.Requested != nil || newest.Number != g.Number && newest.Reason.Cause == state.CauseRequested ||
-		slices.ContainsFunc(requests, func(r state.Request) bool {
-			return r.Kind == state.Resnapshot && Disagreement(target, r.Mapping, r.Fingerprint) == "" &&
-				r.Mapping == target.Definition.Name
-		})
+	underWay := newest.Number != g.Number && newest.Reason.Cause == state.CauseRequested && newest.Hold == ""
+	return underWay || target.Requested != nil || slices.ContainsFunc(requests, func(r state.Request) bool {
+		return r.Kind == state.Resnapshot && r.Mapping == target.Definition.Name &&
+			Disagreement(target, r.Mapping, r.Fingerprint) == ""
+	})
 }
 
 // WrongClusterHold returns the hold for a target whose source may be another cluster, unless a person has confirmed it.

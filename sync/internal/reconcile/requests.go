@@ -29,10 +29,8 @@ func (r *Reconciler) serve(ctx context.Context, requests []state.Request) error 
 				r.Inspect(r.Catalog.Current().Target(request.Mapping).Owner)
 			}
 		case state.Rewrite:
-			answer = &state.Answer{Error: "the generation was replaced or is held"}
-			if _, g := r.Catalog.Current().Generation(request.Generation); g != nil && !g.Frozen && r.Lane.Parts(g.Number) > 0 {
-				answer.Error, err = r.Lane.Rewrite(ctx, request)
-			}
+			answer = &state.Answer{}
+			answer.Error, err = r.Lane.Rewrite(ctx, request)
 		case state.Retire:
 			answer = r.retire(ctx, request)
 		default:
@@ -82,7 +80,7 @@ func (r *Reconciler) reached(request state.Request) bool {
 func (r *Reconciler) undecided(target state.Target) bool {
 	memory, newest := r.memoryOf(target.Owner), target.Newest()
 	republishing := r.plans() && newest != nil && newest.Stage == state.Serving && !newest.Frozen &&
-		(memory.step.running() || memory.published != newest.Number)
+		newest.Waiting.IsZero() && (memory.step.running() || memory.published != newest.Number)
 	return !target.Left && (memory.inspectionDue || r.dropMayFollow(memory) || republishing)
 }
 

@@ -124,15 +124,25 @@ func (t *Tail) gapIfRejected(ctx context.Context, g *apply.Generation, err error
 	return gap.Text, t.Catalog.MarkGap(ctx, g.InSink.Number, gap, false)
 }
 
-// Rewrite serves a request for a generation that the tail writes to, and returns why it cannot be done, if so.
+// Rewrite serves a request, and returns why it cannot be done, if so.
 func (t *Tail) Rewrite(ctx context.Context, request state.Request) (refusal string, err error) {
 	g := t.Generation(request.Generation)
-	return t.gapIfRejected(ctx, g, g.Rewrite(ctx, request.Documents, request.Locations, request.Time))
+	if g != nil && !g.Record.Load().Frozen {
+		refusal, err = t.gapIfRejected(ctx, g, g.Rewrite(ctx, request.Documents, request.Locations, request.Time))
+	}
+	if g == nil || g.Record.Load().Frozen {
+		refusal = "the generation was replaced or is held"
+	}
+	return refusal, err
 }
 
 // RetryLetters writes again a page of each generation's dead letters that are due for that.
 func (t *Tail) RetryLetters(ctx context.Context) error {
 	for _, g := range t.generations {
+		// After a change of the partitions, a letter's document may be another partition's, and so look absent.
+		if g.Record.Load().Layout != t.Catalog.Store.Layout() {
+			continue
+		}
 		if _, err := t.gapIfRejected(ctx, g, g.RetryLetters(ctx)); err != nil {
 			return err
 		}
