@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"iter"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/mapping"
 )
 
 // Catalog lists what one sink holds. It is one document that all partitions change by compare-and-set, so a rename or
@@ -56,12 +58,23 @@ func (l *Lease) UpdateCatalog(ctx context.Context, sink string, change func(*Cat
 			return err
 		}
 		change(catalog)
+		catalog.Format = catalog.neededFormat()
 		if after, err := bson.Marshal(catalog); err != nil || bytes.Equal(before, after) {
 			return err
 		}
 		return l.replaceCatalog(ctx, catalog)
 	})
 	return catalog, err
+}
+
+// neededFormat shuts out a release that would sync the collections under except, as it does not know that field.
+func (c *Catalog) neededFormat() int {
+	for _, target := range c.Targets {
+		if slices.ContainsFunc(target.Definitions(), func(d mapping.Definition) bool { return len(d.Except) > 0 }) {
+			return NewestFormat
+		}
+	}
+	return Format
 }
 
 func (l *Lease) claimCatalog(catalog *Catalog) error {

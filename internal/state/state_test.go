@@ -13,6 +13,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -148,7 +149,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	ctx := t.Context()
 	for collection, id := range map[string]string{"leases": "shop", "catalogs": "shop/redis", "lanes": "shop/redis/0"} {
 		_, err := db.Collection("driftless_"+collection).InsertOne(ctx, bson.M{
-			"_id": id, "deployment": "shop", "format": state.Format + 1, "holders": 1, "targets": 1, "next": 1,
+			"_id": id, "deployment": "shop", "format": state.NewestFormat + 1, "holders": 1, "targets": 1, "next": 1,
 		})
 		must(t, err)
 	}
@@ -158,6 +159,24 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	for _, err := range []error{leasing, catalogs, lanes} {
 		if !errors.Is(err, state.ErrNewerFormat) {
 			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestCatalogHasTheNewestFormatOnlyWhileAMappingUsesExcept(t *testing.T) {
+	store, _ := newStore(t)
+	lease := acquire(t, store, 0, 1)
+	for _, step := range []struct {
+		except []string
+		format int
+	}{{nil, 1}, {[]string{"shop.tmp"}, 2}, {nil, 1}} {
+		_, err := lease.UpdateCatalog(t.Context(), "redis", func(c *state.Catalog) {
+			c.Targets = []state.Target{{Definition: mapping.Definition{Except: step.except}}}
+		})
+		must(t, err)
+		stored, err := store.Catalog(t.Context(), "redis", 0)
+		if must(t, err); stored.Format != step.format {
+			t.Errorf("with except %v the format is %d", step.except, stored.Format)
 		}
 	}
 }

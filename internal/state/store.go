@@ -23,8 +23,9 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 )
 
-// Format numbers the layout of the stored documents. Raise it, with a migration, when older code would misread them.
-const Format = 1
+// Format numbers the layout of the stored documents. A document gets NewestFormat only once it holds something that
+// older code would misread, so that an upgrade alone can be undone.
+const Format, NewestFormat = 1, 2
 
 var (
 	// ErrNewerFormat means that a later release wrote the state.
@@ -106,8 +107,8 @@ func do(ctx context.Context, purpose string, operation func(context.Context) err
 
 // decode refuses a newer format before it looks at anything else.
 func decode[T any](raw bson.Raw, into *T) error {
-	if format, _ := raw.Lookup("format").AsInt64OK(); format > Format {
-		return fmt.Errorf("%w (it has format %d, and this one knows %d)", ErrNewerFormat, format, Format)
+	if format, _ := raw.Lookup("format").AsInt64OK(); format > NewestFormat {
+		return fmt.Errorf("%w (it has format %d, and this one knows %d)", ErrNewerFormat, format, NewestFormat)
 	}
 	return bson.Unmarshal(raw, into)
 }
