@@ -1,8 +1,8 @@
 // Package connect turns a config into clients for its servers.
 //
-// The clients never retry and never time a whole operation out by themselves: a write that a library sent again could
-// overtake a newer one, so both decisions are the caller's. The exception is a Redis Cluster client, which may send a
-// command up to three more times within one call to find its node. A server that is down shows on first use.
+// The clients never repeat a write and never time a whole operation out by themselves: a write that a library sent
+// again could overtake a newer one, so both decisions are the caller's. The exception is a Redis Cluster client, which
+// may send a command up to three more times within one call to find its node. A server that is down shows on first use.
 package connect
 
 import (

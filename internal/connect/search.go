@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -32,7 +33,7 @@ const (
 // searchClient is the bare transport, which also serves OpenSearch: it has no product check and no compatibility
 // headers.
 type searchClient struct {
-	*elastictransport.Client
+	addressPool
 	connections *http.Transport
 }
 
@@ -51,20 +52,30 @@ func openSearch(sink *config.SearchSink, certs *tls.Config) (*searchClient, erro
 	if sink.AWS != nil {
 		next = &signer{region: sink.AWS.Region, next: next, v4: v4.NewSigner()}
 	}
-	client, err := elastictransport.NewClient(
-		elastictransport.WithURLs(sink.URLs...),
-		elastictransport.WithTransport(compressor{next}),
-		elastictransport.WithDisableRetry(),
-		elastictransport.WithUserAgent(appName),
-		elastictransport.WithBasicAuth(sink.Username, sink.Password),
-		elastictransport.WithAPIKey(sink.APIKey),
-	)
-	return &searchClient{Client: client, connections: connections}, err
+	c := &searchClient{connections: connections}
+	for _, url := range sink.URLs {
+		client, err := elastictransport.NewClient(
+			elastictransport.WithURLs(url),
+			elastictransport.WithTransport(compressor{next}),
+			elastictransport.WithDisableRetry(),
+			elastictransport.WithUserAgent(appName),
+			elastictransport.WithBasicAuth(sink.Username, sink.Password),
+			elastictransport.WithAPIKey(sink.APIKey),
+		)
+		if err != nil {
+			return nil, err
+		}
+		c.addresses = append(c.addresses, &address{Client: client})
+	}
+	return c, nil
 }
 
-func (c *searchClient) close(ctx context.Context) error {
+func (c *searchClient) close(ctx context.Context) (err error) {
 	defer c.connections.CloseIdleConnections()
-	return c.Close(ctx)
+	for _, a := range c.addresses {
+		err = errors.Join(err, a.Close(ctx))
+	}
+	return err
 }
 
 // compressor uses gzip with remote hosts only: on loopback it costs more time than it saves.
