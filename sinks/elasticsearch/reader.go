@@ -2,13 +2,13 @@ package elasticsearch
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
@@ -20,7 +20,6 @@ import (
 const (
 	fetchDocuments = 1000
 	scanDocuments  = 5000
-	scrollLifetime = 10 * time.Minute
 )
 
 // hit is a stored document, in a reply to _mget or _search.
@@ -135,84 +134,70 @@ func (s *Sink) Scan(ctx context.Context, g sinks.Generation, visit func([]sinks.
 	var found map[string]index
 	if err := s.call(ctx, "list the indexes", esapi.IndicesGetSettingsRequest{
 		Index: []string{s.names.physical("*", g.Number)}, ExpandWildcards: "all", FlatSettings: new(true),
-		Name: []string{"index.uuid", "index.max_result_window"},
+		Name: []string{"index.number_of_shards", "index.max_result_window"},
 	}, &found); err != nil {
 		return err
 	}
 	if err := s.refresh(ctx, g.Number); err != nil {
 		return err
 	}
-	// One index at a time, because a node allows only so many open scrolls.
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		x := found[name]
 		public, generation, ok := s.names.parse(name)
 		if !ok || generation != g.Number {
 			continue
 		}
-		size := scanDocuments
-		text, _ := x.setting("max_result_window").(string)
-		if window, err := strconv.Atoi(text); err == nil {
-			size = min(size, window)
-		}
-		if err := s.scroll(ctx, name, public, size, visit); err != nil {
-			return err
+		size := min(scanDocuments, cmp.Or(x.number("max_result_window"), scanDocuments))
+		for shard := range x.number("number_of_shards") {
+			if err := s.scanShard(ctx, name, public, shard, size, visit); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (s *Sink) scroll(ctx context.Context, name, public string, size int, visit func([]sinks.Entry) error) error {
-	var id string
-	defer func() { s.clearScroll(ctx, id) }()
-	var request esapi.Request = esapi.SearchRequest{
-		Index: []string{sinkfacts.InPath(name)}, Scroll: scrollLifetime, AllowPartialSearchResults: new(false),
-		Body: jsonBody(object{"size": size, "sort": "_doc", "_source": false, "version": true}),
-	}
-	for seen := 0; ; {
+// scanShard pages by sequence number, which is unique in a shard and only rises for a document. Unlike the page of a
+// scroll, one whose answer is lost can be asked for again. Replicas refresh at different moments, so a document that is
+// rewritten meanwhile may be missed.
+func (s *Sink) scanShard(
+	ctx context.Context, name, public string, shard, size int, visit func([]sinks.Entry) error,
+) error {
+	for after := int64(-1); ; {
 		var page struct {
 			shardReport
-			ID   string `json:"_scroll_id"`
-			Hits struct {
-				Total struct{ Value int }
-				Hits  []hit
+			Hits *struct {
+				Hits []struct {
+					hit
+					Sort [1]int64
+				}
 			}
 		}
-		if err := s.call(ctx, "scan "+name, request, &page); err != nil {
-			if kindOf(err) == kindGone {
-				return nil
-			}
-			return err
-		}
-		id = page.ID
-		if err := page.check("scan " + name); err != nil {
-			return err
-		}
-		if len(page.Hits.Hits) == 0 {
-			if seen < page.Hits.Total.Value {
-				return fmt.Errorf("the scan of %s ended after %d of %d documents", name, seen, page.Hits.Total.Value)
-			}
+		err := s.call(ctx, "scan "+name, esapi.SearchRequest{
+			Index: []string{sinkfacts.InPath(name)}, AllowPartialSearchResults: new(false),
+			Preference: "_shards:" + strconv.Itoa(shard),
+			Body: jsonBody(object{
+				"size": size, "sort": "_seq_no", "query": object{"range": object{"_seq_no": object{"gt": after}}},
+				"_source": false, "version": true, "track_total_hits": false,
+			}),
+		}, &page)
+		if kindOf(err) == kindGone {
 			return nil
+		} else if err = cmp.Or(err, page.check("scan "+name)); err != nil {
+			return err
+		} else if page.Hits == nil {
+			return fmt.Errorf("cannot scan %s: the reply is not that of a search", name)
 		}
-		seen += len(page.Hits.Hits)
-		entries := make([]sinks.Entry, len(page.Hits.Hits))
-		for i, h := range page.Hits.Hits {
-			entries[i] = sinks.Entry{
-				Location: mapping.Location{Index: public, Key: h.ID, Routing: h.Routing}, Version: h.Version,
-			}
+		var entries []sinks.Entry
+		for _, h := range page.Hits.Hits {
+			location := mapping.Location{Index: public, Key: h.ID, Routing: h.Routing}
+			entries, after = append(entries, sinks.Entry{Location: location, Version: h.Version}), h.Sort[0]
 		}
-		if err := visit(entries); err != nil {
+		if len(entries) > 0 {
+			err = visit(entries)
+		}
+		if err != nil || len(entries) < size {
 			return err
 		}
-		request = esapi.ScrollRequest{Scroll: scrollLifetime, Body: jsonBody(object{"scroll_id": id})}
 	}
-}
-
-// clearScroll ignores errors: the server drops a scroll by itself in the end.
-func (s *Sink) clearScroll(ctx context.Context, id string) {
-	if id == "" {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	_ = s.call(ctx, "end a scan", esapi.ClearScrollRequest{Body: jsonBody(object{"scroll_id": id})}, nil)
 }
