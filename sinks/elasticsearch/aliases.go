@@ -40,23 +40,44 @@ func (s *Sink) commit(ctx context.Context, v *view, actions []action) error {
 	if len(actions) == 0 {
 		return nil
 	}
+	return s.commitAlways(ctx, v, actions)
+}
+
+// commitAlways also commits no actions. That proves that v is current, and that no earlier commit can still land.
+func (s *Sink) commitAlways(ctx context.Context, v *view, actions []action) error {
 	var guard []action
 	for alias := range v.control.Aliases {
 		if strings.HasPrefix(alias, s.names.revisionPrefix()) {
 			guard = append(guard, removeAlias(v.control.name, alias))
 		}
 	}
-	if len(guard) == 0 {
+	unguarded := len(guard) == 0
+	if unguarded {
 		// Somebody removed the revision by hand. Nothing may change until there is one to compare again.
 		actions = nil
 	}
 	guard = append(guard, addAlias(v.control.name, s.names.newRevision(), hiddenAlias))
 	request := esapi.IndicesUpdateAliasesRequest{Body: jsonBody(object{"actions": append(guard, actions...)})}
-	err := s.change(ctx, "change aliases", request)
-	if k := kindOf(err); k == kindAliasMissing || k == kindGone || err == nil && actions == nil {
+	_, err := s.change(ctx, "change aliases", request)
+	if k := kindOf(err); k == kindAliasMissing || k == kindGone || err == nil && unguarded {
 		return retry.ErrOvertaken
 	}
 	return err
+}
+
+// termAliases gives the index an alias for each of the terms, in place of those of the partition's earlier ones.
+func (x *index) termAliases(terms ...term) (actions []action) {
+	for _, t := range terms {
+		for _, earlier := range x.terms() {
+			if earlier.partition == t.partition && earlier.number < t.number {
+				actions = append(actions, removeAlias(x.name, earlier.alias(x.name)))
+			}
+		}
+		if !x.has(t.alias(x.name)) {
+			actions = append(actions, addAlias(x.name, t.alias(x.name), hiddenAlias))
+		}
+	}
+	return actions
 }
 
 // foreignName is a public name that belongs to something else.

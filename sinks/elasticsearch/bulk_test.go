@@ -56,30 +56,59 @@ func TestItemErrorsAreClassifiedByType(t *testing.T) {
 	item := func(status int, failure string) cannedServer {
 		return bulkReply(1, `{"status":`+strconv.Itoa(status)+`,"error":`+failure+`}`)
 	}
-	for server, want := range map[cannedServer]sinks.Outcome{
-		item(400, `{"type":"document_parsing_exception","reason":"value: pipeline with id [x]"}`):   sinks.Refused,
-		item(429, `{"type":"cluster_block_exception"}`):                                             sinks.Deferred,
-		item(429, `{"type":"status_exception","header":{"processor_type":"inference"}}`):            sinks.Deferred,
-		item(403, `{"type":"status_exception","header":{"processor_type":"inference"}}`):            sinks.Deferred,
-		bulkReply(1, `{"_index":"a.P0.T1","status":500,"error":{"type":"null_pointer_exception"}}`): sinks.Refused,
-		{429, `{"error":{"type":"circuit_breaking_exception"}}`}:                                    sinks.Deferred,
+	// An item that fails before it reaches a shard still names the alias.
+	early := func(status int, failure string) cannedServer {
+		return bulkReply(1, `{"_index":"a.driftless.shop.1.P0.T1","status":`+strconv.Itoa(status)+`,"error":`+failure+`}`)
+	}
+	var (
+		passing = sinks.Result{Outcome: sinks.Deferred}
+		lasting = sinks.Result{Outcome: sinks.Refused}
+		unclear = sinks.Result{Outcome: sinks.Refused, Retry: true}
+	)
+	for server, want := range map[cannedServer]sinks.Result{
+		item(400, `{"type":"document_parsing_exception","reason":"value: pipeline with id [x]"}`): lasting,
+		item(400, `{"type":"illegal_argument_exception","reason":"Limit of total fields"}`):       lasting,
+		early(500, `{"type":"fail_processor_exception","reason":"Model not ready yet"}`):          lasting,
+
+		item(429, `{"type":"cluster_block_exception"}`):                                                                      passing,
+		item(503, `{"type":"unavailable_shards_exception"}`):                                                                 passing,
+		item(429, `{"type":"status_exception","header":{"processor_type":"inference"}}`):                                     passing,
+		item(403, `{"type":"status_exception","header":{"processor_type":"inference"}}`):                                     passing,
+		item(404, `{"type":"resource_not_found_exception","reason":"Inference id [e] not found for field [f]"}`):             passing,
+		item(400, `{"type":"inference_exception","caused_by":{"reason":"Received a server error status code for request"}}`): passing,
+		item(400, `{"type":"mapper_parsing_exception","caused_by":{"type":"knn_circuit_breaker_exception"}}`):                passing,
+		early(400, `{"type":"illegal_argument_exception","reason":"Model not ready yet. Please deploy the model first."}`):   passing,
+		early(500, `{"type":"status_exception","reason":"Error communicating with remote model: Read timed out"}`):           passing,
+		early(500, `{"type":"node_closed_exception"}`):                                                                       passing,
+		early(500, `{"type":"exception","caused_by":{"type":"x","caused_by":{"type":"node_not_connected_exception"}}}`):      passing,
+		early(404, `{"type":"index_not_found_exception","reason":"no such index [.plugins-ml-model]"}`):                      passing,
+		{429, `{"error":{"type":"circuit_breaking_exception"}}`}:                                                             passing,
+
+		early(500, `{"type":"null_pointer_exception"}`):                                                   unclear,
+		early(400, `{"type":"status_exception","reason":"Error from remote service: no"}`):                unclear,
+		item(500, `{"type":"exception","reason":"Exception when running inference id [e] on field [f]"}`): unclear,
+		item(400, `{"type":"some_plugins_exception"}`):                                                    unclear,
+		{413, ""}: unclear,
 	} {
 		results, err := cannedWrite(server, 1)(t)
 		testenv.Must(t, err)
-		equal(t, results[0].Outcome, want)
+		if want.Reason = results[0].Reason; results[0] != want {
+			t.Errorf("%v gives %+v, want %+v", server, results[0], want)
+		}
 	}
 	for server, want := range map[cannedServer]error{
-		item(403, `{"type":"security_exception"}`):                                            sinks.ErrDenied,
-		item(404, `{"type":"index_not_found_exception"}`):                                     sinks.ErrFenced,
-		item(503, `{"type":"unavailable_shards_exception"}`):                                  nil,
-		bulkReply(1, `{"_index":"a","status":500,"error":{"type":"null_pointer_exception"}}`): nil,
-		item(400, `"text"`):            nil,
-		bulkReply(1, `{"status":404}`): nil,
-		bulkReply(2, createdItem):      nil,
-		{200, `{}`}:                    nil,
-		{200, `<html>`}:                nil,
-		{200, bulkReply(1, createdItem).reply + strings.Repeat(" ", 2<<20)}: nil,
-		{502, `Authorization: hunter2`}:                                     nil,
+		item(403, `{"type":"security_exception"}`):                                                             sinks.ErrDenied,
+		item(404, `{"type":"index_not_found_exception"}`):                                                      sinks.ErrFenced,
+		early(404, `{"type":"index_not_found_exception","reason":"no such index [a.driftless.shop.1.P0.T1]"}`): sinks.ErrFenced,
+		item(500, `{"type":"node_closed_exception"}`):                                                          sinks.ErrUnanswered,
+		bulkReply(1, `{"_index":"a","status":500,"error":{"type":"null_pointer_exception"}}`):                  sinks.ErrUnanswered,
+		item(400, `"text"`):            sinks.ErrUnanswered,
+		bulkReply(1, `{"status":404}`): sinks.ErrUnanswered,
+		bulkReply(2, createdItem):      sinks.ErrUnanswered,
+		{200, `{}`}:                    sinks.ErrUnanswered,
+		{200, `<html>`}:                sinks.ErrUnanswered,
+		{200, bulkReply(1, createdItem).reply + strings.Repeat(" ", 2<<20)}: sinks.ErrUnanswered,
+		{502, `Authorization: hunter2`}:                                     sinks.ErrUnanswered,
 		{401, `{"error":{"type":"security_exception","reason":"hunter2"}}`}: sinks.ErrDenied,
 	} {
 		_, err := cannedWrite(server, 1)(t)

@@ -30,10 +30,11 @@ func (item bulkItem) isConflict() bool {
 }
 
 func (item bulkItem) decodeFailure() *failure {
-	// Only a write alias has capitals, and the server replaces it by the index once the pipeline has run.
-	f := &failure{status: item.status, beforeIndex: strings.Contains(item.index, ".P")}
+	f := &failure{status: item.status}
 	// An error of another shape has no type, and so counts as an unknown outcome.
 	_ = json.Unmarshal([]byte(item.failure), f)
+	// Only a write alias has capitals, and the server replaces it by the index once the pipeline has run.
+	f.beforeIndex = strings.Contains(item.index, ".P") || f.Header.Processor != nil || f.hasCause(modelCalls)
 	return f
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
@@ -16,7 +15,6 @@ const (
 	format    = 1
 	markerKey = "driftless"
 	catalogID = "catalog"
-	startWait = 5 * time.Second
 )
 
 // marker stands in an index's _meta and shows that the index is ours. The control index has no owner.
@@ -51,6 +49,9 @@ type generationEntry struct {
 // indexEntry is one physical index in the catalog.
 type indexEntry struct {
 	UUID string `json:"uuid"`
+	// Histories holds the history UUID of each shard. It changes when the shard starts again empty or from an old copy.
+	// It is noted before the first write; for an index of an earlier release, before the next.
+	Histories []string `json:"histories,omitempty"`
 	// Aliases are those that index templates gave the index. They are kept off it until it is published.
 	Aliases map[string]aliasProperties `json:"aliases,omitempty"`
 	// Parked holds the proper values of the settings that are turned down for the copy; nil stands for the default.
@@ -85,13 +86,7 @@ func (s *Sink) readDocument(ctx context.Context, id string, into any) (sequence,
 	what := "read " + s.names.control() + "/" + id
 	request := esapi.GetRequest{Index: s.names.control(), DocumentID: id}
 	err := s.call(ctx, what, request, &reply)
-	// A control index that another partition has just created takes a moment to start.
-	for pace, began := retry.NewBackoff(startWait/10), time.Now(); isStarting(err) && time.Since(began) < startWait; {
-		if err = pace.Wait(ctx); err == nil {
-			err = s.call(ctx, what, request, &reply)
-		}
-	}
-	if k := kindOf(err); k == kindAbsent || k == kindGone {
+	if isAbsent(err) || kindOf(err) == kindGone {
 		return sequence{}, nil
 	} else if err != nil {
 		return sequence{}, err
@@ -102,7 +97,8 @@ func (s *Sink) readDocument(ctx context.Context, id string, into any) (sequence,
 	return reply.sequence, nil
 }
 
-// writeDocument is a fenced compare-and-set. It fails with retry.ErrOvertaken if the document is no longer at previous.
+// writeDocument is a fenced compare-and-set. It fails with retry.ErrOvertaken if the document is no longer at previous,
+// which may be because a copy of this very request has landed.
 func (w *writer) writeDocument(ctx context.Context, id string, document any, previous sequence) (sequence, error) {
 	control := w.sink.names.control()
 	request := esapi.IndexRequest{Index: w.term.alias(control), DocumentID: id, Body: jsonBody(document)}

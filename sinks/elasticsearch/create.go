@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
@@ -16,6 +18,10 @@ import (
 
 // Create implements [sinks.Writer].
 func (w *writer) Create(ctx context.Context, g sinks.Generation, live []int64) error {
+	return busyIfBlocked(w.create(ctx, g, live))
+}
+
+func (w *writer) create(ctx context.Context, g sinks.Generation, live []int64) error {
 	p, err := decodeOptions(g.Definition)
 	if err != nil {
 		return err
@@ -36,6 +42,9 @@ func (w *writer) Create(ctx context.Context, g sinks.Generation, live []int64) e
 	}
 	_, unwritable, err := w.makeWritable(ctx, g, p, []string{g.Definition.Index})
 	if result, ok := unwritable[g.Definition.Index]; ok && err == nil {
+		if result.Outcome == sinks.Deferred {
+			return busyf("%s", result.Reason)
+		}
 		return errors.New(result.Reason)
 	}
 	return err
@@ -84,11 +93,10 @@ func (w *writer) addGeneration(ctx context.Context, v *view, g sinks.Generation,
 		return nil
 	}
 	// Only the server can judge settings and mappings, so a templated name gets an index for a moment too.
-	created, err := w.sink.createIndex(ctx, g, p, public)
-	if err != nil {
+	if err := w.sink.createIndex(ctx, g, p, public); err != nil {
 		return err
 	}
-	if created && !static {
+	if !static {
 		probe := v.names.physical(public, g.Number)
 		if err := w.deleteIndexes(ctx, func(x *index) bool { return x.name == probe }); err != nil {
 			return err
@@ -107,11 +115,11 @@ func (s *Sink) checkPipeline(ctx context.Context, id string) error {
 	}
 	request := esapi.IngestGetPipelineRequest{PipelineID: sinkfacts.InPath(id)}
 	err := s.call(ctx, "read the ingest pipeline "+id, request, nil)
-	switch kindOf(err) {
-	case kindAbsent:
+	switch {
+	case isAbsent(err):
 		return fmt.Errorf("%w: the ingest pipeline %q does not exist: create it, or remove ingest_pipeline",
 			sinks.ErrInvalid, id)
-	case kindDenied:
+	case kindOf(err) == kindDenied:
 		// Using a pipeline needs no right to read it.
 		return nil
 	default:
@@ -119,8 +127,8 @@ func (s *Sink) checkPipeline(ctx context.Context, id string) error {
 	}
 }
 
-// createIndex makes an empty, hidden index, and reports false if it exists. The server's index templates apply to it.
-func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p options, public string) (bool, error) {
+// createIndex makes an empty, hidden index unless it exists. The server's index templates apply to it.
+func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p options, public string) error {
 	all := object{"index.hidden": true}
 	for _, part := range []settings{p.fixed.Settings, p.tuning.Settings} {
 		for name, value := range part {
@@ -138,19 +146,38 @@ func (s *Sink) createIndex(ctx context.Context, g sinks.Generation, p options, p
 	mappings["_meta"] = meta
 
 	name := s.names.physical(public, g.Number)
-	err := s.call(ctx, "create the index "+name, esapi.IndicesCreateRequest{
-		Index: sinkfacts.InPath(name), Body: jsonBody(object{"settings": all, "mappings": mappings}),
-		WaitForActiveShards: "1",
-	}, nil)
-	if kindOf(err) == kindExists {
-		return false, nil
+	create := func() error {
+		return s.call(ctx, "create the index "+name, esapi.IndicesCreateRequest{
+			Index: sinkfacts.InPath(name), Body: jsonBody(object{"settings": all, "mappings": mappings}),
+			WaitForActiveShards: "1",
+		}, nil)
 	}
-	return err == nil, invalidIfRejected(err)
+	err := create()
+	if zones := requiredZones(err); zones > 0 && all["index.number_of_replicas"] == nil {
+		all["index.number_of_replicas"] = zones - 1
+		err = create()
+	}
+	if kindOf(err) == kindExists {
+		return nil
+	}
+	return invalidIfRejected(err)
+}
+
+var zoneRule = regexp.MustCompile(`multiple of total awareness attributes \[(\d+)\]`)
+
+// requiredZones returns the number of zones if OpenSearch refused an index for want of a copy in each, and otherwise 0.
+func requiredZones(err error) (zones int) {
+	if f, ok := errors.AsType[*failure](err); ok {
+		if match := zoneRule.FindStringSubmatch(f.Reason); match != nil {
+			zones, _ = strconv.Atoi(match[1])
+		}
+	}
+	return zones
 }
 
 // invalidIfRejected is for requests that carry the user's settings or mappings.
 func invalidIfRejected(err error) error {
-	if k := kindOf(err); k == kindRejected || k == kindMalformed {
+	if isRejected(err) {
 		return fmt.Errorf("%w: %w: correct its settings or mappings", sinks.ErrInvalid, err)
 	}
 	return err

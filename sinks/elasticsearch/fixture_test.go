@@ -273,7 +273,7 @@ func fails(t *testing.T, err, target error, texts ...string) {
 	if err == nil {
 		t.Fatalf("no error, want %v %q", target, texts)
 	}
-	for _, known := range []error{sinks.ErrFenced, sinks.ErrNotOurs, sinks.ErrInvalid, sinks.ErrDenied} {
+	for _, known := range []error{sinks.ErrFenced, sinks.ErrNotOurs, sinks.ErrInvalid, sinks.ErrDenied, sinks.ErrBusy, sinks.ErrUnanswered} {
 		if errors.Is(err, known) != errors.Is(target, known) {
 			t.Fatalf("got %v, want %v", err, target)
 		}

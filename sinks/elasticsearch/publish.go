@@ -1,35 +1,32 @@
 package elasticsearch
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
-	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/driftless-sync/driftless/internal/braces"
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// replicaWait bounds the wait for replicas. Those that take longer go on recovering while the index serves.
-const replicaWait = 2 * time.Minute
-
 // Publish implements [sinks.Writer].
 func (w *writer) Publish(ctx context.Context, g sinks.Generation) error {
+	return busyIfBlocked(w.publish(ctx, g))
+}
+
+func (w *writer) publish(ctx context.Context, g sinks.Generation) error {
 	p, err := decodeOptions(g.Definition)
 	if err != nil {
 		return err
 	}
-	serving, err := w.prepare(ctx, g, p)
-	if err != nil || serving {
-		return err
-	}
-	if err := w.sink.awaitReplicas(ctx, g.Number); err != nil {
+	done, err := w.prepare(ctx, g, p)
+	if err != nil || done {
 		return err
 	}
 	if err := w.sink.refresh(ctx, g.Number); err != nil {
@@ -37,7 +34,10 @@ func (w *writer) Publish(ctx context.Context, g sinks.Generation) error {
 	}
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	return w.update(ctx, func(v *view) error { return w.swap(ctx, v, g) })
+	if err := w.update(ctx, func(v *view) error { return w.swap(ctx, v, g) }); err != nil {
+		return err
+	}
+	return w.update(ctx, func(v *view) error { return w.show(ctx, v, g) })
 }
 
 // prepare gives the generation's indexes their proper settings. For one that is serving, nothing else is left to do.
@@ -50,6 +50,9 @@ func (w *writer) prepare(ctx context.Context, g sinks.Generation, p options) (se
 			return err
 		}
 		serving = v.isServing(g.Number)
+		if err := w.addToCatalog(ctx, v, g, nil); err != nil {
+			return err
+		}
 		foreign, err := w.addMissingAliases(ctx, v, g)
 		if err != nil {
 			return err
@@ -57,7 +60,17 @@ func (w *writer) prepare(ctx context.Context, g sinks.Generation, p options) (se
 		if err := refuseForeign(foreign, false); err != nil {
 			return err
 		}
-		return w.applyFinalSettings(ctx, v, v.catalog.Generations[g.Number], members, p.tuning.Settings)
+		if err := w.applyFinalSettings(ctx, v, v.catalog.Generations[g.Number], members, p.tuning.Settings); err != nil {
+			return err
+		}
+		if serving {
+			return w.show(ctx, v, g)
+		}
+		// The swap asks too. Asking here spares a generation that has to wait its refresh, which would wait as well.
+		if v, err = w.readView(ctx); err != nil {
+			return err
+		}
+		return w.checkSafe(ctx, v, g.Number)
 	})
 	return serving, err
 }
@@ -86,34 +99,24 @@ func errLost(index string) error {
 	return fmt.Errorf("%w: the index %s was deleted or replaced", sinks.ErrFenced, index)
 }
 
-// awaitReplicas waits for the replicas that have a node. It gives up quietly without the right to ask.
-func (s *Sink) awaitReplicas(ctx context.Context, generation int64) error {
-	err := s.call(ctx, "wait for replicas", esapi.ClusterHealthRequest{
-		Index: []string{s.names.physical("*", generation)}, ExpandWildcards: "all",
-		WaitForNoInitializingShards: new(true), Timeout: replicaWait,
-	}, nil)
-	if f, ok := errors.AsType[*failure](err); ok && (f.status == http.StatusRequestTimeout || f.kind() == kindDenied) {
-		return nil
-	}
-	return err
-}
-
 // swap moves every alias that readers use from the owner's older indexes to the generation, in one step.
 func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 	members, err := v.publishable(g)
 	if err != nil || v.isServing(g.Number) {
 		return err
 	}
-	for _, x := range members {
-		if x.isClosed() {
-			return x.writeBlock()
-		}
-	}
 	foreign, err := w.sink.foreignNames(ctx, v, g.Owner, slices.Collect(maps.Keys(members)))
 	if err != nil {
 		return err
 	}
 	if err := refuseForeign(foreign, g.TakeOver); err != nil {
+		return err
+	}
+	var takenOver []string
+	if len(foreign) > 0 {
+		takenOver = []string{sinkfacts.InPath(braces.Prefix(g.Definition.Index) + "*")}
+	}
+	if err := w.checkSafe(ctx, v, g.Number, takenOver...); err != nil {
 		return err
 	}
 
@@ -138,17 +141,54 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 		actions = append(actions, addAlias(members[public].name, public, nil))
 	}
 	actions = append(actions, addAlias(v.control.name, v.names.serving(g.Number), hiddenAlias))
+	if err := w.hide(ctx, v, v.older(g.Owner, g.Number)); err != nil {
+		return err
+	}
 	return w.sink.commit(ctx, v, actions)
+}
+
+// hide comes before the swap, and show after it. So a wildcard never finds an index but the one that the alias leads to.
+func (w *writer) hide(ctx context.Context, v *view, indexes []*index) error {
+	indexes = slices.DeleteFunc(indexes, (*index).isHidden)
+	var actions []action
+	for _, x := range indexes {
+		actions = append(actions, x.termAliases(w.term)...) // it lacks ours if it was read-only when the term began
+	}
+	if len(actions) > 0 {
+		return cmp.Or(w.sink.commit(ctx, v, actions), retry.ErrOvertaken)
+	}
+	return w.setHidden(ctx, indexes, true)
+}
+
+// show takes the hidden flag off the indexes of a serving generation. Only partition 0 may call it, holding admin.
+func (w *writer) show(ctx context.Context, v *view, g sinks.Generation) error {
+	hidden := v.stillHidden(g.Number)
+	if len(hidden) == 0 {
+		return nil
+	}
+	// A swap to the next generation may still be on its way.
+	if err := w.sink.commitAlways(ctx, v, nil); err != nil {
+		return err
+	}
+	return w.setHidden(ctx, hidden, false)
+}
+
+// stillHidden returns the indexes that readers reach through their alias, but do not find listed.
+func (v *view) stillHidden(generation int64) (hidden []*index) {
+	members, _ := v.members(generation)
+	for public, x := range members {
+		if v.isServing(generation) && x.isHidden() && x.has(public) && !x.isReadOnly() {
+			hidden = append(hidden, x)
+		}
+	}
+	return hidden
 }
 
 // removeOldReadAliases takes the read aliases off the owner's older indexes. It adds the users' own to wanted,
 // for the index that succeeds each.
 func (v *view) removeOldReadAliases(g sinks.Generation, wanted map[string]map[string]aliasProperties) []action {
 	var actions []action
-	for _, x := range v.all() {
-		if !v.isOwnedBy(x.name, g.Owner) || x.generation >= g.Number {
-			continue
-		}
+	for _, x := range v.older(g.Owner, g.Number) {
 		successor := wanted[x.public]
 		if braces.Static(g.Definition.Index) {
 			successor = wanted[g.Definition.Index]

@@ -10,12 +10,18 @@ import (
 	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/driftless-sync/driftless/internal/retry"
 )
 
 const (
 	// requestTimeout only ends a connection that went silent. The server's own timeouts are shorter.
 	requestTimeout = 3 * time.Minute
 	maxReplyBytes  = 256 << 20
+
+	maxTries        = 6
+	firstTryTimeout = 15 * time.Second
+	maxRepeatPause  = 400 * time.Millisecond
 )
 
 // object is a JSON object in a request.
@@ -31,28 +37,70 @@ func jsonBody(v any) io.Reader {
 }
 
 // call sends a request and decodes its reply into reply, unless that is nil. What completes "cannot ..." in an error.
+// It repeats a request that got no definite answer, so a copy of the request that lands late must be harmless.
 func (s *Sink) call(ctx context.Context, what string, request esapi.Request, reply any) error {
-	var body bytes.Buffer
-	err := exchange(ctx, s.transport, request, &body, maxReplyBytes)
-	if err == nil && reply != nil {
-		err = json.Unmarshal(body.Bytes(), reply)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot %s: %w", what, err)
-	}
-	return nil
+	_, err := s.callAndCount(ctx, what, request, reply)
+	return err
 }
 
-// change is call for a request that alters the cluster state. It succeeds only once every node knows of the change.
-func (s *Sink) change(ctx context.Context, what string, request esapi.Request) error {
-	var reply struct{ Acknowledged bool }
-	if err := s.call(ctx, what, request, &reply); err != nil {
+// callAndCount is call, and also says how many copies of the request may still be on their way.
+func (s *Sink) callAndCount(ctx context.Context, what string, request esapi.Request, reply any) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	pace := retry.NewBackoff(maxRepeatPause)
+	for try, unanswered := 1, 0; ; try++ {
+		// A node may be frozen, or the request slow: the first try is given up early, and each later one lasts longer.
+		err := s.callOnce(ctx, firstTryTimeout*time.Duration(try*try), request, reply)
+		if err == nil {
+			return unanswered, nil
+		}
+		if kindOf(err) == kindUnknown {
+			unanswered++
+		}
+		if try >= triesFor(err) || pace.Wait(ctx) != nil {
+			return unanswered, fmt.Errorf("cannot %s: %w", what, err)
+		}
+	}
+}
+
+// triesFor is how often a request that fails in this way is sent.
+func triesFor(err error) int {
+	switch k := kindOf(err); {
+	case isStarting(err): // as is a control index that another partition has just created
+		return 3 * maxTries
+	case k == kindBusy, k == kindUnknown && !isAbsent(err):
+		return maxTries
+	}
+	return 1
+}
+
+func (s *Sink) callOnce(ctx context.Context, timeout time.Duration, request esapi.Request, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var body bytes.Buffer
+	if err := exchange(ctx, keepBody{s.transport}, request, &body, maxReplyBytes); err != nil || reply == nil {
 		return err
 	}
-	if !reply.Acknowledged {
-		return fmt.Errorf("cannot %s: not every search node confirmed it in time", what)
+	return json.Unmarshal(body.Bytes(), reply)
+}
+
+// keepBody sends a copy of the body, so that the request can be sent again.
+type keepBody struct{ esapi.Transport }
+
+func (k keepBody) Perform(request *http.Request) (*http.Response, error) {
+	if request.GetBody != nil {
+		request.Body, _ = request.GetBody() // a copy of bytes cannot fail
 	}
-	return nil
+	return k.Transport.Perform(request)
+}
+
+// change is callAndCount for a request that alters the cluster state. It succeeds once every node knows of the change.
+func (s *Sink) change(ctx context.Context, what string, request esapi.Request) (unanswered int, err error) {
+	var reply struct{ Acknowledged bool }
+	if unanswered, err = s.callAndCount(ctx, what, request, &reply); err == nil && !reply.Acknowledged {
+		err = busyf("cannot %s: not every search node confirmed it in time", what)
+	}
+	return unanswered, err
 }
 
 // exchange sends a request and reads at most limit bytes of reply. A status other than 2xx is a *failure.
@@ -96,9 +144,9 @@ type shardReport struct {
 func (r *shardReport) check(what string) error {
 	switch {
 	case len(r.Shards.Failures) > 0:
-		return fmt.Errorf("cannot %s: a shard failed: %s", what, r.Shards.Failures[0].Reason.text())
+		return busyf("cannot %s: a shard failed: %s", what, r.Shards.Failures[0].Reason.text())
 	case r.Shards.Failed > 0:
-		return fmt.Errorf("cannot %s: %d shards failed", what, r.Shards.Failed)
+		return busyf("cannot %s: %d shards failed", what, r.Shards.Failed)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package elasticsearch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +20,10 @@ type route struct {
 	// aliases holds the write alias for each public name.
 	aliases  map[string]string
 	pipeline string
-	// complete means that no index of the generation was lost, so a name that is not in aliases was not listed.
+	// complete means that it reaches every index of the generation, so a name that is not in aliases was not listed.
 	complete bool
+	// deletes is nil once the generation is published.
+	deletes *recentDeletes
 }
 
 func (w *writer) route(generation int64) route {
@@ -56,8 +59,7 @@ func (w *writer) makeWritable(ctx context.Context, g sinks.Generation, p options
 	}
 	triedCreating := false
 	err = w.update(ctx, func(v *view) error {
-		e, err := v.entry(g)
-		if err != nil {
+		if _, err := v.entry(g); err != nil {
 			if triedCreating {
 				// The sweep may have missed what we have just created.
 				err = errors.Join(err, w.deleteIndexes(ctx, func(x *index) bool {
@@ -83,23 +85,45 @@ func (w *writer) makeWritable(ctx context.Context, g sinks.Generation, p options
 		if _, err := w.addMissingAliases(ctx, v, g); err != nil {
 			return err
 		}
-		members, lost := v.members(g.Number)
-		if w.term.partition == 0 && !e.Sealed {
-			if err := w.applyCopySettings(ctx, v, e, members); err != nil {
-				return err
-			}
-		}
-		r = route{aliases: map[string]string{}, pipeline: p.fixed.IngestPipeline, complete: len(lost) == 0}
-		for public, x := range members {
-			r.aliases[public] = w.term.alias(x.name)
-		}
-		w.routesMu.Lock()
-		defer w.routesMu.Unlock()
-		w.routes[g.Number] = r
-		return nil
+		r, err = w.storeRoute(ctx, v, g, p, unwritable)
+		return err
 	})
 	return r, unwritable, err
 }
+
+// storeRoute makes the route to the generation's indexes. One that cannot be written yet gets a result in unwritable.
+func (w *writer) storeRoute(
+	ctx context.Context, v *view, g sinks.Generation, p options, unwritable map[string]sinks.Result,
+) (route, error) {
+	e := v.catalog.Generations[g.Number]
+	members, _ := v.members(g.Number)
+	r := route{aliases: map[string]string{}, pipeline: p.fixed.IngestPipeline}
+	for public, x := range members {
+		if !w.reaches(x) || e.Indexes[public].Histories == nil {
+			reason := cmp.Or(x.writeBlock(), fmt.Errorf("not every shard of the index %s has started", x.name))
+			unwritable[public] = sinks.Result{Outcome: sinks.Deferred, Reason: reason.Error()}
+			delete(members, public)
+		} else {
+			r.aliases[public] = w.term.alias(x.name)
+		}
+	}
+	r.complete = len(members) == len(e.Indexes)
+	if w.term.partition == 0 && !e.Sealed {
+		if err := w.applyCopySettings(ctx, v, e, members); err != nil {
+			return w.route(g.Number), err
+		}
+	}
+	w.routesMu.Lock()
+	defer w.routesMu.Unlock()
+	if !v.isServing(g.Number) {
+		r.deletes = cmp.Or(w.routes[g.Number].deletes, new(recentDeletes))
+	}
+	w.routes[g.Number] = r
+	return r, nil
+}
+
+// reaches reports whether the index has this term's alias, or can be given it.
+func (w *writer) reaches(x *index) bool { return !x.isReadOnly() || x.has(w.term.alias(x.name)) }
 
 // acceptNames returns the names that are not in the catalog yet and may join it, and refuses the others.
 func (w *writer) acceptNames(
@@ -151,7 +175,7 @@ func (w *writer) createIndexes(
 	group.SetLimit(concurrentCreations)
 	for i, public := range publics {
 		group.Go(func() error {
-			_, errs[i] = w.sink.createIndex(ctx, g, p, public)
+			errs[i] = w.sink.createIndex(ctx, g, p, public)
 			return nil
 		})
 	}
@@ -169,14 +193,29 @@ func (w *writer) createIndexes(
 	return retry.ErrOvertaken
 }
 
-// addToCatalog adds existing indexes to the catalog.
-func (w *writer) addToCatalog(ctx context.Context, v *view, g sinks.Generation, publics []string) error {
-	if len(publics) == 0 {
-		return nil
-	}
+// addToCatalog adds existing indexes to the catalog, and notes the histories of every index that has none yet.
+func (w *writer) addToCatalog(ctx context.Context, v *view, g sinks.Generation, publics []string) (err error) {
+	listed, changed := v.catalog.Generations[g.Number].Indexes, len(publics) > 0
 	for _, public := range publics {
 		x := v.indexes[v.names.physical(public, g.Number)]
-		v.catalog.Generations[g.Number].Indexes[public] = &indexEntry{UUID: x.uuid(), Aliases: x.readAliases()}
+		listed[public] = &indexEntry{UUID: x.uuid(), Aliases: x.readAliases()}
+	}
+	var shards shardMap
+	members, _ := v.members(g.Number)
+	for public, x := range members {
+		if listed[public].Histories != nil {
+			continue
+		}
+		if shards == nil {
+			if shards, err = w.sink.readShards(ctx, v.names.physical("*", g.Number)); err != nil {
+				return err
+			}
+		}
+		listed[public].Histories = shards.histories(x)
+		changed = changed || listed[public].Histories != nil
+	}
+	if !changed {
+		return nil
 	}
 	return w.writeCatalog(ctx, v.catalog)
 }
@@ -190,10 +229,13 @@ func (w *writer) addMissingAliases(ctx context.Context, v *view, g sinks.Generat
 	members, _ := v.members(g.Number)
 	serving, terms := v.isServing(g.Number), v.control.terms()
 	var actions []action
-	var hidden []string
+	var unnamed []string
 	for public, x := range members {
+		if x.isReadOnly() {
+			continue
+		}
 		if serving && !x.has(public) {
-			hidden = append(hidden, public)
+			unnamed = append(unnamed, public)
 		}
 		if !serving && len(x.terms()) == 0 {
 			// Through the aliases that templates gave it, readers would see each document twice.
@@ -201,17 +243,13 @@ func (w *writer) addMissingAliases(ctx context.Context, v *view, g sinks.Generat
 				actions = append(actions, removeAlias(x.name, alias))
 			}
 		}
-		for _, t := range terms {
-			if !x.has(t.alias(x.name)) {
-				actions = append(actions, addAlias(x.name, t.alias(x.name), hiddenAlias))
-			}
-		}
+		actions = append(actions, x.termAliases(terms...)...)
 	}
-	foreign, err := w.sink.foreignNames(ctx, v, g.Owner, hidden)
+	foreign, err := w.sink.foreignNames(ctx, v, g.Owner, unnamed)
 	if err != nil {
 		return nil, err
 	}
-	for _, public := range hidden {
+	for _, public := range unnamed {
 		if _, taken := foreign[public]; !taken {
 			actions = append(actions, addAlias(members[public].name, public, nil))
 		}

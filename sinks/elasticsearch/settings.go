@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -18,40 +19,60 @@ import (
 // maxPathBytes keeps a list of indexes well below the server's limit of 4 kB for a request line.
 const maxPathBytes = 3000
 
+// copySettings make a copy fast, and keep it from losing writes or deletes in a way that nothing would show.
+var copySettings = settings{
+	"refresh_interval": "-1", "number_of_replicas": "0", "auto_expand_replicas": "false",
+	"write.wait_for_active_shards": "1", "translog.durability": "request",
+	"gc_deletes": fmt.Sprintf("%.0fs", sinks.DeleteMemory.Seconds()),
+}
+
 // applyCopySettings turns refreshes and replicas off for the copy. An index is created with its proper settings, and
 // these are noted first: only that shows what the server's templates and defaults give it.
 func (w *writer) applyCopySettings(ctx context.Context, v *view, e *generationEntry, members map[string]*index) error {
 	changes := map[*index]settings{}
 	for public, x := range members {
 		r := e.Indexes[public]
-		if r.Parked != nil {
-			continue
-		}
-		changes[x] = settings{"refresh_interval": "-1", "number_of_replicas": "0"}
-		for name, off := range (settings{"auto_expand_replicas": "false", "write.wait_for_active_shards": "1"}) {
-			if x.setting(name) != nil {
-				changes[x][name] = off
+		if r.Parked == nil {
+			r.Parked = settings{"refresh_interval": x.setting("refresh_interval")}
+			for name := range copySettings {
+				if value := x.setting(name); value != nil && (name != "gc_deletes" || forgetsDeletesEarly(value)) {
+					r.Parked[name] = value
+				}
 			}
 		}
-		if forgetsDeletesEarly(x.setting("gc_deletes")) {
-			changes[x]["gc_deletes"] = fmt.Sprintf("%.0fs", sinks.DeleteMemory.Seconds())
+		change := settings{}
+		for name := range r.Parked {
+			change[name] = copySettings[name]
 		}
-		r.Parked = settings{}
-		for name := range changes[x] {
-			r.Parked[name] = x.setting(name)
+		if change = x.lacks(change); len(change) > 0 && !x.isReadOnly() {
+			changes[x] = change
 		}
 	}
 	if len(changes) == 0 {
 		return nil
 	}
+	// This also proves that the generation is not sealed.
 	if err := w.writeCatalog(ctx, v.catalog); err != nil {
 		return err
 	}
-	// A cluster that insists on replicas only makes the copy slower.
-	if err := w.putSettings(ctx, changes); kindOf(err) != kindRejected && kindOf(err) != kindMalformed {
-		return err
+	err := w.putSettings(ctx, changes)
+	if isRejected(err) {
+		// A cluster that insists on replicas only makes the copy slower.
+		for _, change := range changes {
+			delete(change, "number_of_replicas")
+			delete(change, "auto_expand_replicas")
+		}
+		if err = w.putSettings(ctx, changes); isRejected(err) {
+			return nil
+		}
 	}
-	return nil
+	return err
+}
+
+// lacks removes from wanted the settings that the index has, and returns it.
+func (x *index) lacks(wanted settings) settings {
+	maps.DeleteFunc(wanted, func(name string, value any) bool { return reflect.DeepEqual(x.setting(name), value) })
+	return wanted
 }
 
 // forgetsDeletesEarly reports whether a value of gc_deletes is too short while a copy races the tail. Once a generation
@@ -84,10 +105,7 @@ func (w *writer) applyFinalSettings(
 		for _, name := range allNames {
 			change[name] = wanted[name]
 		}
-		maps.DeleteFunc(change, func(name string, value any) bool { return reflect.DeepEqual(x.setting(name), value) })
-		if len(change) > 0 {
-			changes[x] = change
-		}
+		changes[x] = x.lacks(change)
 		settled = settled && r.Parked == nil
 		r.Parked = nil
 	}
@@ -98,28 +116,69 @@ func (w *writer) applyFinalSettings(
 	return w.writeCatalog(ctx, v.catalog)
 }
 
+// setHidden hides or shows indexes. A wildcard finds an index that is shown even when no alias leads to it.
+func (w *writer) setHidden(ctx context.Context, indexes []*index, hidden bool) error {
+	changes := map[*index]settings{}
+	for _, x := range indexes {
+		changes[x] = settings{"hidden": strconv.FormatBool(hidden)}
+	}
+	return w.putSettings(ctx, changes)
+}
+
+// indexSetting names one setting of one index.
+type indexSetting struct {
+	index, name string
+}
+
 // putSettings sends one request for many indexes with the same change. It goes through the write aliases, to be fenced.
+// The caller holds admin.
 func (w *writer) putSettings(ctx context.Context, changes map[*index]settings) error {
-	groups := map[string][]string{}
+	groups := map[string][]*index{}
 	for x, change := range changes {
+		if len(change) == 0 {
+			continue
+		}
+		if !w.reaches(x) {
+			return busyf("%w", x.writeBlock())
+		}
 		prefixed := object{}
 		for name, value := range change {
+			if late, ok := w.unansweredSettings[indexSetting{x.name, name}]; ok && !reflect.DeepEqual(late, value) {
+				return fmt.Errorf("%w: an earlier change of index.%s got no answer, and only a new term keeps it from "+
+					"landing after the next", sinks.ErrFenced, name)
+			}
 			prefixed["index."+name] = value
 		}
 		body, err := json.Marshal(prefixed)
 		if err != nil {
 			return err
 		}
-		groups[string(body)] = append(groups[string(body)], sinkfacts.InPath(w.term.alias(x.name)))
+		groups[string(body)] = append(groups[string(body)], x)
 	}
-	for body, aliases := range groups {
+	for body, indexes := range groups {
+		var aliases []string
+		for _, x := range indexes {
+			aliases = append(aliases, sinkfacts.InPath(w.term.alias(x.name)))
+		}
 		longest := len(slices.MaxFunc(aliases, func(a, b string) int { return len(a) - len(b) }))
 		for some := range slices.Chunk(aliases, maxPathBytes/(longest+1)) {
 			request := esapi.IndicesPutSettingsRequest{Index: some, Body: jsonBody(json.RawMessage(body))}
-			if err := w.sink.change(ctx, "change index settings", request); err != nil {
+			unanswered, err := w.sink.change(ctx, "change index settings", request)
+			if unanswered > 0 {
+				w.noteUnanswered(indexes, changes[indexes[0]])
+			}
+			if err != nil {
 				return fencedIfGone(err)
 			}
 		}
 	}
 	return nil
+}
+
+func (w *writer) noteUnanswered(indexes []*index, change settings) {
+	for _, x := range indexes {
+		for name, value := range change {
+			w.unansweredSettings[indexSetting{x.name, name}] = value
+		}
+	}
 }

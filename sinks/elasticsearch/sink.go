@@ -1,14 +1,15 @@
 // Package elasticsearch is the sink for Elasticsearch 8 and 9 and OpenSearch 2.12 and later.
 //
-// A generation is a set of hidden indexes, and the configured name is an alias that points at the published one. A
-// small control index per deployment holds each partition's echo and the catalog of generations. Three rules keep
-// concurrent and paused processes from doing harm:
+// A generation is a set of indexes that are hidden until it is published, and the configured name is an alias of the
+// published one. A small control index per deployment holds each partition's echo and the catalog of generations. Four
+// rules keep concurrent and paused processes, and nodes, from doing harm:
 //
 //   - Documents and settings are written only through an alias that belongs to one term. Its name has an upper-case
 //     letter, so once the next leader has removed it, a late write cannot even create an index of that name.
 //   - Aliases change, and indexes are deleted, only in a request that also replaces the revision alias which its sender
 //     saw. Each such request is therefore a compare-and-set on all the aliases of the deployment.
 //   - Creating an index cannot be fenced, so an index counts for nothing until the catalog lists it.
+//   - A node that was cut off answers reads from an old state, so a read that starts a rebuild is proved by a write.
 //
 // docs/storage-search.md describes what is stored.
 package elasticsearch
@@ -16,6 +17,8 @@ package elasticsearch
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
@@ -61,7 +64,10 @@ func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) 
 
 // Lead implements [sinks.Sink].
 func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Writer, []string, error) {
-	w := &writer{sink: s, term: term{partition, number}, routes: map[int64]route{}}
+	w := &writer{
+		sink: s, term: term{partition, number}, routes: map[int64]route{},
+		unansweredSettings: map[indexSetting]any{}, replicasAwaited: map[int64]time.Time{},
+	}
 	err := retry.WhileOvertaken(ctx, func() error {
 		v, err := s.readView(ctx)
 		if err != nil {
@@ -73,31 +79,25 @@ func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Wri
 		if v.control == nil {
 			return s.createControl(ctx)
 		}
-		return s.commit(ctx, v, w.replaceTermAliases(v))
+		// Also if the aliases are in place, since the answer to the request that did it may be lost.
+		return s.commitAlways(ctx, v, w.replaceTermAliases(v))
 	})
-	if err != nil {
-		return nil, nil, err
+	if err == nil {
+		err = w.loadEcho(ctx)
 	}
-	if w.echo, w.echoSeq, err = w.readEcho(ctx); err != nil {
+	if err != nil {
 		return nil, nil, err
 	}
 	return w, []string{w.echo.Echo}, nil
 }
 
-// replaceTermAliases replaces every alias of the partition's earlier terms by one of this term.
+// replaceTermAliases replaces every alias of the partition's earlier terms by one of this term. The aliases of a
+// read-only index cannot change, but nobody can write to it either. They are replaced before this term first does.
 func (w *writer) replaceTermAliases(v *view) []action {
-	var actions []action
-	for _, index := range v.all() {
-		own := w.term.alias(index.name)
-		needed := index == v.control
-		for _, earlier := range index.terms() {
-			if earlier.partition == w.term.partition && earlier != w.term {
-				actions = append(actions, removeAlias(index.name, earlier.alias(index.name)))
-				needed = true
-			}
-		}
-		if needed && !index.has(own) {
-			actions = append(actions, addAlias(index.name, own, hiddenAlias))
+	actions := v.control.termAliases(w.term)
+	for _, x := range v.indexes {
+		if !x.isReadOnly() && slices.ContainsFunc(x.terms(), func(t term) bool { return t.partition == w.term.partition }) {
+			actions = append(actions, x.termAliases(w.term)...)
 		}
 	}
 	return actions
@@ -105,18 +105,27 @@ func (w *writer) replaceTermAliases(v *view) []action {
 
 // createControl makes the control index, and then asks its caller to look again.
 func (s *Sink) createControl(ctx context.Context) error {
-	err := s.call(ctx, "create the index "+s.names.control(), esapi.IndicesCreateRequest{
-		Index: s.names.control(),
-		Body: jsonBody(object{
-			// Its documents are only ever fetched by id, and a refresh for each echo would cost more than the echo.
-			"settings": object{"hidden": true, "number_of_shards": 1, "auto_expand_replicas": "0-1", "refresh_interval": "-1"},
-			"mappings": object{
-				"enabled": false,
-				"_meta":   object{markerKey: marker{Format: format, Deployment: s.names.deployment}},
-			},
-			"aliases": object{s.names.newRevision(): hiddenAlias},
-		}),
-	}, nil)
+	create := func(replicas int) error {
+		return s.call(ctx, "create the index "+s.names.control(), esapi.IndicesCreateRequest{
+			Index: s.names.control(),
+			Body: jsonBody(object{
+				// Its documents are only ever fetched by id, and a refresh for each echo would cost more than the echo.
+				"settings": object{
+					"hidden": true, "number_of_shards": 1, "refresh_interval": "-1",
+					"auto_expand_replicas": fmt.Sprint("0-", replicas),
+				},
+				"mappings": object{
+					"enabled": false,
+					"_meta":   object{markerKey: marker{Format: format, Deployment: s.names.deployment}},
+				},
+				"aliases": object{s.names.newRevision(): hiddenAlias},
+			}),
+		}, nil)
+	}
+	err := create(1)
+	if zones := requiredZones(err); zones > 0 {
+		err = create(zones - 1)
+	}
 	if err != nil && kindOf(err) != kindExists {
 		return err
 	}

@@ -1,6 +1,7 @@
 package elasticsearch
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"strconv"
@@ -13,7 +14,18 @@ import (
 func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	return w.deleteGenerations(ctx, owner, func(_ *view, number int64) bool { return number < below })
+	v, err := w.readView(ctx)
+	if err != nil {
+		return err
+	}
+	// A node may have failed since the swap, and the old indexes may then be the only whole copy.
+	if v.isServing(below) && len(v.older(owner, below)) > 0 {
+		err = w.checkSafe(ctx, v, below)
+	}
+	if err == nil {
+		err = w.deleteGenerations(ctx, owner, func(_ *view, number int64) bool { return number < below })
+	}
+	return busyIfBlocked(err)
 }
 
 // deleteGenerations deletes those of the owner's generations that are selected. They leave the catalog first, so that
@@ -38,14 +50,9 @@ func (w *writer) deleteGenerations(ctx context.Context, owner string, selected f
 		}
 		for _, number := range found {
 			delete(v.catalog.Generations, number)
-		}
-		if err := w.writeCatalog(ctx, v.catalog); err != nil {
-			return err
-		}
-		for _, number := range found {
 			unlisted[number] = true
 		}
-		return retry.ErrOvertaken
+		return cmp.Or(w.writeCatalog(ctx, v.catalog), retry.ErrOvertaken)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -43,6 +44,20 @@ func (x *index) has(alias string) bool {
 func (x *index) setting(name string) any { return x.Settings["index."+name] }
 
 func (x *index) isClosed() bool { return x.setting("verified_before_close") == "true" }
+
+func (x *index) isHidden() bool { return x.setting("hidden") == "true" }
+
+// isReadOnly reports whether a block keeps the index's aliases and settings from changing, as well as its documents.
+func (x *index) isReadOnly() bool {
+	return x.setting("blocks.read_only") == "true" || x.setting("blocks.read_only_allow_delete") == "true"
+}
+
+// number returns a numeric setting, or 0.
+func (x *index) number(name string) int {
+	text, _ := x.setting(name).(string)
+	n, _ := strconv.Atoi(text)
+	return n
+}
 
 // uuid includes the history, because a restore over a closed index keeps the index's own UUID.
 func (x *index) uuid() string {
@@ -117,7 +132,7 @@ func (s *Sink) readLightView(ctx context.Context) (*view, error) {
 	var found, aliased map[string]*index
 	if err := s.call(ctx, "list the indexes", esapi.IndicesGetSettingsRequest{
 		Index: s.names.patterns(), ExpandWildcards: "all", FlatSettings: new(true),
-		Name: []string{"index.uuid", "index.history.uuid", "index.blocks.*", "index.verified_before_close"},
+		Name: []string{"index.uuid", "index.history.uuid", "index.blocks.*", "index.verified_before_close", "index.hidden"},
 	}, &found); err != nil {
 		return nil, err
 	}
@@ -213,10 +228,10 @@ func (v *view) entry(g sinks.Generation) (*generationEntry, error) {
 	return e, nil
 }
 
-// members returns a listed generation's indexes by public name, and the names of those that were deleted or replaced.
+// members returns a generation's indexes by public name, and the names of those that were deleted or replaced.
 func (v *view) members(generation int64) (members map[string]*index, lost []string) {
 	members = map[string]*index{}
-	for public, r := range v.catalog.Generations[generation].Indexes {
+	for public, r := range cmp.Or(v.catalog.Generations[generation], &generationEntry{}).Indexes {
 		if x := v.indexes[v.names.physical(public, generation)]; x != nil && x.uuid() == r.UUID {
 			members[public] = x
 		} else {
@@ -230,6 +245,11 @@ func (v *view) members(generation int64) (members map[string]*index, lost []stri
 func (v *view) isOwnedBy(name, owner string) bool {
 	x := v.indexes[name]
 	return x != nil && x.marked && x.owner == owner
+}
+
+// older returns the indexes of the owner's generations with a number less than below.
+func (v *view) older(owner string, below int64) []*index {
+	return slices.DeleteFunc(v.all(), func(x *index) bool { return !v.isOwnedBy(x.name, owner) || x.generation >= below })
 }
 
 // isNewerIndex reports whether name is an index of this deployment that was created after the view was read.

@@ -3,9 +3,11 @@ package elasticsearch
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -15,12 +17,17 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-const concurrentBulks = 3
+const (
+	concurrentBulks = 3
+	// shardWait is how long the server holds a write for a shard that is missing, before it says so.
+	shardWait = 15 * time.Second
+)
 
 // The status keeps an entry for every item in the reply, so that positions do not shift.
 var bulkReplyFields = []string{
-	"items.*.status", "items.*.result", "items.*.error.type", "items.*.error.reason", "items.*.error.caused_by.reason",
-	"items.*.error.header.processor_type", "error",
+	"items.*.status", "items.*.result", "items.*._index", "items.*.error.type", "items.*.error.reason",
+	"items.*.error.caused_by.type", "items.*.error.caused_by.reason", "items.*.error.caused_by.caused_by.type",
+	"items.*.error.caused_by.caused_by.reason", "items.*.error.header.processor_type", "error",
 }
 
 // writeCall is one call of Write. Its bulks name their writes by position, and each sets only those results.
@@ -53,7 +60,11 @@ func (w *writer) Write(ctx context.Context, g sinks.Generation, writes []sinks.W
 			d.results[i] = result
 		}
 	}
+	r.deletes.add(writes)
 	if err := d.sendAll(ctx, positions, total); err != nil {
+		return nil, err
+	}
+	if err := d.repeatOvertakenDeletes(ctx, positions); err != nil {
 		return nil, err
 	}
 	return d.results, nil
@@ -83,13 +94,17 @@ func (w *writer) routeFor(ctx context.Context, g sinks.Generation, writes []sink
 	w.admin.Lock()
 	defer w.admin.Unlock()
 	r, unwritable, err := w.makeWritable(ctx, g, p, missing)
-	if err != nil {
+	if err != nil && !errors.Is(busyIfBlocked(err), sinks.ErrBusy) {
 		return r, nil, err
 	}
 	for _, public := range r.missing(missing) {
-		if _, settled := unwritable[public]; !settled {
+		if _, settled := unwritable[public]; settled {
+			continue
+		}
+		if err == nil {
 			return r, nil, errLost(w.sink.names.physical(public, g.Number))
 		}
+		unwritable[public] = sinks.Result{Outcome: sinks.Deferred, Reason: err.Error()}
 	}
 	return r, unwritable, nil
 }
@@ -114,7 +129,8 @@ func (d *writeCall) sendAll(ctx context.Context, positions []int, total int) err
 		return d.send(ctx, positions)
 	}
 	share := total / (total/limit + 1)
-	group, ctx := errgroup.WithContext(ctx)
+	// A failed bulk lets those that are under way finish: cutting them off would leave their outcome unknown too.
+	group, failed := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentBulks)
 	for len(positions) > 0 {
 		n, size := 1, encodedSize(&d.writes[positions[0]])
@@ -125,7 +141,12 @@ func (d *writeCall) sendAll(ctx context.Context, positions []int, total int) err
 		}
 		bulk := positions[:n]
 		positions = positions[n:]
-		group.Go(func() error { return d.send(ctx, bulk) })
+		group.Go(func() error {
+			if failed.Err() != nil {
+				return ctx.Err()
+			}
+			return d.send(ctx, bulk)
+		})
 	}
 	return group.Wait()
 }
@@ -141,11 +162,8 @@ func (d *writeCall) send(ctx context.Context, positions []int) error {
 	request := esapi.BulkRequest{
 		Index:    sinkfacts.InPath(d.route.aliases[d.writes[positions[0]].Location.Index]),
 		Body:     bytes.NewReader(b.body),
-		Pipeline: d.route.pipeline, FilterPath: bulkReplyFields,
+		Pipeline: d.route.pipeline, FilterPath: bulkReplyFields, Timeout: shardWait,
 		Header: http.Header{"Content-Type": {"application/x-ndjson"}},
-	}
-	if d.route.pipeline != "" {
-		request.FilterPath = append([]string{"items.*._index"}, bulkReplyFields...)
 	}
 	transport := d.sink.transport
 	if d.sink.bulkSize.isUntried(size) {
@@ -160,7 +178,7 @@ func (d *writeCall) send(ctx context.Context, positions []int) error {
 	dropped, err := d.readResults(b.reply.Bytes(), positions, size)
 	b.recycle()
 	if err != nil {
-		return err
+		return writeError(err)
 	}
 	return d.deleteDropped(ctx, dropped)
 }
@@ -186,17 +204,34 @@ func (d *writeCall) handleFailedBulk(ctx context.Context, positions []int, size 
 	case k == kindTooLarge:
 		result.Reason = fmt.Sprintf("the document is too large for the search server (%d bytes, HTTP 413): exclude "+
 			"its large fields, or raise http.max_content_length or the limit of the proxy", size)
+		result.Retry = size < minBulkBytes // no limit is meant to be that low
 	case k != kindMalformed:
-		if k == kindUnknown && ctx.Err() == nil {
-			// A proxy may answer a body that it finds too large by hanging up.
+		// A proxy may answer a body that it finds too large by hanging up.
+		if k == kindUnknown && ctx.Err() == nil && (d.sink.bulkSize.isUntried(size) || suggestsOverload(err)) {
 			d.sink.bulkSize.shrink(size)
 		}
-		return fencedIfGone(fmt.Errorf("cannot write documents: %w", err))
+		return writeError(err)
 	}
 	for _, i := range positions {
 		d.results[i] = result
 	}
 	return nil
+}
+
+// suggestsOverload tells the failures that smaller bulks may cure from those that would only make the copy slower.
+func suggestsOverload(err error) bool {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f.status == http.StatusTooManyRequests || f.status == http.StatusGatewayTimeout
+	}
+	return errors.Is(err, context.DeadlineExceeded)
+}
+
+// writeError is for a failure that gives the writes no results.
+func writeError(err error) error {
+	if kindOf(err) == kindUnknown {
+		return fmt.Errorf("cannot write documents: %w: %w", sinks.ErrUnanswered, err)
+	}
+	return fencedIfGone(fmt.Errorf("cannot write documents: %w", err))
 }
 
 // readResults sets the results from a bulk's reply, and returns the writes that an ingest pipeline dropped.
@@ -221,9 +256,9 @@ func (d *writeCall) readResults(reply []byte, positions []int, size int) (droppe
 			busy = busy || k == kindBusy
 			d.results[i] = sinks.Result{Outcome: sinks.Deferred, Reason: f.text()}
 		case kindRejected, kindMalformed, kindTooLarge:
-			d.results[i] = sinks.Result{Outcome: sinks.Refused, Reason: f.text()}
+			d.results[i] = sinks.Result{Outcome: sinks.Refused, Reason: f.text(), Retry: k == kindRejected && f.mayPass()}
 		default:
-			return fencedIfGone(fmt.Errorf("cannot write to %s: %w", d.writes[i].Location.Index, f))
+			return fmt.Errorf("%s: %w", d.writes[i].Location.Index, f)
 		}
 		return nil
 	})
@@ -233,34 +268,4 @@ func (d *writeCall) readResults(reply []byte, positions []int, size int) (droppe
 		d.sink.bulkSize.grow(size)
 	}
 	return dropped, err
-}
-
-// deleteDropped deletes what is stored where a pipeline dropped a write. The write counts as refused, because a
-// document may be absent only if a dead letter says so.
-func (d *writeCall) deleteDropped(ctx context.Context, dropped []int) error {
-	if len(dropped) == 0 {
-		return nil
-	}
-	deletes := &writeCall{sink: d.sink, route: d.route, results: make([]sinks.Result, len(dropped))}
-	positions := make([]int, len(dropped))
-	for n, i := range dropped {
-		if d.writes[i].Version.IsDelete() {
-			return errMalformedReply
-		}
-		positions[n] = n
-		deletes.writes = append(deletes.writes,
-			sinks.Write{Location: d.writes[i].Location, Version: d.writes[i].Version.AsDelete()})
-	}
-	if err := deletes.send(ctx, positions); err != nil {
-		return err
-	}
-	for n, i := range dropped {
-		if d.results[i] = deletes.results[n]; d.results[i].Outcome == sinks.Applied {
-			d.results[i] = sinks.Result{
-				Outcome: sinks.Refused,
-				Reason:  "the ingest pipeline dropped the document: to leave documents out, use the mapping's filter",
-			}
-		}
-	}
-	return nil
 }

@@ -80,11 +80,16 @@ func TestABusyServerDefersWritesAndGetsSmallerBulks(t *testing.T) {
 	equal(t, f.sink.bulkSize.get() > shrunk, true)
 
 	// What may have landed is never sent again.
-	for _, fault := range []testenv.Fault{{Status: 500}, {Status: 503}, {Status: 400}, {DropReply: true}} {
+	for _, fault := range []testenv.Fault{{Status: 500}, {Status: 503}, {Status: 400}, {DropReply: true}, {Page: 404}, {Page: 429, PassOn: true}} {
 		onBulk(fault)
 		before := f.proxy.Bulks()
 		_, err := f.writer.Write(t.Context(), g, f.bulky(2, 1, 3))
-		fails(t, err, nil)
+		// The server's own 400 is definite, but says nothing about any one document.
+		if fault.Status == http.StatusBadRequest {
+			fails(t, err, nil)
+		} else {
+			fails(t, err, sinks.ErrUnanswered)
+		}
 		equal(t, f.proxy.Bulks()-before, 1)
 	}
 }

@@ -1,13 +1,14 @@
 package elasticsearch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks"
@@ -21,6 +22,10 @@ type writer struct {
 	// admin is held while this writer changes the catalog or aliases. Without it an index could get its copy settings
 	// after Publish has undone them, and several workers would create one index.
 	admin sync.Mutex
+	// unansweredSettings holds the values that a request of this term may still set. Admin guards it.
+	unansweredSettings map[indexSetting]any
+	// replicasAwaited holds when each generation first lacked a replica. Admin guards it.
+	replicasAwaited map[int64]time.Time
 
 	routesMu sync.RWMutex
 	routes   map[int64]route
@@ -73,22 +78,28 @@ func (w *writer) readEcho(ctx context.Context) (e echo, at sequence, err error) 
 	return e, at, err
 }
 
+// loadEcho reads the echo, and writes it back to prove that it is the current one.
+func (w *writer) loadEcho(ctx context.Context) error {
+	return retry.WhileOvertaken(ctx, func() (err error) {
+		if w.echo, w.echoSeq, err = w.readEcho(ctx); err == nil {
+			w.echoSeq, err = w.writeDocument(ctx, w.echoID(), w.echo, w.echoSeq)
+		}
+		return err
+	})
+}
+
 // Echo implements [sinks.Writer].
 func (w *writer) Echo(ctx context.Context, name string) error {
 	w.echoMu.Lock()
 	defer w.echoMu.Unlock()
 	next := echo{Echo: name, Term: w.term.number}
+	w.unconfirmed = append(w.unconfirmed, next)
 	return retry.WhileOvertaken(ctx, func() error {
 		at, err := w.writeDocument(ctx, w.echoID(), next, w.echoSeq)
-		switch {
-		case err == nil:
+		if err == nil {
 			w.echo, w.echoSeq, w.unconfirmed = next, at, nil
-		case errors.Is(err, retry.ErrOvertaken):
-			if err := w.checkEcho(ctx); err != nil {
-				return err
-			}
-		case !slices.Contains(w.unconfirmed, next):
-			w.unconfirmed = append(w.unconfirmed, next)
+		} else if errors.Is(err, retry.ErrOvertaken) {
+			return cmp.Or(w.checkEcho(ctx), err)
 		}
 		return err
 	})
@@ -105,80 +116,5 @@ func (w *writer) checkEcho(ctx context.Context) error {
 			sinks.ErrFenced, w.sink.names.control())
 	}
 	w.echo, w.echoSeq = stored, at
-	return nil
-}
-
-// Check implements [sinks.Writer]. A serving generation also counts as wiped when something else has taken one of its
-// public names: readers no longer see it, and the rebuild will name the cause.
-func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
-	v, err := w.sink.readLightView(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := w.checkTerm(v); err != nil {
-		return nil, err
-	}
-	w.echoMu.Lock()
-	err = w.checkEcho(ctx)
-	w.echoMu.Unlock()
-	if err != nil {
-		return nil, err
-	}
-	var wiped []int64
-	block := v.control.writeBlock()
-	for _, g := range generations {
-		if _, err := v.entry(g); err != nil {
-			wiped = append(wiped, g.Number)
-			continue
-		}
-		members, lost := v.members(g.Number)
-		hidden := false
-		for _, public := range slices.Sorted(maps.Keys(members)) {
-			hidden = hidden || !members[public].has(public)
-			if block == nil {
-				block = members[public].writeBlock()
-			}
-		}
-		var foreign map[string]foreignName
-		if hidden && v.isServing(g.Number) && block == nil {
-			if foreign, err = w.restoreAliases(ctx, g); err != nil {
-				return nil, err
-			}
-		}
-		if len(lost) > 0 || len(foreign) > 0 {
-			wiped = append(wiped, g.Number)
-		}
-	}
-	if len(wiped) > 0 {
-		// A block is reported next time, once the caller has given these generations up.
-		return wiped, nil
-	}
-	return nil, block
-}
-
-func (w *writer) restoreAliases(ctx context.Context, g sinks.Generation) (foreign map[string]foreignName, err error) {
-	w.admin.Lock()
-	defer w.admin.Unlock()
-	err = w.update(ctx, func(v *view) (err error) {
-		foreign, err = w.addMissingAliases(ctx, v, g)
-		return err
-	})
-	return foreign, err
-}
-
-// writeBlock says why the index would refuse writes, if it would.
-func (x *index) writeBlock() error {
-	if x.isClosed() {
-		return fmt.Errorf("the index %s is closed: open it", x.name)
-	}
-	if x.setting("blocks.read_only_allow_delete") == "true" {
-		return fmt.Errorf("the index %s refuses writes (index.blocks.read_only_allow_delete): "+
-			"free disk space on the search nodes, or remove the block", x.name)
-	}
-	for _, block := range []string{"blocks.write", "blocks.read_only"} {
-		if x.setting(block) == "true" {
-			return fmt.Errorf("the index %s refuses writes: remove its setting index.%s", x.name, block)
-		}
-	}
 	return nil
 }
