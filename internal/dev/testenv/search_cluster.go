@@ -10,13 +10,14 @@ import (
 	"strings"
 )
 
-// Call is [Servers.CallSearch] for the first node that is neither ended nor paused.
+// Running returns the first node that is neither ended nor paused, or else the first.
+func (s *SearchServer) Running() *Node {
+	return s.Nodes[max(slices.IndexFunc(s.Nodes, (*Node).running), 0)]
+}
+
+// Call is [Servers.CallSearch] for the node that Running returns.
 func (s *SearchServer) Call(ctx context.Context, method, path string, body, reply any) error {
-	i := slices.IndexFunc(s.Nodes, (*Node).running)
-	if i < 0 {
-		return errors.New("no search node runs")
-	}
-	return callSearch(ctx, s.client, method, s.URLs[i]+path, body, reply)
+	return callSearch(ctx, s.client, method, s.URLs[slices.Index(s.Nodes, s.Running())]+path, body, reply)
 }
 
 // AwaitHealth waits until the cluster consists of just the nodes that are neither ended nor paused, no shard is on its
