@@ -24,6 +24,9 @@ type shardCopy struct {
 		State   string
 		Primary bool
 	}
+	Store struct {
+		Bytes int64 `json:"size_in_bytes"`
+	}
 	Commit struct {
 		UserData struct {
 			History string `json:"history_uuid"`
@@ -45,9 +48,12 @@ func (s *Sink) readShards(ctx context.Context, patterns ...string) (shardMap, er
 	defer cancel()
 	reply := struct{ Indices shardMap }{shardMap{}}
 	err := s.call(limited, "list the shards", esapi.IndicesStatsRequest{
-		Index: patterns, Metric: []string{"docs"}, Level: "shards",
+		Index: patterns, Metric: []string{"store"}, Level: "shards",
 		ExpandWildcards: "open,hidden", ForbidClosedIndices: new(false),
-		FilterPath: []string{"indices.*.shards.*.routing", "indices.*.shards.*.commit.user_data.history_uuid"},
+		FilterPath: []string{
+			"indices.*.shards.*.routing", "indices.*.shards.*.commit.user_data.history_uuid",
+			"indices.*.shards.*.store.size_in_bytes",
+		},
 	}, &reply)
 	if err != nil && limited.Err() != nil && ctx.Err() == nil {
 		return nil, busyf("a search node has not said which shards it holds in %v", shardsTimeout)
@@ -119,6 +125,19 @@ func (m shardMap) mostCopies(index string) (most int) {
 	return most
 }
 
+// progress changes while replicas are made, which keeps a command that waits for them from giving up.
+func (m shardMap) progress(index string) string {
+	var bytes int64
+	for _, copies := range m[index].Shards {
+		for _, c := range copies {
+			if !c.Routing.Primary {
+				bytes += c.Store.Bytes
+			}
+		}
+	}
+	return fmt.Sprintf("its replicas hold %d MB", bytes>>20)
+}
+
 // checkSafe fails with ErrBusy unless every shard of the generation still has all its writes, and as many copies as
 // what it replaces: the owner's older indexes, and those that match takenOver. The caller holds admin.
 func (w *writer) checkSafe(ctx context.Context, v *view, generation int64, takenOver ...string) error {
@@ -165,14 +184,15 @@ func (w *writer) checkReplicas(v *view, x *index, shards shardMap, before int) e
 			continue
 		}
 		if active < before {
-			return busyf("shard %d of the index %s has %d of %d copies, and the index that it replaces has %d: see "+
-				"GET _cluster/allocation/explain if this lasts", shard, x.name, active, wanted, before)
+			return busyf("shard %d of the index %s has %d of %d copies, and the index that it replaces has %d (%s): "+
+				"see GET _cluster/allocation/explain if this lasts",
+				shard, x.name, active, wanted, before, shards.progress(x.name))
 		}
 		since := cmp.Or(w.replicasAwaited[x.generation], time.Now())
 		w.replicasAwaited[x.generation] = since
 		// The control index shows whether there is a node for another copy.
 		if recovering || active < shards.mostCopies(v.control.name) && time.Since(since) < replicaGrace {
-			return busyf("the replicas of the index %s are being made", x.name)
+			return busyf("the replicas of the index %s are being made (%s)", x.name, shards.progress(x.name))
 		}
 	}
 	return nil
