@@ -148,7 +148,7 @@ func TestAProcessorOfTheDefaultPipelineThatFailsMakesOneDeadLetter(t *testing.T)
 		    collection: %name%.items
 		    elasticsearch: {index: "%name%-items", settings: {default_pipeline: "%name%"}}`)
 	w.Request("PUT", "/_ingest/pipeline/%name%", `{"processors": [{"sort": {"field": "list"}}]}`)
-	t.Cleanup(func() { w.Search("DELETE", "/_ingest/pipeline/%name%", "") })
+	defer w.Search("DELETE", "/_ingest/pipeline/%name%", "")
 	w.Insert("items", `{"_id": 1, "list": [1]}`)
 	w.Serve(1)
 	w.Insert("items", `{"_id": 2, "list": [1, "x"]}`, `{"_id": 3, "list": [3]}`)
@@ -167,7 +167,7 @@ func TestAReadOnlyIndexKeepsNoOtherMappingFromStarting(t *testing.T) {
 	w.Once()
 	settings := "/" + w.Physical("%name%-items") + "/_settings"
 	w.Request("PUT", settings, `{"index.blocks.read_only": true}`)
-	t.Cleanup(func() { w.Search("PUT", settings, `{"index.blocks.read_only": null}`) })
+	defer w.Search("PUT", settings, `{"index.blocks.read_only": null}`)
 
 	service := w.Start("run")
 	w.Delete("other", 1)
