@@ -1,15 +1,8 @@
 package faults
 
 import (
-	"bytes"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -28,7 +21,6 @@ func TestRefusedDeleteHoldsTheCheckpointUntilItSucceeds(t *testing.T) {
 			w := drill.New(t, longN)
 			w.Insert("items", drill.Numbered(1, 3)...)
 			proxy := w.ProxySearch()
-			w.SearchURL = refuseForGood(t, proxy)
 			service := w.Serve(1)
 			var refusals atomic.Int64
 			proxy.SetHook(func(testenv.SearchRequest) testenv.Fault {
@@ -37,7 +29,7 @@ func TestRefusedDeleteHoldsTheCheckpointUntilItSucceeds(t *testing.T) {
 						refusals.Add(1)
 					}
 					return item.Action == "delete"
-				}}
+				}, ItemStatus: http.StatusBadRequest, ItemError: `{"type": "illegal_argument_exception"}`}
 			})
 			write(w)
 			w.Insert("items", drill.Numbered(4, 4)...)
@@ -54,23 +46,4 @@ func TestRefusedDeleteHoldsTheCheckpointUntilItSucceeds(t *testing.T) {
 			w.AssertExact(accepted)
 		})
 	}
-}
-
-// refuseForGood returns a URL that leads to the proxy, and turns its 429 for an item into a 400.
-func refuseForGood(t *testing.T, proxy *testenv.SearchProxy) string {
-	t.Helper()
-	target, err := url.Parse(proxy.URL)
-	testenv.Must(t, err)
-	server := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
-		ModifyResponse: func(r *http.Response) error {
-			defer r.Body.Close()
-			reply, err := io.ReadAll(r.Body)
-			r.Body = io.NopCloser(bytes.NewReader(bytes.ReplaceAll(reply, []byte(`"status":429`), []byte(`"status":400`))))
-			return err
-		},
-		ErrorLog: log.New(io.Discard, "", 0),
-	})
-	t.Cleanup(server.Close)
-	return strings.Replace(proxy.URL, target.Host, server.Listener.Addr().String(), 1)
 }
