@@ -24,7 +24,7 @@ type MongoOptions struct {
 	Version    string
 	Standalone bool // no replica set
 	Members    int  // of the replica set, or of each shard; default 1
-	Shards     int  // above 0: that many shards, a config server and a mongos
+	Shards     int  // above 0: that many shards, a config server and two mongos
 	TinyOplog  bool // 1 MB, for RollOplog
 
 	Auth              bool // require passwords; URI holds that of the user "root"
@@ -42,11 +42,11 @@ type MongoServer struct {
 	URI     string        // all that a client needs, the password and the TLS files too
 	BareURI string        // without credentials and TLS options
 	Client  *mongo.Client // connected through URI
+	Routers []*Node       // the mongos, which URI lists all
 
 	options  MongoOptions
 	password string
 	sets     []replicaSet // with shards, the config server comes first
-	router   *Node
 }
 
 type replicaSet struct {
@@ -124,12 +124,15 @@ func (m *MongoServer) plan(mongod string) error {
 	if m.options.Shards == 0 {
 		return nil
 	}
-	var err error
-	if m.router, err = m.addMongoNode(filepath.Join(filepath.Dir(mongod), "mongos")); err != nil {
-		return err
+	for range 2 {
+		router, err := m.addMongoNode(filepath.Join(filepath.Dir(mongod), "mongos"))
+		if err != nil {
+			return err
+		}
+		router.command = append(router.command, "--configdb", m.sets[0].seeds(),
+			"--setParameter", "mongosShutdownTimeoutMillisForSignaledShutdown=0")
+		m.Routers = append(m.Routers, router)
 	}
-	m.router.command = append(m.router.command, "--configdb", m.sets[0].seeds(),
-		"--setParameter", "mongosShutdownTimeoutMillisForSignaledShutdown=0")
 	return nil
 }
 
@@ -170,8 +173,8 @@ func (m *MongoServer) mongodArgs(node *Node, set *replicaSet) []string {
 		return args
 	}
 	args = append(args, "--replSet", set.name)
-	if set.role != "" { // an idle shard holds change streams back until its next no-op
-		args = append(args, set.role, "--setParameter", "periodicNoopIntervalSecs=1")
+	if set.role != "" {
+		args = append(args, set.role)
 	}
 	switch {
 	case m.options.TinyOplog && set.role != "--configsvr":
@@ -186,8 +189,7 @@ func (s replicaSet) seeds() string { return s.name + "/" + strings.Join(addrs(s.
 
 // boot starts the nodes for the first time and joins them together.
 func (m *MongoServer) boot(ctx context.Context) error {
-	mongods := slices.DeleteFunc(slices.Clone(m.Nodes), func(n *Node) bool { return n == m.router })
-	if err := startNodes(ctx, mongods); err != nil {
+	if err := startNodes(ctx, m.Nodes[:len(m.Nodes)-len(m.Routers)]); err != nil {
 		return err
 	}
 	for _, set := range m.sets {
@@ -195,7 +197,7 @@ func (m *MongoServer) boot(ctx context.Context) error {
 			return fmt.Errorf("initiate %s: %w", set.name, err)
 		}
 	}
-	if err := m.awaitMembers(ctx); err != nil {
+	if err := m.AwaitMembers(ctx); err != nil {
 		return err
 	}
 	if m.options.Auth {
@@ -203,12 +205,12 @@ func (m *MongoServer) boot(ctx context.Context) error {
 			return err
 		}
 	}
-	if m.router != nil {
-		if err := m.router.Restart(ctx); err != nil {
+	if m.Routers != nil {
+		if err := startNodes(ctx, m.Routers); err != nil {
 			return err
 		}
 		for _, shard := range m.sets[1:] {
-			if err := m.Command(ctx, m.router, bson.D{{Key: "addShard", Value: shard.seeds()}}, nil); err != nil {
+			if err := m.Command(ctx, m.Routers[0], bson.D{{Key: "addShard", Value: shard.seeds()}}, nil); err != nil {
 				return fmt.Errorf("add %s: %w", shard.name, err)
 			}
 		}
@@ -252,8 +254,8 @@ func (m *MongoServer) createRoot(ctx context.Context) error {
 func (m *MongoServer) setURIs() {
 	uri := url.URL{Scheme: "mongodb", Host: strings.Join(addrs(m.Nodes), ","), Path: "/"}
 	query := url.Values{}
-	if m.router != nil {
-		uri.Host = m.router.Addr
+	if m.Routers != nil {
+		uri.Host = strings.Join(addrs(m.Routers), ",")
 	} else if !m.options.Standalone {
 		query.Set("replicaSet", m.sets[0].name)
 	}
@@ -276,7 +278,7 @@ func (m *MongoServer) Restart(ctx context.Context) error {
 	if err := m.group.Restart(ctx); err != nil {
 		return err
 	}
-	return m.awaitMembers(ctx)
+	return m.AwaitMembers(ctx)
 }
 
 // Close kills every node and deletes the data.

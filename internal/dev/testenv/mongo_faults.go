@@ -71,7 +71,7 @@ func (m *MongoServer) role(ctx context.Context, node *Node) (mongoRole, error) {
 
 // dataSets returns the replica sets that hold users' data.
 func (m *MongoServer) dataSets() []replicaSet {
-	if m.router != nil {
+	if m.Routers != nil {
 		return m.sets[1:]
 	}
 	return m.sets
@@ -107,8 +107,8 @@ func (m *MongoServer) awaitRole(ctx context.Context, set replicaSet, want mongoR
 	return found, err
 }
 
-// awaitMembers waits until every set has a primary and its other members are secondaries.
-func (m *MongoServer) awaitMembers(ctx context.Context) error {
+// AwaitMembers waits until every set has a primary and its other members are secondaries.
+func (m *MongoServer) AwaitMembers(ctx context.Context) error {
 	for _, set := range m.sets {
 		primary, err := m.awaitRole(ctx, set, mongoRole{Primary: true})
 		if err != nil {

@@ -71,6 +71,12 @@ func (n *Node) Kill() {
 	}
 }
 
+// Wipe kills a search node and deletes its data, as when its disk is lost.
+func (n *Node) Wipe() error {
+	n.Kill()
+	return os.RemoveAll(filepath.Join(n.dir, "data"))
+}
+
 // Pause freezes the process with SIGSTOP. Its connections stay open, and what is sent to it waits for Resume.
 func (n *Node) Pause() { n.setPaused(true, syscall.SIGSTOP) }
 

@@ -14,21 +14,27 @@ import (
 	"time"
 )
 
-// TCPProxy stands between clients and one server, and breaks their connections on demand. Faults last until Heal.
+// TCPProxy stands between clients and a server, and breaks their connections on demand. Faults last until Heal.
 type TCPProxy struct {
 	URL  string // the server's URL with the proxy's address; for MongoDB, a direct connection
 	Addr string
 
-	target      string
-	reservation io.Closer
-	workers     sync.WaitGroup
+	routes  []*route
+	workers sync.WaitGroup
 
 	mu        sync.Mutex
-	listener  net.Listener // nil while refusing
 	links     map[*link]struct{}
 	delay     time.Duration
 	blackHole bool
 	trap      *replyTrap // the SwallowReply that no request has matched yet
+}
+
+// route leads from an address of the proxy to one node.
+type route struct {
+	addr, target string
+	reservation  io.Closer
+	listener     net.Listener      // nil while refusing; guarded by the proxy's mutex
+	rename       *strings.Replacer // if set, is applied to the node's replies, and must keep their length
 }
 
 // link is one client's connection. Its flags are guarded by the proxy's mutex.
@@ -46,23 +52,11 @@ type replyTrap struct {
 // ProxyTCP starts a proxy, for as long as the test lasts, to the first host of a MongoDB, Redis or HTTP URL.
 func ProxyTCP(tb testing.TB, serverURL string) *TCPProxy {
 	tb.Helper()
-	p, err := startTCPProxy(serverURL)
-	Must(tb, err)
-	tb.Cleanup(p.Close)
-	return p
-}
-
-// startTCPProxy starts a proxy to the first host of a MongoDB, Redis or HTTP URL.
-func startTCPProxy(serverURL string) (*TCPProxy, error) {
 	u, err := url.Parse(otherHosts.ReplaceAllString(serverURL, "$1"))
 	if err != nil || u.Port() == "" {
-		return nil, errors.New("a proxy needs a server URL with a host and a port")
+		tb.Fatal("a proxy needs a server URL with a host and a port")
 	}
-	port, reservation, err := ReservePort()
-	if err != nil {
-		return nil, err
-	}
-	p := &TCPProxy{Addr: loopback(port), target: u.Host, reservation: reservation, links: map[*link]struct{}{}}
+	p := newTCPProxy(tb, u.Host)
 	u.Host = p.Addr
 	if u.Scheme == "mongodb" { // or else the driver learns the server's own address and goes around the proxy
 		query := u.Query()
@@ -71,11 +65,54 @@ func startTCPProxy(serverURL string) (*TCPProxy, error) {
 		u.Path, u.RawQuery = "/"+strings.TrimPrefix(u.Path, "/"), query.Encode()
 	}
 	p.URL = u.String()
-	if err := p.Heal(); err != nil {
-		p.Close()
-		return nil, err
+	Must(tb, p.Heal())
+	return p
+}
+
+// ProxyMembers starts a proxy to every member of a replica set without TLS. It puts its own addresses in the members'
+// replies, so that a driver follows elections and yet stays behind it.
+func (m *MongoServer) ProxyMembers(tb testing.TB) *TCPProxy {
+	tb.Helper()
+	p := newTCPProxy(tb, addrs(m.Nodes)...)
+	var pairs []string
+	for _, r := range p.routes {
+		pairs = append(pairs, r.target, r.addr)
 	}
-	return p, nil
+	rename := strings.NewReplacer(pairs...)
+	for _, r := range p.routes {
+		r.rename = rename
+	}
+	p.URL = rename.Replace(m.URI)
+	Must(tb, p.Heal())
+	return p
+}
+
+// ProxySentinel is ProxyMembers for a Redis with the option Sentinel.
+func (r *RedisServer) ProxySentinel(tb testing.TB) *TCPProxy {
+	tb.Helper()
+	p := newTCPProxy(tb, r.sentinel().Addr, r.Nodes[0].Addr, r.Nodes[1].Addr)
+	var pairs []string
+	for _, to := range p.routes { // a sentinel sends ports apart from their hosts
+		pairs = append(pairs, strings.TrimPrefix(to.target, "127.0.0.1:"), strings.TrimPrefix(to.addr, "127.0.0.1:"))
+	}
+	p.routes[0].rename = strings.NewReplacer(pairs...)
+	p.URL = strings.Replace(r.URL, r.sentinel().Addr, p.Addr, 1)
+	Must(tb, p.Heal())
+	return p
+}
+
+// newTCPProxy returns a proxy that refuses connections until Heal. Addr leads to the first target.
+func newTCPProxy(tb testing.TB, targets ...string) *TCPProxy {
+	tb.Helper()
+	p := &TCPProxy{links: map[*link]struct{}{}}
+	tb.Cleanup(p.Close)
+	for _, target := range targets {
+		port, reservation, err := ReservePort()
+		Must(tb, err)
+		p.routes = append(p.routes, &route{addr: loopback(port), target: target, reservation: reservation})
+	}
+	p.Addr = p.routes[0].addr
+	return p
 }
 
 var otherHosts = regexp.MustCompile(`^(\w+://(?:[^/@]*@)?[^,/?]*)[^/?]*`)
@@ -92,9 +129,11 @@ func (p *TCPProxy) Cut() {
 // Refuse breaks the open connections and refuses new ones, like a server that is down.
 func (p *TCPProxy) Refuse() {
 	p.mu.Lock()
-	if p.listener != nil {
-		_ = p.listener.Close()
-		p.listener = nil
+	for _, r := range p.routes {
+		if r.listener != nil {
+			_ = r.listener.Close()
+			r.listener = nil
+		}
 	}
 	p.mu.Unlock()
 	p.Cut()
@@ -133,21 +172,28 @@ func (p *TCPProxy) Heal() error {
 			l.close()
 		}
 	}
-	if p.listener != nil {
-		return nil
+	var err error
+	for _, r := range p.routes {
+		if r.listener == nil {
+			err = errors.Join(err, p.listen(r))
+		}
 	}
-	listener, err := net.Listen("tcp4", p.Addr)
+	return err
+}
+
+func (p *TCPProxy) listen(r *route) error {
+	listener, err := net.Listen("tcp4", r.addr)
 	if err != nil {
 		return fmt.Errorf("proxy: %w", err)
 	}
-	p.listener = listener
+	r.listener = listener
 	p.workers.Go(func() {
 		for {
 			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			p.workers.Go(func() { p.serve(listener, client) })
+			p.workers.Go(func() { p.serve(r, listener, client) })
 		}
 	})
 	return nil
@@ -164,11 +210,13 @@ func (p *TCPProxy) Connections() int {
 func (p *TCPProxy) Close() {
 	p.Refuse()
 	p.workers.Wait()
-	_ = p.reservation.Close()
+	for _, r := range p.routes {
+		_ = r.reservation.Close()
+	}
 }
 
-func (p *TCPProxy) serve(listener net.Listener, client net.Conn) {
-	server, err := net.DialTimeout("tcp", p.target, 10*time.Second)
+func (p *TCPProxy) serve(r *route, listener net.Listener, client net.Conn) {
+	server, err := net.DialTimeout("tcp", r.target, 10*time.Second)
 	if err != nil {
 		_ = client.Close()
 		return
@@ -176,19 +224,19 @@ func (p *TCPProxy) serve(listener net.Listener, client net.Conn) {
 	l := &link{client: client, server: server}
 	p.mu.Lock()
 	p.links[l] = struct{}{}
-	if p.listener != listener { // refused while it was dialling
+	if r.listener != listener { // refused while it was dialling
 		l.close()
 	}
 	p.mu.Unlock()
 
-	p.workers.Go(func() { p.pump(l, server, client) })
-	p.pump(l, client, server)
+	p.workers.Go(func() { p.pump(l, server, client, r.rename) })
+	p.pump(l, client, server, nil)
 	p.mu.Lock()
 	delete(p.links, l)
 	p.mu.Unlock()
 }
 
-func (p *TCPProxy) pump(l *link, from, to net.Conn) {
+func (p *TCPProxy) pump(l *link, from, to net.Conn, rename *strings.Replacer) {
 	defer l.close()
 	const overlap, piece = 256, 32 << 10 // the overlap finds a marker that straddles two reads
 	buffer := make([]byte, overlap+piece)
@@ -201,6 +249,9 @@ func (p *TCPProxy) pump(l *link, from, to net.Conn) {
 		if trap != nil {
 			close(trap.sprung)
 			return
+		}
+		if rename != nil { // a reply that names nodes is short, and so comes in one piece
+			copy(buffer[kept:], rename.Replace(string(buffer[kept:kept+n])))
 		}
 		if !drop {
 			time.Sleep(delay)

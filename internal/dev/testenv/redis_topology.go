@@ -157,6 +157,28 @@ func (r *RedisServer) awaitReplica(ctx context.Context) error {
 	return r.awaitReply(ctx, r.sentinel(), "master-link-status ok", "SENTINEL", "REPLICAS", SentinelMaster)
 }
 
+// AwaitPair waits until the master has its replica, also after a failover, and the sentinel has seen that.
+func (r *RedisServer) AwaitPair(ctx context.Context) error {
+	return poll(ctx, patience, func(ctx context.Context) error {
+		master, err := r.Master(ctx)
+		if err != nil {
+			return err
+		}
+		info, infoErr := r.Command(ctx, master, "INFO", "replication")
+		replicas, replicasErr := r.Command(ctx, r.sentinel(), "SENTINEL", "REPLICAS", SentinelMaster)
+		if err := errors.Join(infoErr, replicasErr); err != nil {
+			return err
+		}
+		seen := fmt.Sprint(info.Val(), replicas.Val())
+		for _, want := range []string{"state=online", " flags slave ", "master-link-status ok"} {
+			if !strings.Contains(seen, want) {
+				return fmt.Errorf("no %q in %s", want, seen)
+			}
+		}
+		return nil
+	})
+}
+
 // Master returns the node that the sentinel takes for the master.
 func (r *RedisServer) Master(ctx context.Context) (*Node, error) {
 	if !r.options.Sentinel {
