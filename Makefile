@@ -55,11 +55,14 @@ bench: ## Run the benchmark, beside the binary that MONSTACHE names; takes BENCH
 FAULTS ?= 500
 SEED ?= 1
 # Every takeover waits this long. A busy machine needs more.
-LEASE ?= 2s
+LEASE ?= $(if $(filter production,$(TOPOLOGY)),3s,2s)
+TOPOLOGY ?= single
 
-chaos: ## Run seeded rounds of random writes and faults; takes FAULTS and SEED
-	$(WITH_SERVERS) go test -count=1 -parallel 4 -timeout 2h -v ./internal/dev/e2e/chaos $(TESTFLAGS) \
-		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE)
+# The production topology starts all its servers itself.
+chaos: ## Run seeded rounds of random writes and faults; takes FAULTS, SEED and TOPOLOGY=production
+	$(if $(filter production,$(TOPOLOGY)),,$(WITH_SERVERS)) go test -count=1 -parallel 8 -timeout 3h -v \
+		./internal/dev/e2e/chaos $(TESTFLAGS) \
+		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE) -chaos.topology $(TOPOLOGY)
 
 # The files and the tests that a build tag adds to those of make test.
 tagged_files = $(shell grep -rlx '//go:build $(1)' --include='*_test.go' .)

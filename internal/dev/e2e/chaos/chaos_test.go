@@ -13,6 +13,7 @@ var (
 	faultCount = flag.Int("chaos.faults", 0, "how many faults to inject; each kind comes at least once")
 	seed       = flag.Uint64("chaos.seed", 1, "chooses the faults and the writes")
 	lease      = flag.Duration("chaos.lease", 3*time.Second, "state.lease; a very busy machine needs more")
+	topology   = flag.String("chaos.topology", "single", "single, or production for clusters behind a proxy")
 )
 
 // longRun is the number of faults from which more worlds, and a search server to restart, are worth their start.
@@ -20,7 +21,15 @@ const longRun = 50
 
 func TestChaosLeavesNothingMissingStaleOrLeftOver(t *testing.T) {
 	layouts := []layout{{partitions: 1}, {partitions: 3}}
-	if *faultCount >= longRun {
+	var shared *production
+	switch long := *faultCount >= longRun; {
+	case *topology == "production":
+		if shared = startProduction(t); long {
+			layouts = append(layouts, slices.Repeat([]layout{{partitions: 1}}, 4)...)
+		}
+	case *topology != "single":
+		t.Fatalf("the topology is single or production, not %q", *topology)
+	case long:
 		layouts = append(layouts, layout{partitions: 1, searchRestarts: 2}, layout{partitions: 3})
 	}
 	random := rand.New(rand.NewPCG(*seed, 0))
@@ -30,7 +39,7 @@ func TestChaosLeavesNothingMissingStaleOrLeftOver(t *testing.T) {
 		worldSeed := random.Uint64()
 		t.Run(fmt.Sprintf("world=%d,partitions=%d", i, layouts[i].partitions), func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, layouts[i], worldSeed, counts)
+			w := newWorld(t, layouts[i], shared, worldSeed, counts)
 			for _, round := range rounds {
 				w.play(round)
 			}
@@ -40,16 +49,24 @@ func TestChaosLeavesNothingMissingStaleOrLeftOver(t *testing.T) {
 }
 
 // quota is how often a kind comes in this run.
-func (k *kind) quota() int { return max(1, (*faultCount*k.percent+99)/100) }
+func (k *kind) quota() int {
+	share := k.single
+	if *topology == "production" {
+		share = k.production
+	}
+	return (max(1, *faultCount)*share + 999) / 1000
+}
 
 // plan deals every kind's quota out to the worlds, and returns the rounds of each.
 func plan(random *rand.Rand, worlds int) [][][]*kind {
-	calm, rebuilding := make([][]*kind, worlds), make([][]*kind, worlds)
+	calm, rebuilding, shared := make([][]*kind, worlds), make([][]*kind, worlds), make([][]*kind, worlds)
 	next := random.IntN(worlds)
 	for _, k := range kinds {
 		hands := calm
 		if k.rebuilds {
 			hands = rebuilding
+		} else if k.shared {
+			hands = shared
 		}
 		for range k.quota() {
 			hands[next] = append(hands[next], k)
@@ -65,7 +82,13 @@ func plan(random *rand.Rand, worlds int) [][][]*kind {
 			plans[i], calm[i] = append(plans[i], append(some, calm[i][0])), calm[i][1:]
 		}
 		plans[i] = slices.AppendSeq(plans[i], slices.Chunk(calm[i], 6))
-		shuffle(random, plans[i])
+		if *topology == "single" { // in production one world's rollover lets all rebuild, so the calm rounds come last
+			shuffle(random, plans[i])
+		}
+		for _, k := range shared[i] {
+			round := &plans[i][random.IntN(len(plans[i]))]
+			*round = slices.Insert(*round, random.IntN(len(*round)+1), k)
+		}
 	}
 	return plans
 }

@@ -3,6 +3,7 @@ package chaos
 import (
 	"errors"
 	"math/rand/v2"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,26 +16,38 @@ import (
 
 // kind is a kind of fault. inject returns once the fault is over, though the product may not have recovered yet.
 type kind struct {
-	name     string
-	percent  int // of all faults
-	rebuilds bool
-	inject   func(*world, *rand.Rand) (target string, tookEffect bool)
+	name string
+	// single and production are its share of a thousand faults in each topology.
+	single, production int
+	rebuilds           bool
+	// shared marks a fault of the servers, which in production is spread over the whole run.
+	shared bool
+	inject func(*world, *rand.Rand) (target string, tookEffect bool)
 }
 
 var kinds = []*kind{
-	{name: "SIGKILL", percent: 10, inject: (*world).kill},
-	{name: "SIGSTOP", percent: 6, inject: (*world).pause},
-	{name: "cut connection", percent: 16, inject: (*world).cut},
-	{name: "slow connection", percent: 9, inject: (*world).slow},
-	{name: "lost reply", percent: 17, inject: (*world).loseReply},
-	{name: "late request", percent: 5, inject: (*world).delayRequest},
-	{name: "per-item 429", percent: 12, inject: (*world).rejectItems},
-	{name: "server restart", percent: 5, inject: (*world).restart},
-	{name: "oplog rollover", percent: 4, rebuilds: true, inject: (*world).rollOplog},
-	{name: "crash in create", percent: 4, rebuilds: true, inject: crashAt(planned)},
-	{name: "crash in copy", percent: 4, rebuilds: true, inject: crashAt(copying)},
-	{name: "crash in publish", percent: 4, rebuilds: true, inject: crashAt(publishing)},
-	{name: "crash in sweep", percent: 4, rebuilds: true, inject: crashAt(sweeping)},
+	{name: "SIGKILL", single: 100, production: 50, inject: (*world).kill},
+	{name: "SIGSTOP", single: 60, production: 30, inject: (*world).pause},
+	{name: "cut connection", single: 160, production: 130, inject: (*world).cut},
+	{name: "slow connection", single: 90, production: 60, inject: (*world).slow},
+	{name: "lost reply", single: 170, production: 150, inject: (*world).loseReply},
+	{name: "late request", single: 50, production: 50, inject: (*world).delayRequest},
+	{name: "per-item 429", single: 120, production: 80, inject: (*world).rejectItems},
+	{name: "server restart", single: 50, production: 25, inject: (*world).restart},
+	{name: "oplog rollover", single: 40, production: 25, rebuilds: true, inject: (*world).rollOplog},
+	{name: "crash in create", single: 40, production: 25, rebuilds: true, inject: crashAt(planned)},
+	{name: "crash in copy", single: 40, production: 25, rebuilds: true, inject: crashAt(copying)},
+	{name: "crash in publish", single: 40, production: 25, rebuilds: true, inject: crashAt(publishing)},
+	{name: "crash in sweep", single: 40, production: 25, rebuilds: true, inject: crashAt(sweeping)},
+	{name: "search node loss", production: 25, shared: true, inject: (*world).loseNode},
+	{name: "MongoDB election", production: 25, shared: true, inject: (*world).elect},
+	{name: "Redis failover", production: 25, shared: true, inject: (*world).failOver},
+	{name: "proxy's 404", production: 40, inject: answerWith(http.StatusNotFound)},
+	{name: "proxy's 429", production: 40, inject: answerWith(http.StatusTooManyRequests)},
+	{name: "proxy's 502", production: 40, inject: answerWith(http.StatusBadGateway)},
+	{name: "proxy's 503", production: 40, inject: answerWith(http.StatusServiceUnavailable)},
+	{name: "proxy's 504", production: 40, inject: answerWith(http.StatusGatewayTimeout)},
+	{name: "pages in a rebuild", production: 25, rebuilds: true, inject: (*world).flakyRebuild},
 }
 
 func oneOf(random *rand.Rand, choices ...string) string { return choices[random.IntN(len(choices))] }
@@ -106,7 +119,7 @@ const checkpointWrite = "update\x00\x10\x00\x00\x00driftless_lanes"
 func (w *world) loseReply(random *rand.Rand) (string, bool) {
 	server := oneOf(random, inSearch, inSearch, inRedis, inRedis, inMongo)
 	if server == inSearch {
-		return server, w.spoilBulk(testenv.Fault{DropReply: true})
+		return server, w.spoil(true, testenv.Fault{DropReply: true})
 	}
 	marker := checkpointWrite
 	if server == inRedis {
@@ -117,12 +130,12 @@ func (w *world) loseReply(random *rand.Rand) (string, bool) {
 	return server, lost
 }
 
-// spoilBulk gives a fault to the next bulk request, and reports whether one came.
-func (w *world) spoilBulk(fault testenv.Fault) bool {
+// spoil gives a fault to the next bulk request, or the next that is none, and reports whether one came.
+func (w *world) spoil(bulk bool, fault testenv.Fault) bool {
 	var taken atomic.Bool
 	came := make(chan struct{})
 	w.requests.SetHook(func(request testenv.SearchRequest) testenv.Fault {
-		if request.Bulk == 0 || taken.Swap(true) {
+		if (request.Bulk > 0) != bulk || taken.Swap(true) {
 			return testenv.Fault{}
 		}
 		close(came)
@@ -136,7 +149,7 @@ func (w *world) spoilBulk(fault testenv.Fault) bool {
 func (w *world) delayRequest(*rand.Rand) (string, bool) {
 	release := make(chan struct{})
 	defer close(release)
-	held := w.spoilBulk(testenv.Fault{Hold: release})
+	held := w.spoil(true, testenv.Fault{Hold: release})
 	w.links[inSearch].Cut()
 	w.shop.AwaitFlow()
 	return inSearch, held
@@ -162,6 +175,9 @@ func (w *world) rejectItems(random *rand.Rand) (string, bool) {
 
 // restart stops or kills a server. All of them keep what they have acknowledged.
 func (w *world) restart(random *rand.Rand) (string, bool) {
+	if w.shared != nil {
+		return w.restartNode(random)
+	}
 	name := oneOf(random, inMongo, inRedis)
 	server := map[string]*testenv.Node{inMongo: w.mongo.Nodes[0], inRedis: w.redis.Nodes[0]}[name]
 	if w.searchRestarts > 0 {
@@ -182,6 +198,16 @@ func (w *world) restart(random *rand.Rand) (string, bool) {
 // rollOplog keeps one partition, or all, away from MongoDB until their checkpoints have left the oplog.
 func (w *world) rollOplog(random *rand.Rand) (string, bool) {
 	w.awaitServing()
+	retention := time.Duration(0)
+	if w.shared != nil {
+		// Only the primary's oplog is rolled, so no election may come between. The other worlds mostly keep up with
+		// what is retained.
+		defer w.shared.takeTurn(inMongo)()
+		defer w.shared.historyLoss.begin()()
+		retention = 4 * time.Second
+	}
+	primary, err := w.mongo.Primary(w.t.Context())
+	testenv.Must(w.t, err)
 	before := w.lastGenerations()
 	target, away := oneOf(random, "killed", "paused", "cut off"), random.IntN(w.partitions)
 	for _, process := range w.processes[away] {
@@ -194,9 +220,9 @@ func (w *world) rollOplog(random *rand.Rand) (string, bool) {
 			w.links[inMongo].Refuse()
 		}
 	}
-	w.retainOplog(0)
+	w.retainOplog(primary, retention)
 	testenv.Must(w.t, w.mongo.RollOplog(w.t.Context()))
-	w.retainOplog(1)
+	w.retainOplog(primary, time.Hour)
 	testenv.Must(w.t, w.links[inMongo].Heal())
 	for place, process := range w.processes[away] {
 		if process.Signal(syscall.SIGCONT); target == "killed" {
@@ -212,7 +238,7 @@ func (w *world) rollOplog(random *rand.Rand) (string, bool) {
 	return target, true
 }
 
-func (w *world) retainOplog(hours float64) {
-	command := bson.D{{Key: "replSetResizeOplog", Value: 1}, {Key: "minRetentionHours", Value: hours}}
-	testenv.Must(w.t, w.mongo.Command(w.t.Context(), w.mongo.Nodes[0], command, nil))
+func (w *world) retainOplog(primary *testenv.Node, span time.Duration) {
+	command := bson.D{{Key: "replSetResizeOplog", Value: 1}, {Key: "minRetentionHours", Value: span.Hours()}}
+	testenv.Must(w.t, w.mongo.Command(w.t.Context(), primary, command, nil))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -76,10 +77,19 @@ const (
 	brandCount = 200
 )
 
+// Stock adds so many items that no Writer changes, and that this query finds in every index.
+const (
+	Untouched      = 24
+	UntouchedQuery = "note:untouched"
+)
+
 var regions = []string{"east", "west"}
 
 // Shop is the collections "items" and "brands" of one world.
 type Shop struct {
+	// Pause follows each random write, and leaves the processor to the servers and the product.
+	Pause time.Duration
+
 	tb            testing.TB
 	world         *harness.World
 	items, brands *mongo.Collection
@@ -88,7 +98,9 @@ type Shop struct {
 
 // Open returns the shop of a world, still empty.
 func Open(tb testing.TB, w *harness.World) *Shop {
-	return &Shop{tb: tb, world: w, items: w.Collection("items"), brands: w.Collection("brands")}
+	return &Shop{
+		Pause: 20 * time.Millisecond, tb: tb, world: w, items: w.Collection("items"), brands: w.Collection("brands"),
+	}
 }
 
 // Stock fills the shop. Only a sharded collection should do without unique skus, and then relies on the writer.
@@ -104,6 +116,12 @@ func (s *Shop) Stock(uniqueSKUs bool) {
 	}
 	for i := range idCount * 3 / 4 {
 		items = append(items, withID(newItem(skuName(i), i), itemID(i)))
+	}
+	for i := range Untouched {
+		id := fmt.Sprint("untouched-", i)
+		item := withID(newItem(id, i), id)
+		item["active"], item["note"] = true, "untouched"
+		items = append(items, item)
 	}
 	s.world.Insert("brands", brands...)
 	s.world.Insert("items", items...)

@@ -17,9 +17,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
-// writePause leaves the processor to the servers and the product.
-const writePause = 20 * time.Millisecond
-
 // Writer makes random writes in the background. A shop has one at a time.
 type Writer struct {
 	*Shop
@@ -50,7 +47,7 @@ func (s *Shop) Write(seed uint64) *Writer {
 				s.tb.Errorf("a random write failed: %v", err)
 				return
 			}
-			time.Sleep(writePause)
+			time.Sleep(s.Pause)
 		}
 	})
 	w.Stop = func() {
@@ -77,7 +74,7 @@ func (w *Writer) AwaitWrites(count int) {
 }
 
 // outageCodes are the replies of a server that is stopping, starting or no longer the primary.
-var outageCodes = []int{91, 189, 10107, 11600, 11602, 13435, 13436}
+var outageCodes = []int{91, 189, 262, 10107, 11600, 11602, 13435, 13436}
 
 // writeConflict ends an update that moves a document to another shard, which MongoDB runs as a transaction of its own.
 const writeConflict = 112
