@@ -63,6 +63,7 @@ type stream struct {
 	// fragment is the latest token of a part of a split event. The server accepts it only while the event would still be
 	// split, which ends when its images expire, so it is never stored.
 	fragment bson.Raw
+	shards   idleShards
 }
 
 // Open resumes at a position, or starts at the present if that is zero.
@@ -85,7 +86,7 @@ func Open(ctx context.Context, on *source.Source, scope Scope, from state.Positi
 func (s *stream) open(ctx context.Context) error {
 	// With a batch size of zero the server answers at once, with a token.
 	opts := options.ChangeStream().SetBatchSize(0).SetMaxAwaitTime(Await).SetShowExpandedEvents(true)
-	if s.scope.FastPoll {
+	if s.scope.FastPoll || s.source.Sharded() { // an idle shard tells mongos its position only when a poll ends
 		opts.SetMaxAwaitTime(fastAwait)
 	}
 	if s.scope.PostImages {
@@ -124,6 +125,9 @@ func (s *stream) Position() state.Position { return s.position }
 
 func (s *stream) Next(ctx context.Context) (Batch, error) {
 	for {
+		if s.source.Sharded() {
+			s.shards.advance(ctx, s.source)
+		}
 		b, err := s.poll(ctx)
 		if mongoerr.ForeignToken(err) && s.position.Token != nil {
 			s.position.Token = nil
