@@ -148,7 +148,7 @@ linters:
           deny:
             - {pkg: github.com/driftless-sync/driftless/internal/dev, desc: only tests and other rigs use the rigs}
         leaves:
-          files: ["${base-path}/internal/{braces,clustertime,glob,mongoerr,retry}/**", "!$test"]
+          files: ["${base-path}/internal/{braces,clustertime,glob,jsondiff,mongoerr,retry}/**", "!$test"]
           deny:
             - {pkg: github.com/driftless-sync/driftless, desc: any package may import this one}
         oracle:

@@ -40,6 +40,8 @@ type Query struct {
 	Mapping   *mapping.Mapping
 	Partition Partition
 	NotBefore bson.Timestamp
+	// Exactly has a page read at NotBefore itself, which must be within MongoDB's history: five minutes by default.
+	Exactly bool
 }
 
 // Page holds the documents that passed the filter at one time.
@@ -123,7 +125,9 @@ func (q Query) withConcernAndUUID(command, concern bson.D) bson.D {
 
 func (q Query) concern(level string) bson.D {
 	concern := bson.D{{Key: "level", Value: level}}
-	if !q.NotBefore.IsZero() {
+	if q.Exactly && level == "snapshot" {
+		concern = append(concern, bson.E{Key: "atClusterTime", Value: q.NotBefore})
+	} else if !q.NotBefore.IsZero() {
 		concern = append(concern, bson.E{Key: "afterClusterTime", Value: q.NotBefore})
 	}
 	return concern
