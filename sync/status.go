@@ -15,7 +15,9 @@ import (
 
 // Status is the state of a deployment.
 type Status struct {
-	Name       string            `json:"name"`
+	Name string `json:"name"`
+	// Stuck says that some lane has a Problem.
+	Stuck      bool              `json:"stuck"`
 	Partitions []PartitionStatus `json:"partitions"`
 	Lanes      []LaneStatus      `json:"lanes"`
 	Targets    []TargetStatus    `json:"targets"`
@@ -68,7 +70,9 @@ const (
 type TargetStatus struct {
 	Mapping string `json:"mapping"`
 	Sink    string `json:"sink"`
-	Phase   Phase  `json:"phase"`
+	// Stuck is set while the work of the phase does not get on.
+	Stuck *Stuck `json:"stuck,omitempty"`
+	Phase Phase  `json:"phase"`
 	// Reason says why the target is held, or why it is being copied.
 	Reason string `json:"reason,omitempty"`
 	// Waiting says why the sink puts off creating or publishing a copy, or deleting the one before.
@@ -81,6 +85,12 @@ type TargetStatus struct {
 	// LagSeconds is the greatest lag of the sink's lanes.
 	LagSeconds  *float64 `json:"lag_seconds"`
 	DeadLetters int64    `json:"dead_letters"`
+}
+
+// Stuck is the oldest problem of a target's lanes.
+type Stuck struct {
+	Since  time.Time `json:"since"`
+	Reason string    `json:"reason"`
 }
 
 // Progress estimates how much of the source a snapshot has gone through.
@@ -117,7 +127,7 @@ func (s *Service) Status(ctx context.Context) (_ Status, err error) {
 			if view.catalog == nil {
 				view = storedView(stored, l.Name, partition, leases)
 			}
-			views = append(views, view)
+			views, status.Stuck = append(views, view), status.Stuck || view.problem.Text != ""
 			status.Lanes = append(status.Lanes, view.status(oldest))
 		}
 	}
@@ -195,6 +205,9 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 	for _, view := range views {
 		if view.lag != nil && (status.LagSeconds == nil || *view.lag > *status.LagSeconds) {
 			status.LagSeconds = view.lag
+		}
+		if p := view.problem; p.Text != "" && (status.Stuck == nil || p.Since.Before(status.Stuck.Since)) {
+			status.Stuck = &Stuck{Since: p.Since.UTC(), Reason: p.Text}
 		}
 	}
 	switch rebuild := plan.WhyRebuild(target, catalog.Layout); {

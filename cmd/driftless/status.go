@@ -39,14 +39,18 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) printStatus(status sync.Status) error {
+	a.printStuck(status)
 	t := a.newTable("MAPPING", "SINK", "PHASE", "PROGRESS", "LAG", "DEAD LETTERS")
 	for _, target := range status.Targets {
 		progress := "-"
 		if p := target.Progress; p != nil {
 			progress = fmt.Sprintf("%d%% of %d", telemetry.Percent(p.Done, p.Total), p.Total)
 		}
-		t.row(target.Mapping, target.Sink, string(target.Phase), progress,
-			span(target.LagSeconds), number(target.DeadLetters))
+		phase := string(target.Phase)
+		if target.Stuck != nil && target.Phase != sync.PhaseHeld {
+			phase = "stuck"
+		}
+		t.row(target.Mapping, target.Sink, phase, progress, span(target.LagSeconds), number(target.DeadLetters))
 	}
 	if err := t.Flush(); err != nil {
 		return err
@@ -66,7 +70,7 @@ func (a *app) printStatus(status sync.Status) error {
 		return err
 	}
 
-	for i, remark := range append(laneRemarks(status), targetRemarks(status.Targets)...) {
+	for i, remark := range append(leaderRemarks(status), targetRemarks(status.Targets)...) {
 		if i == 0 {
 			a.printf("\n")
 		}
@@ -82,7 +86,7 @@ func span(seconds *float64) string {
 	return telemetry.Seconds(*seconds)
 }
 
-func laneRemarks(status sync.Status) (remarks []string) {
+func leaderRemarks(status sync.Status) (remarks []string) {
 	partitioned := len(status.Partitions) > 1
 	for _, p := range status.Partitions {
 		switch {
@@ -94,18 +98,25 @@ func laneRemarks(status sync.Status) (remarks []string) {
 			remarks = append(remarks, "No service is running: start `driftless run`.")
 		}
 	}
+	return remarks
+}
+
+func (a *app) printStuck(status sync.Status) {
 	for _, lane := range status.Lanes {
 		if lane.Problem == "" {
 			continue
 		}
 		name := lane.Sink
-		if partitioned {
+		if len(status.Partitions) > 1 {
 			name += " in partition " + strconv.Itoa(lane.Partition)
 		}
-		remarks = append(remarks, fmt.Sprintf("%s has been failing for %s: %s",
-			name, telemetry.Seconds(max(0, time.Since(lane.ProblemSince).Seconds())), plain(lane.Problem)))
+		a.printf("%s has been failing for %s, stuck since %s: %s\n", name,
+			telemetry.Seconds(max(0, time.Since(lane.ProblemSince).Seconds())), lane.ProblemSince.Format(time.RFC3339),
+			plain(lane.Problem))
 	}
-	return remarks
+	if status.Stuck {
+		a.printf("\n")
+	}
 }
 
 func targetRemarks(targets []sync.TargetStatus) (remarks []string) {

@@ -80,7 +80,8 @@ func TestPageShowsTroubleAndKeepsTextAsText(t *testing.T) {
 	o.mu.Unlock()
 	dom := browse(t, o, func(string) bool { return true })
 	text := html.EscapeString(markup)
-	wantTexts(t, dom, ">Not ready<", "redis is failing: "+text, `"Mapping">`+text, "<code>"+text, `"Reason">`+text,
+	wantTexts(t, dom, ">Stuck<", `<ul id="findings"><li>redis in partition 0 is stuck since `, ": "+text+"</li>", ">stuck<",
+		`"Mapping">`+text, "<code>"+text, `"Reason">`+text,
 		"25% of 4", "width: 25%", "Nobody runs partition 1:", "only 1m 40s of oplog headroom", "found 2 differences",
 		"<polyline", "redis 1m 30s")
 	if strings.Contains(dom, "<b ") {
@@ -127,7 +128,7 @@ func TestPageDoesNotCallAFirstSnapshotTrouble(t *testing.T) {
 	s := troubled("")
 	s.activity = sync.Activity{Leading: true, Targets: s.activity.Targets[1:]}
 	s.status.Partitions, s.status.Targets = s.status.Partitions[:1], s.activity.Targets
-	s.status.Lanes = []sync.LaneStatus{{Sink: "redis"}}
+	s.status.Lanes, s.status.Stuck = []sync.LaneStatus{{Sink: "redis"}}, false
 	dom := browse(t, observe(s), func(string) bool { return true })
 	wantTexts(t, dom, `class="busy"`, ">Taking the first snapshot<", "its snapshot is at 25%")
 }

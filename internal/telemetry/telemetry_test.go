@@ -82,17 +82,18 @@ func get(o *Observer, path string) (int, string) {
 
 // troubled has something to say in every metric and every text.
 func troubled(text string) *scripted {
-	lane := sync.LaneStatus{Sink: "redis", LagSeconds: new(90.0), OplogHeadroomSeconds: new(100.0), Problem: text}
+	lane := sync.LaneStatus{Sink: "redis", LagSeconds: new(90.0), OplogHeadroomSeconds: new(100.0), Problem: text, ProblemSince: time.Now()}
 	targets := []sync.TargetStatus{
 		{Mapping: text, Sink: "redis", Phase: sync.PhaseHeld, Reason: text, DeadLetters: 1},
-		{Mapping: "items", Sink: "redis", Phase: sync.PhaseSnapshot, Progress: &sync.Progress{Done: 1, Total: 4}},
+		{Mapping: "items", Sink: "redis", Phase: sync.PhaseSnapshot, Progress: &sync.Progress{Done: 1, Total: 4},
+			Stuck: &sync.Stuck{Reason: text}},
 	}
 	return &scripted{
 		activity: sync.Activity{Leading: true, Targets: targets, Lanes: []sync.LaneActivity{
 			{LaneStatus: lane, Counters: sync.Counters{Snapshots: map[string]int64{"history_lost": 1}}},
 		}},
 		status: sync.Status{
-			Name: "shop", Partitions: []sync.PartitionStatus{{Leader: "host:1"}, {Partition: 1}},
+			Name: "shop", Stuck: true, Partitions: []sync.PartitionStatus{{Leader: "host:1"}, {Partition: 1}},
 			Lanes: []sync.LaneStatus{lane}, Targets: targets,
 			RecentDeadLetters: []sync.DeadLetter{{Mapping: text, Sink: "redis", Key: text, Reason: text}},
 		},

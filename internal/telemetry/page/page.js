@@ -6,7 +6,7 @@ import { inConfig, isBehind, isClosing, verdict } from "./verdict.js";
 
 const POLL = 2000, TIMEOUT = 10_000, RATE_WINDOW = 20_000, MAX_FINDINGS = 6;
 const PHASE_TONES = {
-  tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad",
+  tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad", stuck: "bad",
 };
 const PHASE_NOTES = {
   kept: "The collection is gone. Its last copy is being served.",
@@ -66,11 +66,12 @@ function detail(target) {
 
 function renderTables({ targets, lanes, partitions, recent_dead_letters: letters }) {
   const isHeld = (t) => t.phase === "held";
+  const phaseOf = (t) => (t.stuck && !isHeld(t) ? "stuck" : t.phase);
   const heldFirst = [...targets].sort((a, b) => isHeld(b) - isHeld(a) || a.mapping.localeCompare(b.mapping));
   show("targets", table(heldFirst, "The config has no mappings.", [
     ["Mapping", "name", (t) => t.mapping],
     ["Sink", "short", (t) => t.sink],
-    ["Phase", "short", (t) => element("span", `badge ${PHASE_TONES[t.phase] ?? ""}`, t.phase)],
+    ["Phase", "short", (t) => element("span", `badge ${PHASE_TONES[phaseOf(t)] ?? ""}`, phaseOf(t))],
     ["Detail", "wide", detail],
     ["Lag", "number", (t) => t.lag_seconds != null && !isHeld(t) && toned(lagTone(t.lag_seconds), span(t.lag_seconds))],
     ["Dead letters", "number", (t) => toned(t.dead_letters ? "warn" : "", whole(t.dead_letters))],

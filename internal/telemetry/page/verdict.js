@@ -22,18 +22,27 @@ function unattended(partitions) {
   ]];
 }
 
+const laneName = (lane, partitions) =>
+  (partitions.length > 1 ? `${lane.sink} in partition ${lane.partition}` : lane.sink);
+
+function stuck({ lanes, partitions }) {
+  return lanes.filter((lane) => lane.problem).map((lane) => {
+    const since = new Date(lane.problem_since).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
+    return `${laneName(lane, partitions)} is stuck since ${since}: ${lane.problem}`;
+  });
+}
+
 // concerns lists what deserves a look although it does not make this process unready.
 function concerns({ partitions, lanes, targets }, activity) {
   const found = unattended(partitions);
   for (const lane of lanes) {
-    const name = partitions.length > 1 ? `${lane.sink} in partition ${lane.partition}` : lane.sink;
+    const name = laneName(lane, partitions);
     if (isClosing(lane, activity)) {
       found.push(`${name} has only ${span(lane.oplog_headroom_seconds)} of oplog headroom.`);
     }
     const ours = activity.leading && lane.partition === activity.partition;
     if (ours || !partitions[lane.partition].leader) continue;
-    if (lane.problem) found.push(`${name} is failing: ${lane.problem}`);
-    else if (isBehind(lane.lag_seconds, activity)) found.push(`${name} is ${span(lane.lag_seconds)} behind.`);
+    if (!lane.problem && isBehind(lane.lag_seconds, activity)) found.push(`${name} is ${span(lane.lag_seconds)} behind.`);
   }
   // A leader gives the others as reasons.
   const held = targets.filter((t) => t.phase === "held" && (!activity.leading || (t.generation && !t.gapped))).length;
@@ -41,7 +50,8 @@ function concerns({ partitions, lanes, targets }, activity) {
   if (held) found.push(`${counted(held, "target")} held: the remedy is under Mappings.`);
   if (gapped) found.push(`${counted(gapped, "target")} may have missed changes, until a new snapshot is published.`);
   if (activity.drift) {
-    found.push([`Verification found ${counted(activity.drift, "difference")}: run `, command("verify --repair"), "."]);
+    const advice = command(activity.repairable ? "verify --repair" : "verify");
+    found.push([`Verification found ${counted(activity.drift, "difference")}: run `, advice, "."]);
   }
   return found;
 }
@@ -54,6 +64,11 @@ export function verdict(activity, status) {
   let others = status.value ? concerns(status.value, activity.value) : [];
   if (status.error) others = [`The state cannot be read: ${status.error}`];
 
+  if (!status.error && status.value?.stuck) {
+    // The reasons name the same problems, without their time.
+    const rest = reasons.filter((reason) => !status.value.lanes.some((l) => reason.startsWith(`${l.sink} is failing: `)));
+    return ["bad", "Stuck", [...stuck(status.value), ...others, ...rest]];
+  }
   if (firstSnapshot && others.length === 0) return ["busy", "Taking the first snapshot", reasons];
   if (reasons.length > 0) return ["bad", "Not ready", [...others, ...reasons]];
   if (!status.error && status.value?.partitions.some((p) => !p.leader)) return ["bad", "Not in sync", others];
