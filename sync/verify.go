@@ -28,38 +28,6 @@ type VerifyOptions struct {
 	Progress func(mapping, sink string, done, total int64)
 }
 
-// Verification is how one target differs from the source.
-type Verification struct {
-	Mapping string `json:"mapping"`
-	Sink    string `json:"sink"`
-	Checked int64  `json:"checked"`
-	Missing int64  `json:"missing"`
-	Stale   int64  `json:"stale"`
-	Extra   int64  `json:"extra"`
-	// Duplicates counts the locations that several source documents have.
-	Duplicates int64 `json:"duplicates"`
-	// Repaired counts the differences that were seen to be gone afterwards, and Remaining those that are still there.
-	Repaired  int64    `json:"repaired"`
-	Remaining int64    `json:"remaining"`
-	Samples   []Sample `json:"samples"`
-	// Skipped says why the target cannot be verified by its nature, and Error why it could not be this time.
-	Skipped string `json:"skipped,omitempty"`
-	Error   string `json:"error,omitempty"`
-	// Notes say what a person should know or do.
-	Notes []string `json:"notes,omitempty"`
-}
-
-// Sample is one difference.
-type Sample struct {
-	// Kind is missing, stale, extra or duplicate.
-	Kind  string `json:"kind"`
-	Index string `json:"index,omitempty"`
-	Key   string `json:"key"`
-	// IDs holds the _id of each source document concerned, and Fields the paths at which a stale one differs.
-	IDs    []string `json:"ids,omitempty"`
-	Fields []string `json:"fields,omitempty"`
-}
-
 // Verify compares the selected targets with the source, also under live writes. It waits for a snapshot that is under
 // way. The results come back beside an error too, and the error names each target that could not be verified.
 func (s *Service) Verify(ctx context.Context, opts VerifyOptions) (results []Verification, err error) {
@@ -100,7 +68,9 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 		target := before.target(want)
 		if target == nil || target.Published() == nil {
 			if target != nil && target.Held() != "" {
-				return result, fmt.Errorf("it is %w: %s", ErrHeld, target.Held())
+				held := fmt.Errorf("it is %w: %s", ErrHeld, target.Held())
+				err := errors.Join(held, c.addLetters(ctx, target, &result))
+				return result, err
 			}
 			return result, errors.New("it has not been published yet: run `driftless run --once` first")
 		}
@@ -117,9 +87,19 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 		}
 		if now := after.target(want); now == nil || verifyErr == nil && slices.Equal(now.Numbers(), target.Numbers()) ||
 			reflect.DeepEqual(now.Generations, target.Generations) {
-			return result, verifyErr
+			err := c.addLetters(ctx, target, &result)
+			return result, cmp.Or(verifyErr, err)
 		}
 	}
+}
+
+func (c *command) addLetters(ctx context.Context, target *state.Target, result *Verification) error {
+	count, latest, err := c.countLetters(ctx, result.Sink, target)
+	result.DeadLetters = count
+	for _, letter := range latest {
+		result.RecentDeadLetters = append(result.RecentDeadLetters, deadLetter(result.Mapping, letter))
+	}
+	return err
 }
 
 func (c *command) verifyGeneration(
@@ -139,12 +119,11 @@ func (c *command) verifyGeneration(
 		result.Skipped = "the sink cannot be read"
 		return nil
 	}
-	note := func(format string, args ...any) { result.Notes = append(result.Notes, fmt.Sprintf(format, args...)) }
 	if !plan.Equivalent(generation.Definition, want.definition) {
-		note("compared with the definition that it was built from, which is not the one in this config")
+		result.note("compared with the definition that it was built from, which is not the one in this config")
 	}
 	if held := target.Held(); held != "" {
-		note("the mapping is held: %s", held)
+		result.note("the mapping is held: %s", held)
 	}
 
 	inSink := target.InSink(generation)
@@ -161,6 +140,9 @@ func (c *command) verifyGeneration(
 	if opts.Progress != nil {
 		job.Progress = func(done, total int64) { opts.Progress(result.Mapping, result.Sink, done, total) }
 	}
+	if job.Hidden, err = lane.checkNames(ctx, inSink, want.definition, result); err != nil {
+		return err
+	}
 	if job.Start, err = c.source.Now(ctx); err != nil {
 		return err
 	}
@@ -174,7 +156,7 @@ func (c *command) verifyGeneration(
 			return err
 		}
 		if job.Partial = len(kept) > 0; job.Partial {
-			note("extra documents were not looked for, since the last copy of %s is being kept", kept[0])
+			result.note("extra documents were not looked for, since the last copy of %s is being kept", kept[0])
 		}
 	}
 	job.Sources = slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return !c.Source || !c.Watchable() })
@@ -183,30 +165,11 @@ func (c *command) verifyGeneration(
 	if err != nil {
 		return err
 	}
-	result.take(found)
-	if found.Ahead > 0 {
-		note("%d documents have a version ahead of MongoDB's cluster time, so something else writes to this target and "+
-			"no repair can replace them: stop that writer, then a re-snapshot is needed (`driftless resnapshot %s`)",
-			found.Ahead, result.Mapping)
+	if result.take(found, generation.Definition); generation.Frozen || target.Left {
+		result.Repairable = 0
 	}
-	if result.Duplicates > 0 {
-		note("several source documents share a location, so all but one are missing from it: make the fields of the " +
-			"template unique, or add {{_id}} to it")
-	}
-	if lane.idle && found.Remaining > 0 {
-		note("no service is running, so changes since it stopped count as differences")
+	if lane.idle && found.Remaining > found.Hidden+result.Duplicates {
+		result.note("no service is running, so changes since it stopped count as differences")
 	}
 	return nil
-}
-
-func (v *Verification) take(found verify.Result) {
-	v.Checked, v.Repaired, v.Remaining = found.Checked, found.Repaired, found.Remaining
-	v.Missing, v.Stale = found.Found[verify.Missing], found.Found[verify.Stale]
-	v.Extra, v.Duplicates = found.Found[verify.Extra], found.Found[verify.Duplicate]
-	for _, sample := range found.Samples {
-		v.Samples = append(v.Samples, Sample{
-			Kind: string(sample.Kind), Index: sample.Location.Index, Key: sample.Location.Key,
-			IDs: sample.IDs, Fields: sample.Fields,
-		})
-	}
 }

@@ -3,11 +3,17 @@ package sync
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/braces"
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
@@ -56,6 +62,51 @@ func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit 
 		}
 	}
 	return nil
+}
+
+// checkNames records the names under which readers do not find the generation, and returns which indexes that hides.
+func (v *verifiedLane) checkNames(
+	ctx context.Context, g sinks.Generation, configured mapping.Definition, result *Verification,
+) (hidden func(index string) bool, err error) {
+	built, wanted := g.Definition.Index, configured.Index
+	if configured.Format != mapping.FormatSearch {
+		built, wanted = g.Definition.Key, configured.Key
+	}
+	if braces.Normalize(built) != braces.Normalize(wanted) {
+		result.Unreachable = []string{fmt.Sprintf("the config names %q, but the published copy is under %q: "+
+			"`driftless run --once` builds the new one, or says why it cannot", wanted, built)}
+		// Two templates may give the same names, so only a fixed name surely finds nothing.
+		return func(index string) bool { return braces.Static(wanted) && index != wanted }, nil
+	}
+	names, err := v.unreachable(ctx, g)
+	hiding := map[string]bool{}
+	for _, name := range names {
+		result.Unreachable, hiding[name.Index] = append(result.Unreachable, name.Problem), name.Hidden
+	}
+	return func(index string) bool { return hiding[index] }, err
+}
+
+// unreachable gives a running lane time: it names an index just after creating it, and puts a lost name back at its
+// next check of the sink.
+func (v *verifiedLane) unreachable(ctx context.Context, g sinks.Generation) ([]sinks.Unreachable, error) {
+	const patience, pause = 5 * time.Second, 500 * time.Millisecond
+	auditor, ok := v.lane.Sink.(sinks.Auditor)
+	if !ok {
+		return nil, nil
+	}
+	for began := time.Now(); ; {
+		names, err := auditor.Unreachable(ctx, g)
+		hidden := slices.ContainsFunc(names, func(u sinks.Unreachable) bool { return u.Hidden })
+		if err != nil || !hidden || time.Since(began) > patience {
+			return names, err
+		}
+		if live, err := v.CatchUp(ctx); err != nil || !live {
+			return names, err
+		}
+		if err := retry.Sleep(ctx, pause); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // keptCollections returns the generation's collections that a listing lacks. It first lets the lane catch up with the

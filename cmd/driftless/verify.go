@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Short: "Compare every target with the source",
 		Long: `Compare the content of each target with what its mapping makes of the source. It is safe under live writes: a
 difference counts only if it is still there after the service has passed it. A snapshot under way is waited for.
-The exit status is 3 if differences remain.`,
+It also names the dead letters, and whatever it could not compare. The exit status is 3 if differences remain.`,
 		Example: `  driftless verify
   driftless verify products --repair
   driftless verify --json`,
@@ -39,10 +40,7 @@ The exit status is 3 if differences remain.`,
 				return err
 			}
 			for i := range results {
-				results[i].Error = a.redact(results[i].Error)
-				for j, note := range results[i].Notes {
-					results[i].Notes[j] = a.redact(note)
-				}
+				a.redactVerification(&results[i])
 			}
 			if err = errors.Join(err, a.printVerifications(results)); err != nil {
 				return err
@@ -58,19 +56,40 @@ The exit status is 3 if differences remain.`,
 	return command
 }
 
-func remaining(results []sync.Verification, repaired bool) error {
-	var count int64
-	var advice []string
-	for _, result := range results {
-		if count += result.Remaining; result.Remaining > 0 && repaired {
-			advice = append(advice, result.Notes...)
+func (a *app) redactVerification(r *sync.Verification) {
+	r.Error = a.redact(r.Error)
+	for _, texts := range [][]string{r.Notes, r.Unreachable} {
+		for i := range texts {
+			texts[i] = a.redact(texts[i])
 		}
 	}
-	if count == 0 {
-		return nil
+	for i := range r.RecentDeadLetters {
+		r.RecentDeadLetters[i].Reason = a.redact(r.RecentDeadLetters[i].Reason)
 	}
-	if !repaired {
-		advice = []string{"`driftless verify --repair` mends them"}
+}
+
+// remaining advises a repair only for what it can mend. The notes say what the rest needs.
+func remaining(results []sync.Verification, repaired bool) error {
+	var count, repairable int64
+	var advice []string
+	for _, r := range results {
+		count, repairable = count+r.Remaining, repairable+r.Repairable
+		if r.Remaining > r.Repairable || r.Remaining > 0 && repaired {
+			for _, text := range slices.Concat(r.Unreachable, r.Notes) {
+				if text = plain(text); !slices.Contains(advice, text) {
+					advice = append(advice, text)
+				}
+			}
+		}
+	}
+	switch {
+	case count == 0:
+		return nil
+	case repaired || repairable == 0:
+	case repairable == count:
+		advice = append(advice, "`driftless verify --repair` mends them")
+	default:
+		advice = append(advice, "`driftless verify --repair` mends "+number(repairable)+" of them")
 	}
 	return fmt.Errorf("%w in %s", errDifferences, strings.Join(append([]string{counted(count, "place")}, advice...), "; "))
 }
@@ -93,13 +112,7 @@ func (a *app) printVerifications(results []sync.Verification) error {
 		return err
 	}
 	for _, r := range results {
-		lines := r.Notes
-		if r.Skipped != "" {
-			lines = append(lines, "skipped: "+r.Skipped)
-		}
-		for _, sample := range r.Samples {
-			lines = append(lines, describeSample(sample))
-		}
+		lines := describeVerification(r)
 		if len(lines) > 0 {
 			a.printf("\n%s in %s:\n", plain(r.Mapping), r.Sink)
 		}
@@ -110,10 +123,40 @@ func (a *app) printVerifications(results []sync.Verification) error {
 	return nil
 }
 
+func describeVerification(r sync.Verification) []string {
+	lines := slices.Concat(r.Unreachable, r.Notes)
+	if r.Skipped != "" {
+		lines = append(lines, "skipped: "+r.Skipped)
+	}
+	for _, part := range r.NotCompared {
+		if len(part.Fields) > 0 {
+			part.Reason = strings.Join(part.Fields, ", ") + ": " + part.Reason
+		}
+		lines = append(lines, "not compared: "+part.Reason)
+	}
+	for _, sample := range r.Samples {
+		lines = append(lines, describeSample(sample))
+	}
+	if r.DeadLetters > 0 {
+		lines = append(lines, counted(r.DeadLetters, "dead letter")+
+			", absent from the target and not counted as missing: see `driftless dead-letters list`")
+	}
+	for _, letter := range r.RecentDeadLetters {
+		lines = append(lines, "dead letter "+located(letter.Index, letter.Key)+": "+letter.Reason)
+	}
+	return lines
+}
+
 func describeSample(sample sync.Sample) string {
 	text := sample.Kind + " " + located(sample.Index, sample.Key)
-	if len(sample.IDs) > 1 || len(sample.IDs) == 1 && sample.IDs[0] != sample.Key {
-		text += " (_id " + strings.Join(sample.IDs, ", ") + ")"
+	if len(sample.IDs) > 1 {
+		documents := make([]string, len(sample.IDs))
+		for i, id := range sample.IDs {
+			documents[i] = sample.Collections[i] + " _id " + id
+		}
+		text += " (" + strings.Join(documents, ", ") + ")"
+	} else if len(sample.IDs) == 1 && sample.IDs[0] != sample.Key {
+		text += " (_id " + sample.IDs[0] + ")"
 	}
 	if len(sample.Fields) > 0 {
 		text += ": " + strings.Join(sample.Fields, ", ")

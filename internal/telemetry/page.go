@@ -49,6 +49,7 @@ type pageFacts struct {
 	Reasons       []string `json:"reasons"`
 	MaxLagSeconds float64  `json:"max_lag_seconds"`
 	Drift         int64    `json:"drift"`
+	Repairable    int64    `json:"repairable"`
 	History       []point  `json:"history"`
 }
 
@@ -68,6 +69,7 @@ func (o *Observer) pageFacts() pageFacts {
 	facts.History = append([]point{}, o.history.points...)
 	for _, result := range o.drift.results {
 		facts.Drift += result.Remaining
+		facts.Repairable += result.Repairable
 	}
 	return facts
 }

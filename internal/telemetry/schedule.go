@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/retry"
@@ -80,10 +81,14 @@ func (o *Observer) verify(ctx context.Context) {
 		log.Warn("scheduled verification failed", "error", err)
 	}
 	for _, r := range results {
-		if r.Missing+r.Stale+r.Extra+r.Duplicates > 0 {
+		if r.Missing+r.Stale+r.Extra+r.Duplicates+r.Remaining > 0 {
 			log.Warn("scheduled verification found drift", "sink", r.Sink, "mapping", r.Mapping,
 				"missing", r.Missing, "stale", r.Stale, "extra", r.Extra, "duplicates", r.Duplicates,
-				"repaired", r.Repaired, "remaining", r.Remaining)
+				"repaired", r.Repaired, "remaining", r.Remaining, "unreachable", strings.Join(r.Unreachable, "; "))
+		}
+		for _, part := range r.NotCompared {
+			log.Info("scheduled verification could not compare everything", "sink", r.Sink, "mapping", r.Mapping,
+				"fields", strings.Join(part.Fields, ", "), "reason", part.Reason)
 		}
 	}
 	log.Debug("scheduled verification ended", "took", time.Since(began).Round(time.Millisecond))

@@ -22,6 +22,15 @@ const (
 	scanDocuments  = 5000
 )
 
+// The values of _source in a request.
+const (
+	noSource    = "false"
+	wholeSource = "true"
+	// From 9.2 on, Elasticsearch returns vectors only if a pattern asks for them. Other servers refuse the parameter that
+	// it has for this.
+	sourceWithVectors = "*"
+)
+
 // hit is a stored document, in a reply to _mget or _search.
 type hit struct {
 	ID      string          `json:"_id"`
@@ -34,47 +43,92 @@ type hit struct {
 
 // Compare implements [sinks.Reader].
 func (s *Sink) Compare(ctx context.Context, g sinks.Generation, wanted []sinks.Write) ([]sinks.Difference, error) {
+	differences, _, err := s.Audit(ctx, g, wanted, nil)
+	return differences, err
+}
+
+// Audit implements [sinks.Auditor].
+func (s *Sink) Audit(
+	ctx context.Context, g sinks.Generation, wanted []sinks.Write, variants [][][]byte,
+) ([]sinks.Difference, sinks.Unseen, error) {
 	p, err := decodeOptions(g.Definition)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	differences := make([]sinks.Difference, 0, len(wanted))
+	differences, unseen := make([]sinks.Difference, 0, len(wanted)), sinks.Unseen{}
 	filters := map[string]*sourceFilter{}
-	for len(wanted) > 0 {
-		var locations []mapping.Location
-		for size := 0; len(locations) < min(len(wanted), fetchDocuments) && size < maxBulkBytes; {
-			write := &wanted[len(locations)]
-			locations, size = append(locations, write.Location), size+encodedSize(write)
+	for len(differences) < len(wanted) {
+		rest, count := wanted[len(differences):], 0
+		for size := 0; count < min(len(rest), fetchDocuments) && size < maxBulkBytes; count++ {
+			size += encodedSize(&rest[count])
 		}
-		hits, err := s.fetch(ctx, g.Number, locations, true)
+		hits, err := s.fetchToCompare(ctx, g.Number, p, rest[:count], filters)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for i, h := range hits {
-			difference := sinks.Difference{Missing: !h.Found, Version: h.Version}
-			if public := locations[i].Index; h.Found && !bytes.Equal(h.Source, wanted[i].Body) {
-				if filters[public] == nil {
-					if filters[public], err = s.readSourceFilter(ctx, s.names.physical(public, g.Number), p); err != nil {
-						return nil, err
-					}
-				}
-				if difference.Fields, err = filters[public].differences(wanted[i].Body, h.Source); err != nil {
-					return nil, fmt.Errorf("cannot compare %s: %w", locations[i], err)
+			difference, right := sinks.Difference{Missing: !h.Found, Version: h.Version}, [][]byte{rest[i].Body}
+			if at := len(differences); variants != nil && len(variants[at]) > 0 {
+				right = variants[at]
+			}
+			switch filter := filters[rest[i].Location.Index]; {
+			case !h.Found || bytes.Equal(h.Source, rest[i].Body):
+			case filter.noSource:
+				// An edit by hand adds one to the version, and none of our documents has an even one.
+				difference.Stale = h.Version.IsDelete()
+				unseen.Add(whyNoSource, "")
+			default:
+				if difference.Fields, err = filter.differences(right, h.Source, unseen); err != nil {
+					return nil, nil, fmt.Errorf("cannot compare %s: %w", rest[i].Location, err)
 				}
 				difference.Stale = len(difference.Fields) > 0
 			}
 			differences = append(differences, difference)
 		}
-		wanted = wanted[len(locations):]
 	}
-	return differences, nil
+	return differences, unseen, nil
+}
+
+// fetchToCompare also reads, by public name, the filter of each index that returns a source other than the wanted one.
+func (s *Sink) fetchToCompare(
+	ctx context.Context, generation int64, p options, wanted []sinks.Write, filters map[string]*sourceFilter,
+) ([]hit, error) {
+	locations, withVectors := make([]mapping.Location, len(wanted)), make([]mapping.Location, len(wanted))
+	for i, write := range wanted {
+		locations[i] = write.Location
+	}
+	hits, err := s.fetch(ctx, generation, locations, wholeSource)
+	if err != nil {
+		return nil, err
+	}
+	for i, h := range hits {
+		public := locations[i].Index
+		if !h.Found || bytes.Equal(h.Source, wanted[i].Body) {
+			continue
+		}
+		if filters[public] == nil {
+			if filters[public], err = s.readSourceFilter(ctx, s.names.physical(public, generation), p); err != nil {
+				return nil, err
+			}
+		}
+		if len(filters[public].vectors) > 0 {
+			withVectors[i] = locations[i]
+		}
+	}
+	again, err := s.fetch(ctx, generation, withVectors, sourceWithVectors)
+	for i, h := range again {
+		if withVectors[i].Key != "" {
+			hits[i] = h
+		}
+	}
+	return hits, err
 }
 
 // Versions implements [sinks.Reader].
 func (s *Sink) Versions(ctx context.Context, g sinks.Generation, at []mapping.Location) ([]sinks.Version, error) {
 	versions := make([]sinks.Version, 0, len(at))
 	for locations := range slices.Chunk(at, fetchDocuments) {
-		hits, err := s.fetch(ctx, g.Number, locations, false)
+		hits, err := s.fetch(ctx, g.Number, locations, noSource)
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +140,7 @@ func (s *Sink) Versions(ctx context.Context, g sinks.Generation, at []mapping.Lo
 }
 
 // fetch reads in real time, and returns the zero hit for a location that is empty.
-func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Location, source bool) ([]hit, error) {
+func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Location, source string) ([]hit, error) {
 	type address struct {
 		Index   string `json:"_index"`
 		ID      string `json:"_id"`
@@ -107,7 +161,7 @@ func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Locatio
 	// No filter_path: it would make the server encode each source anew, and round long numbers.
 	// Without the source, OpenSearch gives the routing only when asked.
 	request := esapi.MgetRequest{
-		Body: jsonBody(object{"docs": addresses}), Source: []string{strconv.FormatBool(source)},
+		Body: jsonBody(object{"docs": addresses}), Source: []string{source},
 		StoredFields: []string{"_routing"},
 	}
 	var reply struct{ Docs []hit }

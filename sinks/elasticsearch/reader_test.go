@@ -71,8 +71,8 @@ func TestDifferencesAreThoseOfMeaning(t *testing.T) {
 		{`{"v":1,"vv":1}`, `{"v":[2],"vv":2}`, "v", "vv"},
 		{`{"a":[{"k":1}]}`, `{"a":[{"k":1,"x_v":2}],"b":{"y_v":1}}`, "*_v", ""},
 	} {
-		l := sourceFilter{excludes: pathMatcher(strings.Fields(c.ignore))}
-		fields, err := l.differences([]byte(c.wanted), []byte(c.stored))
+		l := sourceFilter{ignored: pathMatcher(strings.Fields(c.ignore))}
+		fields, err := l.differences([][]byte{[]byte(c.wanted)}, []byte(c.stored), sinks.Unseen{})
 		testenv.Must(t, err)
 		equal(t, strings.Join(fields, " "), c.fields)
 	}

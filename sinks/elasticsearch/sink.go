@@ -26,7 +26,7 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// Sink is one deployment's part of a search cluster. It implements [sinks.Sink] and [sinks.Reader].
+// Sink is one deployment's part of a search cluster. It implements [sinks.Sink] and [sinks.Auditor].
 type Sink struct {
 	transport esapi.Transport
 	names     names
@@ -34,8 +34,8 @@ type Sink struct {
 }
 
 var (
-	_ sinks.Sink   = (*Sink)(nil)
-	_ sinks.Reader = (*Sink)(nil)
+	_ sinks.Sink    = (*Sink)(nil)
+	_ sinks.Auditor = (*Sink)(nil)
 )
 
 // New returns the sink of a deployment, whose name must match [a-z0-9][a-z0-9_-]{0,39}. It sends no request.

@@ -4,20 +4,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"slices"
-)
 
-// jsonFields returns the JSON text of each field of an object.
-func jsonFields(object []byte) (map[string]json.RawMessage, bool) {
-	var fields map[string]json.RawMessage
-	err := json.Unmarshal(object, &fields)
-	return fields, err == nil && fields != nil
-}
+	"github.com/driftless-sync/driftless/internal/jsondiff"
+)
 
 // hashFields returns a document as a hash holds it: strings without their quotes, and the rest as JSON text.
 func hashFields(body []byte) (map[string][]byte, error) {
-	fields, ok := jsonFields(body)
-	if !ok {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(body, &fields) != nil || fields == nil {
 		return nil, errors.New("the document is not a JSON object, so it cannot be stored as a hash")
 	}
 	hash := make(map[string][]byte, len(fields))
@@ -38,37 +32,19 @@ func hashFields(body []byte) (map[string][]byte, error) {
 	return hash, nil
 }
 
-// differingFields returns the sorted, dotted paths at which two sets of fields differ.
-func differingFields[V ~[]byte](a, b map[string]V) []string {
-	var paths []string
-	for name, value := range a {
-		other, shared := b[name]
-		if shared && bytes.Equal(value, other) {
-			continue
-		}
-		inner := differingPaths(value, other)
-		for _, path := range inner {
-			paths = append(paths, name+"."+path)
-		}
-		if len(inner) == 0 {
-			paths = append(paths, name)
-		}
+// decodeValue reads a key's or a hash field's text as JSON if it is an object or an array, and otherwise as a string.
+func decodeValue(text []byte) any {
+	if (bytes.HasPrefix(text, []byte("{")) || bytes.HasPrefix(text, []byte("["))) && json.Valid(text) {
+		value, _ := jsondiff.Decode(text)
+		return value
 	}
-	for name := range b {
-		if _, shared := a[name]; !shared {
-			paths = append(paths, name)
-		}
-	}
-	slices.Sort(paths)
-	return paths
+	return string(text)
 }
 
-// differingPaths is differingFields for two JSON objects. It returns nothing if either is something else.
-func differingPaths(a, b []byte) []string {
-	aFields, aIsObject := jsonFields(a)
-	bFields, bIsObject := jsonFields(b)
-	if !aIsObject || !bIsObject {
-		return nil
+func decodeHash(hash map[string][]byte) any {
+	fields := make(map[string]any, len(hash))
+	for name, text := range hash {
+		fields[name] = decodeValue(text)
 	}
-	return differingFields(aFields, bFields)
+	return fields
 }

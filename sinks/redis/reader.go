@@ -1,10 +1,14 @@
 package redis
 
 import (
+	"bytes"
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/driftless-sync/driftless/internal/jsondiff"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
@@ -63,18 +67,31 @@ func (t target) parseKey(reply []any) storedKey {
 	return key
 }
 
+const whyAbsent = "keys expire (ttl), so one that is absent is not counted as missing"
+
 // Compare implements [sinks.Reader]. A key that the ledger does not cover is stale whatever it holds, since no delete
 // would remove it. A key that a newer generation has written never differs.
 func (s *Sink) Compare(
 	ctx context.Context, generation sinks.Generation, wanted []sinks.Write,
 ) ([]sinks.Difference, error) {
+	differences, _, err := s.Audit(ctx, generation, wanted, nil)
+	return differences, err
+}
+
+// Audit implements [sinks.Auditor].
+func (s *Sink) Audit(
+	ctx context.Context, generation sinks.Generation, wanted []sinks.Write, variants [][][]byte,
+) ([]sinks.Difference, sinks.Unseen, error) {
 	t, err := newTarget(generation)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	differences := make([]sinks.Difference, len(wanted))
+	differences, unseen := make([]sinks.Difference, len(wanted)), sinks.Unseen{}
 	if t.kind == kindInvalidate {
-		return differences, nil
+		return differences, nil, nil
+	}
+	if variants == nil {
+		variants = make([][][]byte, len(wanted))
 	}
 	unconfirmed := s.compareWithoutScript(ctx, t, wanted, differences)
 	keys := make([]string, len(unconfirmed))
@@ -83,42 +100,73 @@ func (s *Sink) Compare(
 	}
 	stored, err := s.read(ctx, t, keys, true)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for i, key := range stored {
-		if !key.hasNewerGeneration {
-			differences[unconfirmed[i]] = t.compare(key, wanted[unconfirmed[i]].Body)
+		switch at := unconfirmed[i]; {
+		case key.hasNewerGeneration:
+			unseen.Add("a newer copy, which is not complete, has replaced some keys", "")
+		case key.kind == "" && t.ttlMillis > 0:
+			unseen.Add(whyAbsent, "")
+		default:
+			differences[at] = t.compare(key, wanted[at].Body, variants[at], unseen)
 		}
 	}
-	return differences, nil
+	return differences, unseen, nil
 }
 
-func (t target) compare(key storedKey, body []byte) sinks.Difference {
+// Unreachable implements [sinks.Auditor]. Readers use the very keys that are compared.
+func (*Sink) Unreachable(context.Context, sinks.Generation) ([]sinks.Unreachable, error) {
+	return nil, nil
+}
+
+func (t target) compare(key storedKey, body []byte, variants [][]byte, unseen sinks.Unseen) sinks.Difference {
 	var fields map[string][]byte
 	if t.kind == kindHash {
 		fields, _ = hashFields(body) // Write refuses such a body, so it is missing or stale below.
 	}
 	if key.kind == "" {
 		emptyHash := fields != nil && len(fields) == 0 // Redis has no such thing.
-		return sinks.Difference{Missing: t.ttlMillis == 0 && !emptyHash}
+		return sinks.Difference{Missing: !emptyHash}
 	}
 
 	difference := sinks.Difference{
 		Version: key.version,
 		Stale:   key.version == 0 || key.kind != t.kind || !t.allowsTTL(key.ttlMillis),
 	}
+	words, _ := key.content.([]any)
+	held := make(map[string][]byte, len(words)/2)
+	for ; len(words) >= 2; words = words[2:] {
+		held[text(words[0])] = []byte(text(words[1]))
+	}
+	var stored any
 	switch {
 	case key.kind != t.kind:
-	case t.kind == kindHash:
-		words, _ := key.content.([]any)
-		held := make(map[string][]byte, len(words)/2)
-		for ; len(words) >= 2; words = words[2:] {
-			held[text(words[0])] = []byte(text(words[1]))
+		return difference
+	case t.kind == kindHash && !maps.EqualFunc(fields, held, bytes.Equal):
+		stored = decodeHash(held)
+	case t.kind != kindHash && text(key.content) != string(body):
+		stored = decodeValue([]byte(text(key.content)))
+	default:
+		return difference
+	}
+
+	if len(variants) == 0 {
+		// With only one right body, the text itself must match.
+		difference.Stale, variants = true, [][]byte{body}
+	}
+	right := make([]any, len(variants))
+	for i, variant := range variants {
+		if right[i] = decodeValue(variant); t.kind == kindHash {
+			hash, _ := hashFields(variant)
+			right[i] = decodeHash(hash)
 		}
-		difference.Fields = differingFields(fields, held)
-		difference.Stale = difference.Stale || len(difference.Fields) > 0
-	case text(key.content) != string(body):
-		difference.Stale, difference.Fields = true, differingPaths(body, []byte(text(key.content)))
+	}
+	found := jsondiff.Compare(right, stored, nil)
+	unseen.Add(jsondiff.WhyUndecided, found.Undecided...)
+	difference.Stale = difference.Stale || len(found.Differing) > 0
+	if !slices.Equal(found.Differing, []string{""}) {
+		difference.Fields = found.Differing
 	}
 	return difference
 }

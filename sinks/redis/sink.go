@@ -36,9 +36,9 @@ type Sink struct {
 }
 
 var (
-	_ sinks.Sink   = (*Sink)(nil)
-	_ sinks.Reader = (*Sink)(nil)
-	_ sinks.Echoer = (*Sink)(nil)
+	_ sinks.Sink    = (*Sink)(nil)
+	_ sinks.Auditor = (*Sink)(nil)
+	_ sinks.Echoer  = (*Sink)(nil)
 )
 
 // New returns the sink of a deployment, whose name matches [a-z0-9][a-z0-9_-]{0,39}.

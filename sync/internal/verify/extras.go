@@ -9,6 +9,7 @@ import (
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
 )
 
 // compareSink is the second pass. It lists the sink once the lane is past the first. A document there that was last
@@ -89,6 +90,9 @@ func (r *run) addSinkEntries(entries []sinks.Entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range entries {
+		if r.Hidden(e.Location.Index) {
+			continue
+		}
 		if err := r.locations.add(entry{Location: e.Location, Source: inSink, Version: e.Version}); err != nil {
 			return err
 		}
@@ -138,7 +142,7 @@ func (r *run) checkDuplicates(ctx context.Context, documents []state.Document) (
 		return nil, err
 	}
 	var all []expectation
-	err = r.reread(ctx, documents, since, func(expected []expectation) error {
+	err = r.read(ctx, snapshot.Query{Mapping: r.Mapping, NotBefore: since}, documents, func(expected []expectation) error {
 		for _, e := range expected {
 			e.Body, e.document = nil, cloneID(e.document)
 			all = append(all, e)
@@ -160,13 +164,10 @@ func (r *run) checkDuplicates(ctx context.Context, documents []state.Document) (
 		if len(documents) == 1 {
 			continue
 		}
-		sample := Sample{Kind: Duplicate, Location: location}
 		for _, document := range documents {
-			if duplicates[document.Key()] = true; len(sample.IDs) < samplesPerKind {
-				sample.IDs = append(sample.IDs, mapping.Spell(document.ID))
-			}
+			duplicates[document.Key()] = true
 		}
-		r.count(sample)
+		r.count(Sample{Kind: Duplicate, Location: location, Documents: documents[:min(len(documents), samplesPerKind)]})
 		r.result.Remaining++
 	}
 	return duplicates, nil

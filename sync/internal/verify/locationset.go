@@ -31,8 +31,8 @@ type entry struct {
 	Suspect bool
 }
 
-// locationSet groups any number of entries by index and key. They are spread over buckets by hash and spilled to a temporary
-// file, so that only one bucket at a time is in memory.
+// locationSet groups any number of entries by index and key. They are spread over buckets by hash and spilled to a
+// temporary file, so that only one bucket at a time is in memory.
 type locationSet struct {
 	seed    maphash.Seed
 	buckets []bucket

@@ -53,31 +53,17 @@ func (r *run) expect(ns mapping.Namespace, page snapshot.Page) []expectation {
 	return expected
 }
 
-func (r *run) compare(ctx context.Context, expected []expectation) error {
-	if len(expected) == 0 {
-		return nil
-	}
-	writes := make([]sinks.Write, len(expected))
-	for i, e := range expected {
-		writes[i] = e.Write
-	}
-	differences, err := r.Sink.Compare(ctx, r.Generation, writes)
-	for i := range differences {
-		expected[i].found = differences[i]
-	}
-	return err
-}
-
-// reread calls visit with what the documents should be now.
-func (r *run) reread(
-	ctx context.Context, documents []state.Document, at bson.Timestamp, visit func([]expectation) error,
+// read calls visit with what the documents should be. It fills in the query's collection.
+func (r *run) read(
+	ctx context.Context, q snapshot.Query, documents []state.Document, visit func([]expectation) error,
 ) error {
 	ids := map[mapping.Namespace][]bson.RawValue{}
 	for _, d := range documents {
 		ids[d.Namespace] = append(ids[d.Namespace], d.ID)
 	}
-	for source, c := range r.Sources {
-		err := r.Source.Keys(ctx, r.query(source, at), ids[c.Namespace], func(page snapshot.Page) error {
+	for _, c := range r.Sources {
+		q.Namespace, q.UUID = c.Namespace, c.UUID
+		err := r.Source.Keys(ctx, q, ids[c.Namespace], func(page snapshot.Page) error {
 			return visit(r.expect(c.Namespace, page))
 		})
 		if err != nil {
@@ -103,7 +89,8 @@ func (r *run) confirm(
 		}
 		// If a document has not changed since then, both the sink and this read have it as it was then.
 		differing = nil
-		err = r.reread(ctx, documents, since, func(expected []expectation) error {
+		q := snapshot.Query{Mapping: r.Mapping, NotBefore: since}
+		err = r.read(ctx, q, documents, func(expected []expectation) error {
 			err := r.compare(ctx, expected)
 			for _, e := range expected {
 				if before, seen := versions[e.document.Key()]; e.differs() && (!seen || before == e.found.Version) {
@@ -176,8 +163,7 @@ func (r *run) checkSuspects(ctx context.Context, suspects []state.Document) erro
 		return err
 	}
 	for _, e := range differing {
-		ids := []string{mapping.Spell(e.document.ID)}
-		sample := Sample{Kind: Stale, Location: e.Location, IDs: ids, Fields: e.found.Fields}
+		sample := Sample{Kind: Stale, Location: e.Location, Documents: []state.Document{e.document}, Fields: e.found.Fields}
 		if e.found.Missing {
 			sample.Kind = Missing
 		}

@@ -38,6 +38,8 @@ type Job struct {
 	// Sources are the collections to compare with. If Partial, the sink may hold the documents of others too.
 	Sources []snapshot.Collection
 	Partial bool
+	// Hidden reports whether readers cannot reach an index. Its documents are missing to them, and no repair helps.
+	Hidden func(index string) bool
 
 	Source  *snapshot.Reader
 	Sink    sinks.Reader
@@ -71,20 +73,25 @@ type Result struct {
 	// dead letters.
 	Repaired, Remaining int64
 	// Ahead counts those whose stored version is ahead of cluster time, which no write of ours can replace.
-	Ahead   int64
+	Ahead int64
+	// Hidden counts those that are missing because their index is hidden.
+	Hidden  int64
 	Samples []Sample
+	Unseen  sinks.Unseen
 }
 
 // Sample is one difference.
 type Sample struct {
-	Kind     Kind
-	Location mapping.Location
-	// IDs holds the source documents' _ids, and Fields the paths at which a stale document differs.
-	IDs, Fields []string
+	Kind      Kind
+	Location  mapping.Location
+	Documents []state.Document
+	// Fields holds the paths at which a stale document differs.
+	Fields []string
 }
 
 const (
 	samplesPerKind = 10
+	maxUnseen      = 100
 	spanSize       = 1000
 	// suspectsAtOnce bounds the differences that wait to be confirmed together.
 	suspectsAtOnce = 5000
@@ -101,7 +108,7 @@ type run struct {
 
 // Run does the job. Memory is flat: the locations that it must remember go to a temporary file when they are many.
 func (j Job) Run(ctx context.Context) (Result, error) {
-	r := &run{Job: j, result: Result{Found: map[Kind]int64{}}}
+	r := &run{Job: j, result: Result{Found: map[Kind]int64{}, Unseen: sinks.Unseen{}}}
 	var total int64
 	for _, source := range j.Sources {
 		count, err := j.Source.Count(ctx, source.Namespace)
@@ -120,11 +127,6 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 	return r.result, err
 }
 
-func (r *run) query(source int, notBefore bson.Timestamp) snapshot.Query {
-	c := r.Sources[source]
-	return snapshot.Query{Namespace: c.Namespace, UUID: c.UUID, Mapping: r.Mapping, NotBefore: notBefore}
-}
-
 // compareSource is the first pass.
 func (r *run) compareSource(ctx context.Context, total int64) error {
 	size, limiter := spanSize, rate.NewLimiter(rate.Inf, 0)
@@ -135,8 +137,8 @@ func (r *run) compareSource(ctx context.Context, total int64) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(r.Parallelism + 1)
 	group.Go(func() error {
-		for source := range r.Sources {
-			q := r.query(source, r.Start)
+		for source, c := range r.Sources {
+			q := snapshot.Query{Namespace: c.Namespace, UUID: c.UUID, Mapping: r.Mapping, NotBefore: r.Start}
 			err := r.Source.Walk(ctx, q, bson.RawValue{}, func() int { return size }, func(span snapshot.Span) error {
 				if err := limiter.WaitN(ctx, size); err != nil {
 					return err
@@ -173,6 +175,12 @@ func (r *run) comparePage(ctx context.Context, source int, page snapshot.Page) e
 	defer r.mu.Unlock()
 	r.result.Checked += int64(len(expected))
 	for _, e := range expected {
+		if r.Hidden(e.Location.Index) {
+			r.count(Sample{Kind: Missing, Location: e.Location, Documents: []state.Document{cloneID(e.document)}})
+			r.result.Hidden++
+			r.result.Remaining++
+			continue
+		}
 		met := entry{Location: e.Location, Source: source, ID: e.document.ID, Suspect: e.differs()}
 		if err := r.locations.add(met); err != nil {
 			return err

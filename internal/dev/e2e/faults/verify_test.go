@@ -17,6 +17,7 @@ type counts struct{ Missing, Stale, Extra, Duplicates, Repaired int }
 type sample struct {
 	Kind, Key   string
 	IDs, Fields []string
+	Collections []string
 }
 
 type verification struct {
@@ -24,6 +25,13 @@ type verification struct {
 	Mapping, Sink, Skipped string
 	Checked                int
 	Samples                []sample
+	Unreachable            []string
+	NotCompared            []struct {
+		Fields []string
+		Reason string
+	} `json:"not_compared"`
+	DeadLetters       int            `json:"dead_letters"`
+	RecentDeadLetters []drill.Letter `json:"recent_dead_letters"`
 }
 
 type report struct {
@@ -91,12 +99,13 @@ func TestVerifyNamesHandMadeDifferencesAndRepairMendsThem(t *testing.T) {
 			want := map[string]counts{"items/elasticsearch": each, "items/redis": each}
 			r := verify(t, w, 3, want)
 			prefixes := map[string]string{"items/elasticsearch": "", "items/redis": w.Expand("%name%:items:")}
+			items := []string{w.Name + ".items"}
 			for name, prefix := range prefixes {
 				samples := r.targets[name].Samples
 				slices.SortFunc(samples, func(a, b sample) int { return strings.Compare(a.Key, b.Key) })
 				drill.Equal(t, "samples of "+name, samples, []sample{
-					{Kind: "missing", Key: prefix + "1", IDs: []string{"1"}},
-					{Kind: "stale", Key: prefix + "2", IDs: []string{"2"}, Fields: []string{"sub.n"}},
+					{Kind: "missing", Key: prefix + "1", IDs: []string{"1"}, Collections: items},
+					{Kind: "stale", Key: prefix + "2", IDs: []string{"2"}, Collections: items, Fields: []string{"sub.n"}},
 					{Kind: "extra", Key: prefix + "4"},
 				})
 				drill.Equal(t, "checked in "+name, r.targets[name].Checked, 3)
