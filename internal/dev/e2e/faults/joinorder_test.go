@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -172,4 +173,20 @@ func TestVerifyRequiresTheOrderOfASortButNotOfItsTies(t *testing.T) {
 		drill.Equal(t, "not compared in "+name, target.NotCompared[0].Fields, []string{"any"})
 		drill.Mentions(t, target.NotCompared[0].Reason, `\$sort`)
 	}
+}
+
+func TestVerifyTakesNoLiveChangeForAnOpenOrder(t *testing.T) {
+	t.Parallel()
+	w := joinedWorld(t, 20, `
+		    pipeline: [{$lookup: {from: tags, localField: tags, foreignField: _id, as: joined}}]`)
+	w.Serve(0)
+	steps, stop := w.Repeat(func(ctx context.Context) error {
+		_, err := w.Collection("tags").UpdateByID(ctx, 0, bson.M{"$inc": bson.M{"rank": 1}})
+		return err
+	})
+	w.Until("the writes are under way", func() bool { return steps.Load() > 20 })
+	for name, target := range verify(t, w, 0, nil).targets {
+		drill.Equal(t, "not compared in "+name, target.NotCompared, nil)
+	}
+	stop()
 }
