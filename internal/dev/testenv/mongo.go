@@ -206,13 +206,17 @@ func (m *MongoServer) boot(ctx context.Context) error {
 		}
 	}
 	if m.Routers != nil {
-		if err := startNodes(ctx, m.Routers); err != nil {
+		if err := m.Routers[0].Restart(ctx); err != nil {
 			return err
 		}
 		for _, shard := range m.sets[1:] {
 			if err := m.Command(ctx, m.Routers[0], bson.D{{Key: "addShard", Value: shard.seeds()}}, nil); err != nil {
 				return fmt.Errorf("add %s: %w", shard.name, err)
 			}
+		}
+		// A mongos of 6.0 that was already running would take up to half a minute to learn of the shards.
+		if err := startNodes(ctx, m.Routers[1:]); err != nil {
+			return err
 		}
 	}
 	m.setURIs()

@@ -26,8 +26,8 @@ func (c *tally) addFault(kind, target string, partitions int) {
 		c.faults[kind] = map[string]int{}
 	}
 	c.faults[kind][target]++
-	if c.total++; c.total%100 == 0 {
-		fmt.Printf("%s: %d faults so far\n", time.Now().Format(time.TimeOnly), c.total)
+	if c.total++; c.total%max(1, *faultCount/80) == 0 {
+		fmt.Printf("%s: fault %d was %s (%s)\n", time.Now().Format(time.TimeOnly), c.total, kind, target)
 	}
 	if partitions > 1 {
 		c.partitioned++
