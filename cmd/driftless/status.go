@@ -136,6 +136,9 @@ func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
 		case target.Reason != "":
 			remark("is being copied: " + plain(target.Reason))
 		}
+		if target.Waiting != "" {
+			remark("is " + plain(target.Waiting))
+		}
 		if target.Gapped {
 			remark("may have missed changes, until a new snapshot is published.")
 		}

@@ -183,6 +183,7 @@ func Redacted(status sync.Status, redact func(string) string) sync.Status {
 	status.Lanes, status.Targets = slices.Clone(status.Lanes), slices.Clone(status.Targets)
 	for i, target := range status.Targets {
 		status.Targets[i].Mapping, status.Targets[i].Reason = redact(target.Mapping), redact(target.Reason)
+		status.Targets[i].Waiting = redact(target.Waiting)
 		if stuck := target.Stuck; stuck != nil {
 			status.Targets[i].Stuck = &sync.Stuck{Since: stuck.Since, Reason: redact(stuck.Reason)}
 		}

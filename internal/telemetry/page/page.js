@@ -51,7 +51,7 @@ function rateOf({ mapping, sink, progress }) {
 function detail(target) {
   const gap = target.gapped && inConfig(target) && element("div", "toned warn", "May have missed changes.");
   if (!target.progress) {
-    const text = target.reason || PHASE_NOTES[target.phase] || `generation ${target.generation}`;
+    const text = target.waiting || target.reason || PHASE_NOTES[target.phase] || `generation ${target.generation}`;
     return [element("div", target.phase === "held" ? "" : "note", text), gap];
   }
   const { done, total } = target.progress, rate = rateOf(target);

@@ -23,7 +23,7 @@ func (t *term) upkeep(ctx context.Context) error {
 	var cost time.Duration
 	var gained int
 	for retry.Sleep(ctx, busyCheckpointInterval) == nil {
-		// Where an echo is dear, as in the 16,384 slots of a Redis Cluster, checkpoints get a tenth of the time.
+		// Where an echo is dear, as in a Redis Cluster under many writes, checkpoints get a tenth of the time.
 		waited := time.Since(committedAt)
 		if progress.WorthSaving() && waited >= 10*cost || waited >= idleCheckpointInterval {
 			began := time.Now()
