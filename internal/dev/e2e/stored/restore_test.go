@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -125,6 +126,9 @@ func (r restoration) letterID(document bson.D) bson.Binary {
 	return bson.Binary{Data: sum[:16]}
 }
 
+// shardHistories cannot be restored, so they are left for the sink to note again.
+var shardHistories = regexp.MustCompile(`,"histories":\[[^\]]*\]`)
+
 func (r restoration) search() {
 	var uuids []string
 	for name, x := range r.Search {
@@ -145,7 +149,7 @@ func (r restoration) search() {
 			var source bytes.Buffer
 			testenv.Must(r.t, json.Compact(&source, d.Source))
 			r.w.Request("PUT", "/"+name+"/_doc/"+url.PathEscape(d.ID)+"?"+query.Encode(),
-				strings.NewReplacer(uuids...).Replace(source.String()))
+				strings.NewReplacer(uuids...).Replace(shardHistories.ReplaceAllString(source.String(), "")))
 		}
 	}
 }
