@@ -42,7 +42,7 @@ func TestThreeSearchNodes(t *testing.T) {
 func (c searchCluster) replicas() {
 	d := c.deploy()
 	undo := c.set("cluster.routing.allocation.enable", "primaries")
-	rebuild := d.Start("resnapshot")
+	rebuild := d.resnapshot()
 	d.awaitReason("1 of 2 copies")
 	d.staysCurrent()
 	drill.Equal(c.t, "the serving index", d.Physical(alias), d.first)
@@ -56,7 +56,7 @@ func (c searchCluster) backup() {
 	d.Request("PUT", "/_snapshot/%name%", `{"type": "fs", "settings": {"location": "`+c.BackupDir+`/%name%",
 		"max_snapshot_bytes_per_sec": "100b", "chunk_size": "200b"}}`)
 	d.Request("PUT", "/_snapshot/%name%/slow", `{"indices": "`+d.first+`", "include_global_state": false}`)
-	rebuild := d.Start("resnapshot")
+	rebuild := d.resnapshot()
 	d.awaitReason("snapshot_in_progress")
 	term := d.term()
 	d.staysCurrent()
@@ -78,7 +78,7 @@ func (c searchCluster) zones(balance bool) {
 	}
 	for _, settings := range []string{"number_of_shards: 3", "number_of_shards: 3, number_of_replicas: 2"} {
 		d := c.deployWith(settings)
-		d.awaitRebuilt(d.Start("resnapshot"))
+		d.awaitRebuilt(d.resnapshot())
 		d.finish(2)
 	}
 }
@@ -99,7 +99,7 @@ func (c searchCluster) pages() {
 	d := c.deploy()
 	pages := testenv.NewPages(1, 0.1)
 	d.proxy.SetHook(pages.Hook)
-	d.awaitRebuilt(d.Start("resnapshot"))
+	d.awaitRebuilt(d.resnapshot())
 	d.Until("the proxy has served 50 pages", func() bool { return pages.Served() >= 50 })
 	d.finish(2)
 }
@@ -171,7 +171,7 @@ func (c searchCluster) rollingRestart() {
 	d := c.deployWith(threeShards, c.URLs...)
 	manager, err := c.Manager(ctx)
 	testenv.Must(c.t, err)
-	rebuild := d.Start("resnapshot")
+	rebuild := d.resnapshot()
 	d.AwaitLines(d.service, "snapshot started", 2)
 	manager.Kill()
 	testenv.Must(c.t, manager.Restart(ctx))

@@ -126,10 +126,13 @@ func (d *deployment) term() string {
 	return d.Request("GET", "/_cat/aliases/driftless-%name%.control.P*?h=alias&expand_wildcards=all", "")
 }
 
+// resnapshot starts the command, with patience for a node that takes minutes to restart on a busy machine.
+func (d *deployment) resnapshot() *harness.Process { return d.Start("resnapshot", "--give-up-after", "10m") }
+
 // stallCopy starts a rebuild whose copy cannot end until release is called.
 func (d *deployment) stallCopy() (rebuild *harness.Process, release func()) {
 	await, release := d.Stall(d.proxy, strconv.Itoa(churned+untouched))
-	rebuild = d.Start("resnapshot")
+	rebuild = d.resnapshot()
 	await()
 	return rebuild, release
 }
@@ -145,7 +148,7 @@ func (d *deployment) holdPublishing() (rebuild *harness.Process, release func())
 		}
 		return testenv.Fault{}
 	})
-	rebuild = d.Start("resnapshot")
+	rebuild = d.resnapshot()
 	d.Until("the copy is about to be published", arrived.Load)
 	return rebuild, func() { close(hold) }
 }
