@@ -120,6 +120,7 @@ linters:
             - github.com/driftless-sync/driftless/sync/internal/changestream
             - github.com/driftless-sync/driftless/sync/internal/checkpoint
             - github.com/driftless-sync/driftless/sync/internal/health
+            - github.com/driftless-sync/driftless/sync/internal/failure
           deny: [*sync]
         catalog:
           files: ["${base-path}/sync/internal/catalog/**"]
