@@ -60,7 +60,9 @@ func TestEvictionStartsNoLoopAndIsNamed(t *testing.T) {
 	s.awaitReadyz(503, "eviction policy is allkeys-lru")
 	// Whether Redis took the ledger or only keys, the lane now stays as it is. This takes a few seconds to be stored.
 	w.Until("status names eviction", func() bool { return strings.Contains(w.MustRun("status").Stdout, "eviction") })
-	w.Delete("items", 0)
+	// A new document, since a key that has outlived its ledger is never deleted.
+	w.Insert("items", `{"_id": -1}`)
+	w.Delete("items", -1)
 	s.awaitMetric(above(0), "writes_total", redis, `result="deleted"`)
 	if started := len(s.LogLines("snapshot started")); started > 2 {
 		t.Fatalf("%d snapshots have started", started)

@@ -67,7 +67,7 @@ func TestChangedMappingIsRebuiltBehindIndexesThatStayCurrent(t *testing.T) {
 	w.Once()
 	w.AssertExact(after, other)
 	drill.Equal(t, "the other mapping's index", w.Hits("%name%-other")[0].Index, otherIndex)
-	drill.Equal(t, "indexes: x, z, other and control", len(w.Indexes()), 4)
+	drill.Equal(t, fmt.Sprint("x, z, other and control among ", w.Indexes()), len(w.Indexes()), 4)
 	assertCalm(t, service)
 }
 
