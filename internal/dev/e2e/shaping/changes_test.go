@@ -41,6 +41,8 @@ func TestChangedMappingIsRebuiltBehindIndexesThatStayCurrent(t *testing.T) {
 	configure("rate: 1", "filter: {t: {$ne: 'y'}}")
 	service := w.Start("run")
 	drill.Contains(t, "the log", service.AwaitLog("snapshot started"), "mapping=orders", "cause=mapping_changed")
+	// From here on the new copy takes changes too, and gets an empty y to remember that a document has left it.
+	w.Until("the copy has begun", func() bool { return w.Status()["orders/elasticsearch"].Progress.Done > 0 })
 	w.Update("orders", 0, `{"$set": {"t": "y"}}`)
 	w.Update("orders", 1, `{"$set": {"t": "z"}}`)
 	w.Update("orders", 2, `{"$set": {"a": 2}}`)
@@ -67,7 +69,7 @@ func TestChangedMappingIsRebuiltBehindIndexesThatStayCurrent(t *testing.T) {
 	w.Once()
 	w.AssertExact(after, other)
 	drill.Equal(t, "the other mapping's index", w.Hits("%name%-other")[0].Index, otherIndex)
-	drill.Equal(t, fmt.Sprint("x, z, other and control among ", w.Indexes()), len(w.Indexes()), 4)
+	drill.Equal(t, fmt.Sprint("x, y, z, other and control among ", w.Indexes()), len(w.Indexes()), 5)
 	assertCalm(t, service)
 }
 
