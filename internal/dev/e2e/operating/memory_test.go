@@ -60,10 +60,12 @@ func TestEvictionStartsNoLoopAndIsNamed(t *testing.T) {
 	s.awaitReadyz(503, "eviction policy is allkeys-lru")
 	// Whether Redis took the ledger or only keys, the lane now stays as it is. This takes a few seconds to be stored.
 	w.Until("status names eviction", func() bool { return strings.Contains(w.MustRun("status").Stdout, "eviction") })
-	// A new document, since a key that has outlived its ledger is never deleted.
-	w.Insert("items", `{"_id": -1}`)
-	w.Delete("items", -1)
+	w.Delete("items", 0)
 	s.awaitMetric(above(0), "writes_total", redis, `result="deleted"`)
+	// A key that has outlived its ledger is no longer known to be ours, and is left for a person to delete.
+	if len(s.LogLines("cause=sink_lost_data")) > 0 {
+		w.Command("del", "%name%:items:0")
+	}
 	if started := len(s.LogLines("snapshot started")); started > 2 {
 		t.Fatalf("%d snapshots have started", started)
 	}
