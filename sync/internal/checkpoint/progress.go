@@ -175,11 +175,12 @@ func (p *Progress) Gains() int {
 	return p.gained
 }
 
-// AtRest reports whether the lane is current and has no read in flight.
+// AtRest reports whether the lane is current and has no read or batch in flight.
 func (p *Progress) AtRest() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.pins) == 0 && (p.applied.Time.IsZero() || time.Since(p.applied.CurrentAt) < FarBehind)
+	current := !p.applied.Time.Before(p.seen) && time.Since(p.applied.CurrentAt) < FarBehind
+	return len(p.pins) == 0 && (p.applied.Time.IsZero() || current)
 }
 
 // AllCopies returns the lane's parts, in the order of their generations.

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -69,5 +70,17 @@ func TestCheckpointWaitsForTheOldestUnsettledRead(t *testing.T) {
 		if step.do(); p.checkpoint().Position.Time.T != step.want {
 			t.Fatalf("the checkpoint is at %v, not %d", p.checkpoint().Position.Time, step.want)
 		}
+	}
+}
+
+func TestLaneIsNotAtRestWhileABatchIsBeingApplied(t *testing.T) {
+	position := state.Position{Time: bson.Timestamp{T: 1}, CurrentAt: time.Now().Add(time.Hour)}
+	p := NewProgress(state.Checkpoint{Position: position})
+	position.Time.T++
+	if p.See(position.Time); p.AtRest() {
+		t.Error("it is at rest before the batch is acknowledged")
+	}
+	if p.Advance(position, true); !p.AtRest() {
+		t.Error("it is not at rest afterwards")
 	}
 }
