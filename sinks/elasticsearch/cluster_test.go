@@ -145,6 +145,13 @@ func TestEveryRequestButABulkSurvivesALostAnswer(t *testing.T) {
 	}
 }
 
+func TestAReadThatAProxySendsToAFrozenNodeIsRepeated(t *testing.T) {
+	f := newFixture(t)
+	g := f.create(1, "@", Options{})
+	f.spoil(1, sends("GET", "_stats", ""), testenv.Fault{Hold: make(chan struct{})})
+	equal(t, f.wiped(g), nil)
+}
+
 func TestAnUnansweredChangeOfSettingsCannotLandAfterTheNext(t *testing.T) {
 	f := newFixture(t)
 	f.spoil(1, sends("PUT", "_settings", ""), testenv.Fault{Page: http.StatusGatewayTimeout})

@@ -19,9 +19,8 @@ const (
 	requestTimeout = 3 * time.Minute
 	maxReplyBytes  = 256 << 20
 
-	maxTries        = 6
-	firstTryTimeout = 15 * time.Second
-	maxRepeatPause  = 400 * time.Millisecond
+	maxTries       = 6
+	maxRepeatPause = 400 * time.Millisecond
 )
 
 // object is a JSON object in a request.
@@ -50,7 +49,7 @@ func (s *Sink) callAndCount(ctx context.Context, what string, request esapi.Requ
 	pace := retry.NewBackoff(maxRepeatPause)
 	for try, unanswered := 1, 0; ; try++ {
 		// A node may be frozen, or the request slow: the first try is given up early, and each later one lasts longer.
-		err := s.callOnce(ctx, firstTryTimeout*time.Duration(try*try), request, reply)
+		err := s.callOnce(ctx, firstTimeout(request)*time.Duration(try*try), request, reply)
 		if err == nil {
 			return unanswered, nil
 		}
@@ -61,6 +60,15 @@ func (s *Sink) callAndCount(ctx context.Context, what string, request esapi.Requ
 			return unanswered, fmt.Errorf("cannot %s: %w", what, err)
 		}
 	}
+}
+
+// firstTimeout is short for the reads that a server answers at once, so that Check gets past a frozen node in time.
+func firstTimeout(request esapi.Request) time.Duration {
+	switch request.(type) {
+	case esapi.GetRequest, esapi.IndicesGetSettingsRequest, esapi.IndicesGetAliasRequest, esapi.IndicesStatsRequest:
+		return 2 * time.Second
+	}
+	return 15 * time.Second
 }
 
 // triesFor is how often a request that fails in this way is sent.
