@@ -39,9 +39,9 @@ func (f *fixture) get(path string) testenv.Fault {
 	return answer(http.StatusOK, string(reply))
 }
 
-func (f *fixture) serving(number int64, index string) sinks.Generation {
+func (f *fixture) serving(index string) sinks.Generation {
 	f.t.Helper()
-	g := f.create(number, index, Options{})
+	g := f.create(1, index, Options{})
 	f.write(f.writer, g, "A", f.put(index, "1", 1, `{}`))
 	f.publish(g)
 	return g
@@ -49,7 +49,7 @@ func (f *fixture) serving(number int64, index string) sinks.Generation {
 
 func TestOnlyTheServersOwnAnswerProvesThatSomethingIsGone(t *testing.T) {
 	f := newFixture(t)
-	g := f.serving(1, "@")
+	g := f.serving("@")
 	testenv.Must(t, f.writer.Echo(t.Context(), "a"))
 
 	f.spoil(always, sends("GET", "catalog", ""), testenv.Fault{Page: http.StatusNotFound})
@@ -69,7 +69,7 @@ func TestOnlyTheServersOwnAnswerProvesThatSomethingIsGone(t *testing.T) {
 func TestAnOutOfDateAnswerStartsNoRebuild(t *testing.T) {
 	f := newFixture(t)
 	testenv.Must(t, f.writer.Echo(t.Context(), "old"))
-	f.serving(1, "@a")
+	f.serving("@a")
 	catalog, echo := f.get("driftless-@.control/_doc/catalog"), f.get("driftless-@.control/_doc/echo-0")
 	indexes := f.get("driftless-@.control*,*.driftless.@.*?expand_wildcards=all&flat_settings")
 	g := f.create(2, "@b", Options{})
@@ -89,7 +89,7 @@ func TestAnOutOfDateAnswerStartsNoRebuild(t *testing.T) {
 
 func TestAnIndexThatTheUserMayNoLongerSeeIsNotLost(t *testing.T) {
 	f := newFixture(t)
-	g := f.serving(1, "@")
+	g := f.serving("@")
 	control := f.get("driftless-@.control?flat_settings")
 	f.proxy.SetHook(func(r testenv.SearchRequest) testenv.Fault {
 		switch {
@@ -166,7 +166,7 @@ func TestAReadOnlyIndexMakesOnlyItsOwnMappingWait(t *testing.T) {
 	for _, block := range []string{"read_only", "read_only_allow_delete"} {
 		t.Run(block, func(t *testing.T) {
 			f := newFixture(t)
-			ctx, blocked := t.Context(), f.serving(1, "@a")
+			ctx, blocked := t.Context(), f.serving("@a")
 			other := f.generation(2, "@b", Options{})
 			other.Owner = "other"
 			set := func(value string) {
@@ -196,7 +196,7 @@ func TestAReadOnlyIndexMakesOnlyItsOwnMappingWait(t *testing.T) {
 
 func TestARebuildWaitsWhileTheOldIndexIsReadOnly(t *testing.T) {
 	f := newFixture(t)
-	settings := f.physical("@", f.serving(1, "@")) + "/_settings"
+	settings := f.physical("@", f.serving("@")) + "/_settings"
 	f.do("PUT", settings, `{"index.blocks.read_only": true}`)
 	f.writer = f.lead(0, 2)
 	next := f.create(2, "@", Options{})
@@ -278,7 +278,7 @@ func TestACopyIsDurableWhateverTheMappingSays(t *testing.T) {
 // matrix.
 func TestTheOldCopyStaysUntilTheNewOneIsWholeAndAsSafe(t *testing.T) {
 	f := newFixture(t)
-	first, second := f.serving(1, "@"), f.create(2, "@", Options{})
+	first, second := f.serving("@"), f.create(2, "@", Options{})
 	f.write(f.writer, second, "A", f.put("@", "2", 1, `{}`))
 	const (
 		primary   = `{"routing": {"state": "STARTED", "primary": true}}`

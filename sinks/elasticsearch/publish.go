@@ -147,7 +147,7 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 	return w.sink.commit(ctx, v, actions)
 }
 
-// hide comes before the swap, and show after it. So a wildcard never finds an index but the one that the alias leads to.
+// hide comes before the swap, and show after it, so a wildcard finds only the index that the alias leads to.
 func (w *writer) hide(ctx context.Context, v *view, indexes []*index) error {
 	indexes = slices.DeleteFunc(indexes, (*index).isHidden)
 	var actions []action

@@ -43,7 +43,7 @@ func parseBulk(path string, body []byte) []BulkItem {
 	return items
 }
 
-// rejectItems sends on the items that the fault spares, and answers for the others: by default as a full write queue does.
+// rejectItems sends on the items that the fault spares, and answers for the others.
 func rejectItems(items []BulkItem, fault Fault, send func([]byte) (searchReply, error)) (searchReply, error) {
 	const queueFull = `{"type":"rejected_execution_exception","reason":"injected by the test proxy"}`
 	results := make([]any, len(items))

@@ -127,7 +127,9 @@ func (d *deployment) term() string {
 }
 
 // resnapshot starts the command, with patience for a node that takes minutes to restart on a busy machine.
-func (d *deployment) resnapshot() *harness.Process { return d.Start("resnapshot", "--give-up-after", "10m") }
+func (d *deployment) resnapshot() *harness.Process {
+	return d.Start("resnapshot", "--give-up-after", "10m")
+}
 
 // stallCopy starts a rebuild whose copy cannot end until release is called.
 func (d *deployment) stallCopy() (rebuild *harness.Process, release func()) {
