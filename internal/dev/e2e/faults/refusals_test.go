@@ -235,7 +235,7 @@ func TestResnapshotCuresAWriteBlockedIndex(t *testing.T) {
 	service := w.Serve(1)
 	w.Request("PUT", "/"+w.Physical("%name%-items")+"/_settings", `{"index.blocks.write": true}`)
 	w.Delete("items", 1)
-	service.AwaitLog("takes no writes")
+	service.AwaitLog("retrying.*(takes no|refuses) writes")
 	w.MustRun("resnapshot")
 	w.Insert("items", drill.Numbered(4, 4)...)
 	w.AwaitExact(drill.InSearch)
