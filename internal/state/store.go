@@ -25,7 +25,10 @@ import (
 
 // Format numbers the layout of the stored documents. A document gets NewestFormat only once it holds something that
 // older code would misread, so that an upgrade alone can be undone.
-const Format, NewestFormat = 1, 2
+const (
+	Format       = 1
+	NewestFormat = 2
+)
 
 var (
 	// ErrNewerFormat means that a later release wrote the state.
