@@ -79,6 +79,7 @@ func (r *recorder) Errorf(format string, args ...any) { r.failures += fmt.Sprint
 
 func TestRaceReportFailsTheTest(t *testing.T) {
 	t.Parallel()
+	testenv.Mongo(t) // under -short this skips the whole test, and not only its world
 	r := &recorder{}
 	t.Run("world", func(t *testing.T) {
 		r.TB = t
