@@ -11,8 +11,9 @@ PARALLEL ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 LONGEST := $(addprefix ./internal/dev/e2e/,chaos mainjob partitions faults shaping operating adopting)
 
 WITH_SERVERS := go run ./internal/dev/cmd/withservers --
-# Without inlining, the rigs compile in a third of the time.
-RACE := -race -gcflags=./internal/dev/...=-l
+# Tests need no debug information, and these packages compile in half the time or less without inlining.
+UNINLINED := ./internal/dev github.com/redis github.com/elastic github.com/aws
+FAST_BUILD := -gcflags=all=-dwarf=false $(patsubst %,'-gcflags=%/...=-dwarf=false -l',$(UNINLINED))
 
 LINT_VERSION := v2.15.0
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/driftless/golangci-lint-$(LINT_VERSION)
@@ -26,12 +27,13 @@ build: ## Build the static binary bin/driftless
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/driftless ./cmd/driftless
 
 # The first line puts the binary in the build cache, or else each end-to-end package would build it.
+test: export GOFLAGS += $(FAST_BUILD)
 test: export GOGC = 400
 test: export GORACE = atexit_sleep_ms=0
 test: ## Start the servers and run the tests with the race detector
 	go run -race -exec true ./cmd/driftless
-	go run $(RACE) ./internal/dev/cmd/withservers -- \
-		go test $(RACE) -tags servers -vet=off -count=1 -timeout 20m -p $(PACKAGES) -parallel $(PARALLEL) \
+	go run -race ./internal/dev/cmd/withservers -- \
+		go test -race -tags servers -vet=off -count=1 -timeout 20m -p $(PACKAGES) -parallel $(PARALLEL) \
 		$(if $(filter ./...,$(PKG)),$(LONGEST)) $(PKG) $(TESTFLAGS)
 
 quick: ## Run the tests that need no server
