@@ -20,7 +20,8 @@ func takeDown(node *testenv.Node, how string) (back func(context.Context) error)
 	return node.Restart
 }
 
-// loseNode keeps a search node away until the cluster has dropped it and a write has come through without it.
+// loseNode keeps a search node away until the cluster has dropped it and a write has come through without it. A copy
+// has no replicas, so one with a shard on that node has to wait for it, or to be deleted if the node was wiped.
 func (w *world) loseNode(random *rand.Rand) (string, bool) {
 	ctx, how := w.t.Context(), oneOf(random, "killed", "killed", "wiped", "paused", "paused")
 	node, role := w.search.Nodes[random.IntN(len(w.search.Nodes))], " node"
@@ -41,8 +42,20 @@ func (w *world) loseNode(random *rand.Rand) (string, bool) {
 		}
 		return errors.New("the search cluster has not dropped the node")
 	})
-	w.shop.AwaitFlow()
-	return how + role, true
+	var red []struct{ Index string }
+	w.Eventually(func() error {
+		return w.search.Call(ctx, "GET", "/_cat/indices?format=json&h=index&health=red&expand_wildcards=all", nil, &red)
+	})
+	if len(red) == 0 {
+		w.shop.AwaitFlow()
+		return how + role, true
+	}
+	for _, x := range red {
+		if how == "wiped" { // as status tells a person to
+			w.Eventually(func() error { return w.search.Call(ctx, "DELETE", "/"+x.Index+"?ignore_unavailable=true", nil, nil) })
+		}
+	}
+	return how + role + " with a copy", true
 }
 
 // elect lasts until a write has come through another primary.

@@ -17,7 +17,7 @@ func (w *world) read(nodes []string) (stop func()) {
 	var reading sync.WaitGroup
 	reading.Go(func() {
 		targets, complete := shop.Targets(), 0
-		pace := time.NewTicker(200 * time.Millisecond)
+		pace := time.NewTicker(max(200*time.Millisecond, w.shop.Pause))
 		defer pace.Stop()
 		for i := 0; ctx.Err() == nil; i++ {
 			node, index := nodes[i%len(nodes)], w.Expand(targets[i%len(targets)].Index)

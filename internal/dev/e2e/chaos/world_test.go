@@ -84,7 +84,7 @@ func (w *world) joinProduction() (nodes []string) {
 	}
 	w.MongoURI, w.RedisURL, w.Patience = w.links[inMongo].URL, w.links[inRedis].URL, 4*time.Minute
 	w.shop = shop.Open(w.t, w.World)
-	w.shop.Pause *= 3 // a write costs three times as much here
+	w.shop.Pause = 300 * time.Millisecond // every write wakes the streams of all worlds
 	return w.search.URLs
 }
 

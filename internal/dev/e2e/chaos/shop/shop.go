@@ -87,7 +87,8 @@ var regions = []string{"east", "west"}
 
 // Shop is the collections "items" and "brands" of one world.
 type Shop struct {
-	// Pause follows each random write, and leaves the processor to the servers and the product.
+	// Pause follows each random write, and leaves the processor to the servers and the product. It is cut short by
+	// whoever waits for writes.
 	Pause time.Duration
 
 	tb            testing.TB

@@ -3,7 +3,6 @@ package shop
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -26,6 +25,8 @@ type Writer struct {
 	random *rand.Rand
 	recent int // the item that was picked last
 	done   atomic.Int64
+	// hurry ends a pause.
+	hurry chan struct{}
 }
 
 // Write starts inserts, updates, replacements, deletes, moves, changes to joined documents, and transactions of those.
@@ -33,7 +34,7 @@ func (s *Shop) Write(seed uint64) *Writer {
 	s.tb.Helper()
 	session, err := s.world.Mongo.StartSession()
 	testenv.Must(s.tb, err)
-	w := &Writer{Shop: s, random: rand.New(rand.NewPCG(seed, 0))}
+	w := &Writer{Shop: s, random: rand.New(rand.NewPCG(seed, 0)), hurry: make(chan struct{})}
 	var stopping atomic.Bool
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -47,7 +48,10 @@ func (s *Shop) Write(seed uint64) *Writer {
 				s.tb.Errorf("a random write failed: %v", err)
 				return
 			}
-			time.Sleep(s.Pause)
+			select {
+			case <-time.After(s.Pause):
+			case <-w.hurry:
+			}
 		}
 	})
 	w.Stop = func() {
@@ -64,13 +68,14 @@ func (w *Writer) Done() int { return int(w.done.Load()) }
 // AwaitWrites waits for so many more writes.
 func (w *Writer) AwaitWrites(count int) {
 	w.tb.Helper()
-	goal := w.Done() + count
-	w.world.Eventually(func() error {
-		if done := w.Done(); done < goal {
-			return fmt.Errorf("%d of %d random writes", done, goal)
+	goal, patience := w.Done()+count, time.After(w.world.Patience)
+	for w.Done() < goal {
+		select {
+		case w.hurry <- struct{}{}:
+		case <-patience:
+			w.tb.Fatalf("%d of %d random writes after %s", w.Done(), goal, w.world.Patience)
 		}
-		return nil
-	})
+	}
 }
 
 // outageCodes are the replies of a server that is stopping, starting or no longer the primary.
