@@ -60,7 +60,7 @@ func runSuite(t *testing.T, dir, search string, variables ...string) {
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-vet=off", "-parallel=4", "./"+dir)
 	if strings.HasPrefix(search, "elasticsearch") {
 		// Its minimal distribution has no ingest processors.
-		cmd.Args = append(cmd.Args, "-skip=TestIngestPipelinesFailDropAndVanish")
+		cmd.Args = append(cmd.Args, "-skip=TestIngestPipelinesFailDropAndVanish|TestAFailureOfTheIndexsOwnPipeline")
 	}
 	cmd.Dir, cmd.Env = root, append(os.Environ(), variables...)
 	if output, err := cmd.CombinedOutput(); err != nil {
