@@ -78,6 +78,7 @@ linters:
           allow:
             - github.com/driftless-sync/driftless/sync/internal/reconcile
             - github.com/driftless-sync/driftless/sync/internal/tail
+            - github.com/driftless-sync/driftless/sync/internal/backlog
             - github.com/driftless-sync/driftless/sync/internal/copier
             - github.com/driftless-sync/driftless/sync/internal/catalog
             - github.com/driftless-sync/driftless/sync/internal/checkpoint
@@ -104,6 +105,16 @@ linters:
             - github.com/driftless-sync/driftless/sync/internal/catalog
             - github.com/driftless-sync/driftless/sync/internal/plan
             - github.com/driftless-sync/driftless/sync/internal/health
+          deny: [*sync]
+        backlog:
+          files: ["${base-path}/sync/internal/backlog/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/copier
+            - github.com/driftless-sync/driftless/sync/internal/apply
+            - github.com/driftless-sync/driftless/sync/internal/changestream
+            - github.com/driftless-sync/driftless/sync/internal/checkpoint
+            - github.com/driftless-sync/driftless/sync/internal/failure
           deny: [*sync]
         copier:
           files: ["${base-path}/sync/internal/copier/**"]

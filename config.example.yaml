@@ -70,6 +70,7 @@ mappings:
     exclude: [payment.card]
     elasticsearch:
       index: 'orders-{{created_at | date "2006-01"}}'
+      on_index_deleted: forget   # a month that you delete stays deleted
 
   # An index for each collection of logs, also for one that appears later.
   - name: logs

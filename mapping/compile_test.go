@@ -2,6 +2,7 @@ package mapping_test
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -182,6 +183,23 @@ func TestFingerprintChangesOnlyWithTheResult(t *testing.T) {
 }
 
 // With another fingerprint, a service would refuse the requests of a command from another release.
+func TestEqualLooksAtEveryField(t *testing.T) {
+	for i := range reflect.TypeFor[def]().NumField() {
+		var changed def
+		switch field := reflect.ValueOf(&changed).Elem().Field(i); field.Kind() {
+		case reflect.Bool:
+			field.SetBool(true)
+		case reflect.String:
+			field.SetString("a")
+		default:
+			field.Set(reflect.MakeSlice(field.Type(), 1, 1))
+		}
+		if same := changed; changed.Equal(def{}) || !changed.Equal(same) {
+			t.Errorf("Equal is wrong about %s", reflect.TypeFor[def]().Field(i).Name)
+		}
+	}
+}
+
 func TestFingerprintIsStableAcrossVersions(t *testing.T) {
 	d := complete(def{
 		Name: "p", Index: "p", Filter: doc(`{"a":{"$gt":1}}`), Pipeline: stages("[" + lookup("f", "a", "b", "c") + "]"),

@@ -1,7 +1,9 @@
 package mapping
 
 import (
+	"bytes"
 	"encoding/json"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -19,6 +21,8 @@ type Definition struct {
 	UniqueIDs bool `bson:"unique_ids,omitempty"`
 	// KeepOnDrop serves the last copy of a dropped collection until the collection is back.
 	KeepOnDrop bool `bson:"keep_on_drop,omitempty"`
+	// ForgetDeletedIndexes leaves an index of a templated name deleted, instead of filling it again.
+	ForgetDeletedIndexes bool `bson:"forget_deleted_indexes,omitempty"`
 
 	// Filter and Pipeline are run by MongoDB, in that order. Include or Exclude follows, then Rename.
 	Filter   bson.Raw   `bson:"filter,omitempty"`
@@ -37,6 +41,17 @@ type Definition struct {
 	// change of Tuning is applied in place.
 	Options json.RawMessage `bson:"options,omitempty"`
 	Tuning  json.RawMessage `bson:"tuning,omitempty"`
+}
+
+// Equal reports whether every field is the same. It is quick enough to ask of every mapping after every step of any.
+func (d Definition) Equal(other Definition) bool {
+	return d.Name == other.Name && slices.Equal(d.Collections, other.Collections) && slices.Equal(d.Except, other.Except) &&
+		d.UniqueIDs == other.UniqueIDs && d.KeepOnDrop == other.KeepOnDrop &&
+		d.ForgetDeletedIndexes == other.ForgetDeletedIndexes && bytes.Equal(d.Filter, other.Filter) &&
+		slices.EqualFunc(d.Pipeline, other.Pipeline, slices.Equal) && slices.Equal(d.Include, other.Include) &&
+		slices.Equal(d.Exclude, other.Exclude) && slices.Equal(d.Rename, other.Rename) &&
+		d.Index == other.Index && d.Key == other.Key && d.Routing == other.Routing && d.Format == other.Format &&
+		bytes.Equal(d.Options, other.Options) && bytes.Equal(d.Tuning, other.Tuning)
 }
 
 // Rename moves the field at the dotted path From to the dotted path To.

@@ -31,7 +31,8 @@ func FuzzBSONToJSON(f *testing.F) {
 					t.Error("the document is not its own rival")
 				}
 			}
-			m.MayChange(data)
+			m.Uses(data)
+			m.UsesJoined("c", data)
 		}
 		// Everything else that takes BSON must not panic either.
 		join.Parents(join.Values(data))

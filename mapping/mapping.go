@@ -1,5 +1,7 @@
 package mapping
 
+import "go.mongodb.org/mongo-driver/v2/bson"
+
 // Mapping is a compiled Definition.
 type Mapping struct {
 	def Definition
@@ -20,6 +22,7 @@ type Mapping struct {
 	// joins has a parent before its children.
 	joins   []*Join
 	keepsID bool
+	stages  []bson.RawValue
 }
 
 // Compile checks a definition and prepares it for use. The error is a *multierror.Error that holds every *Problem.
@@ -32,6 +35,7 @@ func Compile(d Definition) (*Mapping, error) {
 	vetFilter(d.Filter, &problems)
 	if stages, ok := vetPipeline(d.Pipeline, &problems); ok {
 		m.joins, m.keepsID = analyse(stages, &problems)
+		m.stages = stages
 	}
 	m.selection = compileSelection(d, &problems)
 	m.moves = compileMoves(d, m.selection, &problems)

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/mapping"
@@ -44,27 +45,62 @@ func (c Collection) NeedsImages(m *mapping.Mapping) bool {
 // Collections lists what the mapping reads and exists now, in the order of Compare. A wildcard passes over views and
 // time-series collections; one that the mapping names is listed, so that it can be refused.
 func (r *Reader) Collections(ctx context.Context, m *mapping.Mapping) ([]Collection, error) {
-	databases, names, err := r.whereToList(ctx, m)
-	if err != nil {
+	var databases []string
+	for _, pattern := range m.Patterns() {
+		databases = append(databases, pattern.DB)
+	}
+	if slices.ContainsFunc(databases, glob.IsWild) {
+		var err error
+		databases, err = r.client.ListDatabaseNames(ctx, bson.D{}, options.ListDatabases().SetAuthorizedDatabases(true))
+		if err != nil {
+			return nil, fmt.Errorf("listing databases: %w", err)
+		}
+	}
+	return r.CollectionsIn(ctx, m, databases)
+}
+
+const databasesAtOnce = 16
+
+// CollectionsIn is Collections for some databases only.
+func (r *Reader) CollectionsIn(ctx context.Context, m *mapping.Mapping, databases []string) ([]Collection, error) {
+	databases = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(databases))), func(name string) bool {
+		// A pattern's own collection part matches itself, so this asks only about the database.
+		return !slices.ContainsFunc(m.Patterns(), func(p mapping.Namespace) bool {
+			return p.DB == name || m.Matches(mapping.Namespace{DB: name, Collection: p.Collection})
+		})
+	})
+	names, found := namesToList(m), make([][]Collection, len(databases))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(databasesAtOnce)
+	for at, database := range databases {
+		group.Go(func() error {
+			listed, err := r.list(ctx, database, names)
+			for i := range listed {
+				c := &listed[i]
+				c.Source = m.Matches(c.Namespace) && (c.Watchable() || slices.Contains(m.Patterns(), c.Namespace))
+				c.Joined = slices.ContainsFunc(m.Joins(), func(j *mapping.Join) bool { return j.From == c.Namespace.Collection })
+			}
+			if slices.ContainsFunc(listed, func(c Collection) bool { return c.Source }) {
+				found[at] = slices.DeleteFunc(listed, func(c Collection) bool { return !c.Source && !c.Joined })
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	var found []Collection
-	for _, database := range databases {
-		listed, err := r.list(ctx, database, names)
-		if err != nil {
-			return nil, fmt.Errorf("listing the collections of %s: %w", database, err)
-		}
-		for i := range listed {
-			c := &listed[i]
-			c.Source = m.Matches(c.Namespace) && (c.Watchable() || slices.Contains(m.Patterns(), c.Namespace))
-			c.Joined = slices.ContainsFunc(m.Joins(), func(j *mapping.Join) bool { return j.From == c.Namespace.Collection })
-		}
-		if slices.ContainsFunc(listed, func(c Collection) bool { return c.Source }) {
-			found = append(found, slices.DeleteFunc(listed, func(c Collection) bool { return !c.Source && !c.Joined })...)
-		}
+	all := slices.Concat(found...)
+	slices.SortFunc(all, func(a, b Collection) int { return Compare(a.Namespace, b.Namespace) })
+	return all, nil
+}
+
+// Collation returns that of a query's collection, or nil if it has none. It can fail with ErrReplaced.
+func (r *Reader) Collation(ctx context.Context, q Query) (bson.Raw, error) {
+	listed, err := r.list(ctx, q.Namespace.DB, []string{q.Namespace.Collection})
+	if err != nil || len(listed) == 0 || q.UUID != (UUID{}) && listed[0].UUID != q.UUID {
+		return nil, cmp.Or(err, ErrReplaced)
 	}
-	slices.SortFunc(found, func(a, b Collection) int { return Compare(a.Namespace, b.Namespace) })
-	return found, nil
+	return listed[0].Collation, nil
 }
 
 // Compare orders namespaces by database, then collection.
@@ -72,32 +108,18 @@ func Compare(a, b mapping.Namespace) int {
 	return cmp.Or(strings.Compare(a.DB, b.DB), strings.Compare(a.Collection, b.Collection))
 }
 
-// whereToList returns the databases to look in, and the collection names to look for, or nil for all.
-func (r *Reader) whereToList(ctx context.Context, m *mapping.Mapping) (databases, names []string, err error) {
+// namesToList returns the collection names to look for, or nil for all.
+func namesToList(m *mapping.Mapping) (names []string) {
 	for _, pattern := range m.Patterns() {
-		databases = append(databases, pattern.DB)
 		names = append(names, pattern.Collection)
 	}
 	for _, join := range m.Joins() {
 		names = append(names, join.From)
 	}
 	if slices.ContainsFunc(names, glob.IsWild) {
-		names = nil
+		return nil
 	}
-	if slices.ContainsFunc(databases, glob.IsWild) {
-		databases, err = r.client.ListDatabaseNames(ctx, bson.D{}, options.ListDatabases().SetAuthorizedDatabases(true))
-		if err != nil {
-			return nil, nil, fmt.Errorf("listing databases: %w", err)
-		}
-		databases = slices.DeleteFunc(databases, func(name string) bool {
-			// A pattern's own collection part matches itself, so this asks only about the database.
-			return !slices.ContainsFunc(m.Patterns(), func(p mapping.Namespace) bool {
-				return m.Matches(mapping.Namespace{DB: name, Collection: p.Collection})
-			})
-		})
-	}
-	slices.Sort(databases)
-	return slices.Compact(databases), names, nil
+	return names
 }
 
 func (r *Reader) list(ctx context.Context, database string, names []string) ([]Collection, error) {
@@ -111,7 +133,7 @@ func (r *Reader) list(ctx context.Context, database string, names []string) ([]C
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("listing the collections of %s: %w", database, err)
 	}
 	collections := make([]Collection, len(specifications))
 	for i, spec := range specifications {

@@ -38,6 +38,8 @@ type Counters struct {
 	// Upserts and Deletes count applied writes, Superseded those that met a higher version, and Deferred those that the
 	// sink asked to have sent again.
 	Upserts, Deletes, Superseded, Deferred int64
+	// Skipped counts the updates that called for no write, as they changed only fields which a mapping does not use.
+	Skipped int64
 	// Copied counts documents written by snapshots.
 	Copied int64
 	// DeadLetters counts letters recorded, and Restarts the terms that a failure ended.
@@ -49,7 +51,7 @@ type Counters struct {
 func countersOf(m *health.Monitor) Counters {
 	return Counters{
 		Events: m.Events.Load(), UnknownEvents: m.UnknownEvents.Load(), Upserts: m.Upserts.Load(), Deletes: m.Deletes.Load(),
-		Superseded: m.Superseded.Load(), Deferred: m.Deferred.Load(), Copied: m.Copied.Load(),
+		Superseded: m.Superseded.Load(), Deferred: m.Deferred.Load(), Skipped: m.Skipped.Load(), Copied: m.Copied.Load(),
 		DeadLetters: m.DeadLetters.Load(), Restarts: m.Restarts.Load(), Snapshots: m.Snapshots(),
 	}
 }
@@ -81,7 +83,7 @@ func (s *Service) Activity() Activity {
 		}
 	}
 	if activity.Leading {
-		activity.Targets = s.targetStatuses(all, views)
+		activity.Targets = s.targetStatuses(all, views, bson.Timestamp{})
 	}
 	return activity
 }
@@ -107,10 +109,11 @@ func (s *Service) Probe(ctx context.Context, partition int) map[string]error {
 type laneView struct {
 	sink      string
 	partition int
-	position  state.Position
-	copies    []state.Copy
-	problem   state.Problem
-	lag       *float64
+	state.Checkpoint
+	state.Problems
+	// lag is that of the position, as of until.
+	lag   *float64
+	until time.Time
 	// catalog is set for a lane of this process that has had a term.
 	catalog *state.Catalog
 }
@@ -126,12 +129,12 @@ func (s *Service) ledLane(sink string, partition int) laneView {
 }
 
 func liveView(l *lane.Lane, partition int) laneView {
-	view := laneView{sink: l.Name(), partition: partition, problem: l.Monitor().Problem()}
-	view.position, view.copies, view.catalog = l.Latest()
-	if currentAt := view.position.CurrentAt; !currentAt.IsZero() {
+	view := laneView{sink: l.Name(), partition: partition, Problems: l.Monitor().Problems(), until: time.Now()}
+	view.Checkpoint, view.catalog = l.Latest()
+	if currentAt := view.Position.CurrentAt; !currentAt.IsZero() {
 		view.lag = seconds(time.Since(currentAt))
-	} else if !view.problem.Since.IsZero() {
-		view.lag = seconds(time.Since(view.problem.Since))
+	} else if !view.Problem.Since.IsZero() {
+		view.lag = seconds(time.Since(view.Problem.Since))
 	}
 	return view
 }
@@ -143,31 +146,33 @@ func storedView(stored []state.Lane, sink string, partition int, leases state.Le
 		return view
 	}
 	checkpoint, running := stored[i].Next, leases.Led(partition)
-	view.position, view.copies = checkpoint.Position, checkpoint.Copies
-	if running {
-		view.problem = stored[i].Problem
+	if view.Checkpoint = checkpoint; running {
+		view.Problems = stored[i].Problems
 	}
 	// A healthy lane saves only now and then while it is idle, which is no lag.
-	until := time.Now()
-	recent := until.Sub(checkpoint.SavedAt) < lane.MaxCheckpointAge
-	if running && view.problem.Text == "" && recent {
-		until = checkpoint.SavedAt
+	view.until = time.Now()
+	recent := view.until.Sub(checkpoint.SavedAt) < lane.MaxCheckpointAge
+	if running && view.Problem.Text == "" && recent {
+		view.until = checkpoint.SavedAt
 	}
-	if !view.position.CurrentAt.IsZero() {
-		view.lag = seconds(until.Sub(view.position.CurrentAt))
+	if !view.Position.CurrentAt.IsZero() {
+		view.lag = seconds(view.until.Sub(view.Position.CurrentAt))
 	}
 	return view
 }
 
 func (v laneView) status(oldestOplogEntry bson.Timestamp) LaneStatus {
-	status := LaneStatus{
-		Sink: v.sink, Partition: v.partition, LagSeconds: v.lag,
-		Problem: v.problem.Text, ProblemSince: v.problem.Since.UTC(),
+	return LaneStatus{
+		Sink: v.sink, Partition: v.partition, LagSeconds: v.lag, Problem: v.Problem.Text, ProblemSince: v.Problem.Since.UTC(),
+		OplogHeadroomSeconds: headroom(v.Position.Time, oldestOplogEntry),
 	}
-	if !oldestOplogEntry.IsZero() && !v.position.Time.IsZero() {
-		status.OplogHeadroomSeconds = seconds(time.Duration(int64(v.position.Time.T)-int64(oldestOplogEntry.T)) * time.Second)
+}
+
+func headroom(position, oldestOplogEntry bson.Timestamp) *float64 {
+	if position.IsZero() || oldestOplogEntry.IsZero() {
+		return nil
 	}
-	return status
+	return seconds(time.Duration(int64(position.T)-int64(oldestOplogEntry.T)) * time.Second)
 }
 
 func seconds(d time.Duration) *float64 { return new(float64(max(d, 0).Milliseconds()) / 1000) }

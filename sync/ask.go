@@ -58,8 +58,8 @@ func (c *command) ask(ctx context.Context, requests []state.Request) error {
 	return c.await(ctx, requests, nil)
 }
 
-// catchUp returns once the lanes have applied all that was written before the call. Unless the command leads, it
-// leaves out the partitions that no process runs, and reports whether there was none such.
+// catchUp returns once the lanes have applied to the command's mappings all that was written before the call. Unless
+// the command leads, it leaves out the partitions that no process runs, and reports whether there was none such.
 func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []Lane) (complete bool, err error) {
 	var now bson.Timestamp
 	var leases state.Leases
@@ -82,7 +82,9 @@ func (c *command) catchUp(ctx context.Context, kind state.RequestKind, lanes []L
 	for partition := range c.opts.Partitions {
 		for _, l := range lanes {
 			if !leaderless(partition) {
-				requests = append(requests, state.Request{Kind: kind, Sink: l.Name, Partition: partition, Time: now})
+				requests = append(requests, state.Request{
+					Kind: kind, Sink: l.Name, Partition: partition, Time: now, Mappings: c.mappings,
+				})
 			}
 		}
 	}

@@ -18,9 +18,11 @@ import (
 // and where no service is there to answer, it leads as well. So it behaves the same with and without one.
 type command struct {
 	*Service
-	lanes   []Lane
-	monitor *health.Monitor
-	fail    context.CancelCauseFunc
+	lanes []Lane
+	// mappings names those that the command is about. It neither waits for the others nor gives up over them.
+	mappings []string
+	monitor  *health.Monitor
+	fail     context.CancelCauseFunc
 	// background counts the bids, and the watch on problems.
 	background sync.WaitGroup
 	// waiting is why the sink puts off a step that the command waits for.
@@ -33,9 +35,11 @@ type command struct {
 }
 
 // runCommand runs work as a command over some lanes. It gives up on a failure that outlasts the patience.
-func (s *Service) runCommand(ctx context.Context, lanes []Lane, work func(context.Context, *command) error) error {
+func (s *Service) runCommand(
+	ctx context.Context, lanes []Lane, mappings []string, work func(context.Context, *command) error,
+) error {
 	ctx, fail := context.WithCancelCause(ctx)
-	c := &command{Service: s, lanes: lanes, monitor: health.NewMonitor(s.opts.Logger), fail: fail}
+	c := &command{Service: s, lanes: lanes, mappings: mappings, monitor: health.NewMonitor(s.opts.Logger), fail: fail}
 	c.background.Go(func() { c.watch(ctx) })
 	err := c.withRetry(ctx, func() error { return s.source.Inspect(ctx) })
 	if err == nil {

@@ -49,15 +49,18 @@ func reported(target *state.Target) (generations []*state.Generation) {
 // countLetters also returns the latest letters of the last generation that is reported.
 func (s *Service) countLetters(
 	ctx context.Context, sink string, target *state.Target,
-) (total int64, latest []state.Letter, err error) {
+) (total int64, latest []DeadLetter, _ error) {
 	for _, generation := range reported(target) {
-		var count int64
-		if count, latest, err = s.store.CountLetters(ctx, sink, generation.Number); err != nil {
-			break
+		count, letters, err := s.store.CountLetters(ctx, sink, generation.Number)
+		if err != nil {
+			return 0, nil, err
 		}
-		total += count
+		total, latest = total+count, nil
+		for _, letter := range letters {
+			latest = append(latest, deadLetter(target.Definition.Name, letter))
+		}
 	}
-	return total, latest, err
+	return total, latest, nil
 }
 
 // DeadLetters calls visit with each dead letter of the selected targets, in flat memory.
@@ -114,7 +117,7 @@ func (s *Service) RetryDeadLetters(ctx context.Context, selection Selection) (re
 	if err != nil {
 		return Retried{}, err
 	}
-	err = s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, lanes, namesOf(targets), func(ctx context.Context, c *command) error {
 		all, err := c.prepare(ctx, targets, true)
 		if err != nil {
 			return err
@@ -122,7 +125,7 @@ func (s *Service) RetryDeadLetters(ctx context.Context, selection Selection) (re
 		for _, want := range targets {
 			target := all.target(want)
 			for _, generation := range reported(target) {
-				if generation.Frozen || generation.Layout != all[want.lane.Name].Layout {
+				if generation.Frozen || target.Paused || generation.Layout != all[want.lane.Name].Layout {
 					continue
 				}
 				err := eachPage(ctx, s.store.Letters(want.lane.Name, generation.Number), func(letters []state.Letter) error {

@@ -17,17 +17,19 @@ var ErrHeld = errors.New("held")
 type Summary struct {
 	// DeadLetters counts the documents that are absent from the targets concerned.
 	DeadLetters int64 `json:"dead_letters"`
+	// Paused counts those of the targets that were left as they are.
+	Paused int `json:"paused,omitempty"`
 }
 
 // RunOnce returns when every target is published and has applied all that was written before the snapshots ended or
 // the call began, whichever is later. It leads the given partition, and any other that no process runs; beside a
-// running service it only waits.
+// running service it only waits. Paused targets are left as they are.
 func (s *Service) RunOnce(ctx context.Context, partition int) (summary Summary, err error) {
 	if err := s.checkPartition(partition); err != nil {
 		return Summary{}, err
 	}
 	targets, _, _ := s.choose(Selection{})
-	err = s.runCommand(ctx, s.opts.Lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, s.opts.Lanes, namesOf(targets), func(ctx context.Context, c *command) error {
 		c.lead(ctx, plan.Config{All: true}, partition)
 		if _, err := c.catchUp(ctx, state.Review, c.lanes); err != nil {
 			return err
@@ -55,21 +57,19 @@ func (s *Service) Resnapshot(ctx context.Context, opts ResnapshotOptions) (summa
 		return Summary{}, err
 	}
 	var requests []state.Request
-	var names []string
 	for _, target := range targets {
-		names = append(names, target.definition.Name)
 		requests = append(requests, state.Request{
 			Kind: state.Resnapshot, Sink: target.lane.Name,
 			Mapping: target.definition.Name, Fingerprint: target.definition.Fingerprint(),
 			Permits: state.Permits{Force: opts.Force, TakeOver: opts.TakeOver},
 		})
 	}
-	err = s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, lanes, namesOf(targets), func(ctx context.Context, c *command) error {
 		// The requests come first, so that a lane which starts here does not begin a generation without them.
 		if err := c.submit(ctx, requests); err != nil {
 			return err
 		}
-		c.lead(ctx, plan.Config{Only: names}, anyPartition)
+		c.lead(ctx, plan.Config{Only: c.mappings}, anyPartition)
 		if err := c.await(ctx, requests, nil); err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func (s *Service) Retire(ctx context.Context, name string) error {
 	if len(lanes) == 0 {
 		return usagef("there is no former mapping %q; `driftless status` lists them", name)
 	}
-	return s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
+	return s.runCommand(ctx, lanes, []string{name}, func(ctx context.Context, c *command) error {
 		var requests []state.Request
 		for _, l := range lanes {
 			requests = append(requests, state.Request{Kind: state.Retire, Sink: l.Name, Mapping: name})

@@ -17,6 +17,9 @@ import (
 // DefaultPatience is how long a call that is meant to end waits for a server that is failing.
 const DefaultPatience = time.Minute
 
+// MaxMappings is how many mappings a lane can have. They share one document in the state, which MongoDB limits to 16 MB.
+const MaxMappings = 1000
+
 // Options configure a Service. Only Source and Lanes are required.
 type Options struct {
 	// Name tells deployments apart that share a state database. The default is "default".
@@ -86,6 +89,9 @@ func (o Options) validate() error {
 			return fmt.Errorf("lane %q needs a sink and a name of its own", lane.Name)
 		}
 		lanes[lane.Name] = true
+		if len(lane.Mappings) > MaxMappings {
+			return fmt.Errorf("lane %q has %d mappings, and the limit is %d", lane.Name, len(lane.Mappings), MaxMappings)
+		}
 		names := map[string]bool{}
 		for _, definition := range lane.Mappings {
 			if definition.Name == "" || names[definition.Name] {

@@ -32,7 +32,7 @@ func (s *Service) Outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 		return nil, err
 	}
 	for _, l := range s.opts.Lanes {
-		catalog := cmp.Or(all[l.Name], &state.Catalog{})
+		catalog := cmp.Or(all[l.Name], &state.Catalog{}).Clone()
 		layout := catalog.Layout
 		if len(catalog.Leases) != s.opts.Partitions {
 			layout++

@@ -41,17 +41,24 @@ func (c *command) watch(ctx context.Context) {
 // problems returns what is failing now, by where. It ends the command at once if its requests have no reader.
 func (c *command) problems(ctx context.Context) map[string]state.Problem {
 	problems := map[string]state.Problem{"command": c.monitor.Problem()}
-	note := func(sink string, partition int, problem state.Problem) {
-		if sink != "" && problem.Text != "" {
-			problem.Text = sink + ": " + problem.Text
+	note := func(sink string, partition int, found state.Problems) {
+		if sink != "" && found.Problem.Text != "" {
+			found.Problem.Text = sink + ": " + found.Problem.Text
 		}
-		problems[fmt.Sprint(sink, "/", partition)] = problem
+		problems[fmt.Sprint(sink, "/", partition)] = found.Problem
+		for _, stuck := range found.Stuck {
+			if !stuck.Replaced && slices.Contains(c.mappings, stuck.Mapping) {
+				stuck.Problem.Text = fmt.Sprintf("%s: the sink takes no writes for mapping %s: %s",
+					sink, stuck.Mapping, stuck.Problem.Text)
+				problems[fmt.Sprint(sink, "/", partition, "/", stuck.Generation)] = stuck.Problem
+			}
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, watchInterval)
 	defer cancel()
 	// If the state cannot be read, the command's own calls say so.
 	leases, _ := c.store.Leases(ctx)
-	stored, _ := c.store.Lanes(ctx)
+	stored, _ := c.store.LaneProblems(ctx)
 	for partition := range leases.Partitions {
 		leader := leases.Leader(partition)
 		for _, l := range c.lanes {
@@ -62,7 +69,7 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 	}
 	for _, l := range stored {
 		if leases.Led(l.Partition) && slices.ContainsFunc(c.lanes, func(ours Lane) bool { return ours.Name == l.Sink }) {
-			note(l.Sink, l.Partition, l.Problem)
+			note(l.Sink, l.Partition, l.Problems)
 		}
 	}
 	if waiting := c.waiting.Load(); waiting != nil {
@@ -71,10 +78,10 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, b := range c.bids {
-		note("", b.Partition.Index, b.Monitor.Problem())
+		note("", b.Partition.Index, b.Monitor.Problems())
 		for _, l := range b.lanes {
 			if b.Leading.Load() {
-				note(l.Name(), b.Partition.Index, l.Monitor().Problem())
+				note(l.Name(), b.Partition.Index, l.Monitor().Problems())
 			}
 		}
 	}

@@ -62,13 +62,36 @@ func (s *Service) choose(selection Selection) (targets []chosen, lanes []Lane, e
 // catalogs is every sink's catalog, by the sink's name.
 type catalogs map[string]*state.Catalog
 
+// readCatalogs returns some that must not be changed. It fetches only those that have changed since this process has
+// last seen them, since they grow with the mappings and commands ask often.
 func (s *Service) readCatalogs(ctx context.Context) (catalogs, error) {
-	stored, err := s.store.Catalogs(ctx)
+	revisions, err := s.store.CatalogRevisions(ctx)
 	all := catalogs{}
-	for i := range stored {
-		all[stored[i].Sink] = &stored[i]
+	for sink, revision := range revisions {
+		known, _ := s.lastCatalogs.Load(sink)
+		stored, _ := known.(*state.Catalog)
+		for _, seen := range []*state.Catalog{stored, s.ledLane(sink, 0).catalog} {
+			// A lane of this process may be ahead by now.
+			if seen != nil && seen.ConfigFrom.Equal(revision.ConfigFrom) &&
+				(seen.Revision == revision.Revision || seen != stored && seen.Revision > revision.Revision) {
+				all[sink] = seen
+			}
+		}
+		if all[sink] == nil {
+			if all[sink], err = s.store.Catalog(ctx, sink, 0); err != nil {
+				return nil, err
+			}
+		}
+		s.lastCatalogs.Store(sink, all[sink])
 	}
 	return all, err
+}
+
+func namesOf(targets []chosen) (names []string) {
+	for _, target := range targets {
+		names = append(names, target.definition.Name)
+	}
+	return names
 }
 
 // target returns nil if the chosen mapping has never been synced.

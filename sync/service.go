@@ -37,6 +37,8 @@ type Service struct {
 
 	mu      sync.Mutex
 	running []*bid
+	// lastCatalogs holds, by sink, what readCatalogs has last returned.
+	lastCatalogs sync.Map
 }
 
 // New checks the options. It talks to no server.

@@ -36,7 +36,7 @@ func (s *Service) Verify(ctx context.Context, opts VerifyOptions) (results []Ver
 		return nil, err
 	}
 	var failures []error
-	err = s.runCommand(ctx, lanes, func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, lanes, namesOf(targets), func(ctx context.Context, c *command) error {
 		if _, err := c.prepare(ctx, targets, opts.Repair); err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func (s *Service) Verify(ctx context.Context, opts VerifyOptions) (results []Ver
 	return results, errors.Join(append(failures, err)...)
 }
 
-// verifyTarget starts again if the generation is replaced while it is being compared.
+// verifyTarget starts again if the generation is replaced or paused while it is being compared.
 func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOptions) (Verification, error) {
 	for {
 		result := Verification{Mapping: want.definition.Name, Sink: want.lane.Name, Samples: []Sample{}}
@@ -66,6 +66,11 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 			return result, err
 		}
 		target := before.target(want)
+		if target != nil && target.Paused {
+			result.Skipped = "the mapping is paused"
+			err := c.addLetters(ctx, target, &result)
+			return result, err
+		}
 		if target == nil || target.Published() == nil {
 			if target != nil && target.Held() != "" {
 				held := fmt.Errorf("it is %w: %s", ErrHeld, target.Held())
@@ -85,7 +90,11 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 		if err != nil {
 			return result, cmp.Or(verifyErr, err)
 		}
-		if now := after.target(want); now == nil || verifyErr == nil && slices.Equal(now.Numbers(), target.Numbers()) ||
+		now := after.target(want)
+		if now != nil && (now.Paused || !slices.Equal(now.Forgotten, target.Forgotten)) {
+			continue
+		}
+		if now == nil || verifyErr == nil && slices.Equal(now.Numbers(), target.Numbers()) ||
 			reflect.DeepEqual(now.Generations, target.Generations) {
 			err := c.addLetters(ctx, target, &result)
 			return result, cmp.Or(verifyErr, err)
@@ -93,12 +102,8 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 	}
 }
 
-func (c *command) addLetters(ctx context.Context, target *state.Target, result *Verification) error {
-	count, latest, err := c.countLetters(ctx, result.Sink, target)
-	result.DeadLetters = count
-	for _, letter := range latest {
-		result.RecentDeadLetters = append(result.RecentDeadLetters, deadLetter(result.Mapping, letter))
-	}
+func (c *command) addLetters(ctx context.Context, target *state.Target, result *Verification) (err error) {
+	result.DeadLetters, result.RecentDeadLetters, err = c.countLetters(ctx, result.Sink, target)
 	return err
 }
 
@@ -131,8 +136,14 @@ func (c *command) verifyGeneration(
 		inSink.Definition = want.definition // for its verify_ignore, which needs no restart
 	}
 	lane := &verifiedLane{command: c, lane: want.lane, generation: generation.Number, mapping: m}
+	if expirer, ok := want.lane.Sink.(sinks.Expirer); ok {
+		lane.expires = expirer.Expires(inSink)
+	}
+	if len(target.Forgotten) > 0 {
+		result.note("%d deleted indexes are left out (on_index_deleted: forget)", len(target.Forgotten))
+	}
 	job := verify.Job{
-		Generation: inSink, Mapping: m, Lane: lane, Sink: reader,
+		Generation: inSink, Mapping: m, Lane: lane, Sink: reader, Forgotten: target.Forgets,
 		Source: c.source.Bulk, Letters: c.store.Letters(want.lane.Name, generation.Number),
 		Repair:      opts.Repair && !generation.Frozen && !target.Left,
 		Parallelism: c.opts.Snapshot.Parallelism, Rate: cmp.Or(opts.Rate, c.opts.Snapshot.Rate),

@@ -15,6 +15,7 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
@@ -25,6 +26,7 @@ type verifiedLane struct {
 	lane       Lane
 	generation int64
 	mapping    *mapping.Mapping
+	expires    bool
 	// idle is set once a partition was found to have no process.
 	idle bool
 }
@@ -41,7 +43,7 @@ func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit 
 		return err
 	}
 	keysOnly := changestream.NewScope([]*mapping.Mapping{v.mapping}, snapshot.Partition{}, true)
-	keysOnly.PreImages, keysOnly.PostImages, keysOnly.UpdateDescriptions = false, false, v.mapping.Narrows()
+	keysOnly.PreImages, keysOnly.PostImages, keysOnly.UpdateDescriptions = false, false, v.mapping.LeavesFieldsOut()
 	from := state.Position{Time: bson.Timestamp{T: after.T, I: after.I + 1}}
 	s, err := v.openStream(ctx, keysOnly, from)
 	if err != nil {
@@ -56,7 +58,9 @@ func (v *verifiedLane) Changes(ctx context.Context, after bson.Timestamp, visit 
 		for _, e := range b.Events {
 			// An update that the tail passes over would not have mended a difference, so it excuses none.
 			id := e.Key.Lookup("_id")
-			if e.ChangesDocument() && !id.IsZero() && (e.Kind != changestream.Updated || v.mapping.MayChange(e.Update)) {
+			skipped := apply.SkipsJoined(v.mapping, false, &e) &&
+				(!v.mapping.Matches(e.Namespace) || apply.SkipsSource(v.mapping, v.expires, &e))
+			if e.ChangesDocument() && !id.IsZero() && !skipped {
 				visit(state.Document{Namespace: e.Namespace, ID: id})
 			}
 		}
@@ -123,9 +127,9 @@ func (v *verifiedLane) keptCollections(ctx context.Context, listed []snapshot.Co
 	if generation == nil {
 		return nil, errors.New("the generation was replaced")
 	}
-	kept := plan.Compare(generation, v.mapping, listed).Missing
+	kept := plan.Compare(generation, v.mapping, listed, nil).Missing
 	for _, known := range generation.Collections {
-		if known.Dropped {
+		if known.Gone() {
 			kept = append(kept, known.Namespace)
 		}
 	}

@@ -44,19 +44,32 @@ func (c *command) checkLayout(ctx context.Context) error {
 }
 
 // finish waits for the targets, and fails if one is held or is not the one in this process's config.
-func (c *command) finish(ctx context.Context, targets []chosen) (summary Summary, err error) {
+func (c *command) finish(ctx context.Context, targets []chosen) (Summary, error) {
 	all, err := c.waitForTargets(ctx, targets)
 	if err != nil {
 		return Summary{}, err
 	}
 	var failures []error
-	for _, want := range targets {
-		name, target := want.definition.Name, all.target(want)
-		if differs := plan.Disagreement(target, name, want.definition.Fingerprint()); differs != "" {
+	targets = slices.DeleteFunc(slices.Clone(targets), func(want chosen) bool {
+		differs := plan.Disagreement(all.target(want), want.definition.Name, want.definition.Fingerprint())
+		if differs != "" {
 			failures = append(failures, fmt.Errorf("%s: %s", want.lane.Name, differs))
-			continue
 		}
-		if held := target.Held(); held != "" {
+		return differs != ""
+	})
+	summary, err := c.summarize(ctx, all, targets)
+	return summary, errors.Join(append(failures, err)...)
+}
+
+// summarize fails if one of the targets is held.
+func (c *command) summarize(ctx context.Context, all catalogs, targets []chosen) (summary Summary, _ error) {
+	var failures []error
+	for _, want := range targets {
+		name, target := want.definition.Name, cmp.Or(all.target(want), &state.Target{})
+		if target.Paused {
+			summary.Paused++
+			c.opts.Logger.Warn("mapping is paused, and so not in sync", "mapping", name, "sink", want.lane.Name)
+		} else if held := target.Held(); held != "" {
 			failures = append(failures, fmt.Errorf("mapping %s is %w in %s: %s", name, ErrHeld, want.lane.Name, held))
 		}
 		var count int64

@@ -71,6 +71,9 @@ func (a *app) withSummary(
 			summary, err = work(ctx, d.Service)
 			return err
 		})
+	if summary.Paused > 0 {
+		outcome += " but for " + counted(int64(summary.Paused), "paused target")
+	}
 	switch {
 	case err != nil:
 		return err

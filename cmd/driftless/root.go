@@ -52,6 +52,7 @@ Results go to standard output, logs and progress to standard error. The exit sta
 	root.AddCommand(
 		a.runCommand(), a.resnapshotCommand(), a.verifyCommand(), a.deadLettersCommand(), a.statusCommand(),
 		a.checkCommand(), a.previewCommand(), a.initCommand(), a.importCommand(), a.retireCommand(), a.versionCommand(),
+		a.pauseCommand(), a.resumeCommand(),
 	)
 	describeCompletion(root)
 	return root

@@ -24,7 +24,7 @@ metrics and a status page.
 
 With --once it exits when everything is published and applied up to the moment the snapshots ended or it started,
 whichever is later. Beside a running service it only waits for that. It fails if a mapping is held, or if that
-service writes to another server than this config names.`,
+service writes to another server than this config names. A paused mapping is left as it is.`,
 		Example: `  driftless run
   driftless run --once
   driftless run --partition 2`,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -110,13 +111,39 @@ func (a *app) printStuck(status sync.Status) {
 		if len(status.Partitions) > 1 {
 			name += " in partition " + strconv.Itoa(lane.Partition)
 		}
-		a.printf("%s has been failing for %s, stuck since %s: %s\n", name,
-			telemetry.Seconds(max(0, time.Since(lane.ProblemSince).Seconds())), lane.ProblemSince.Format(time.RFC3339),
-			plain(lane.Problem))
+		a.printFailing(name, lane.ProblemSince, lane.Problem)
+	}
+	for _, t := range status.Targets {
+		isLanes := func(l sync.LaneStatus) bool { return l.Problem == t.Stuck.Reason }
+		if t.Stuck != nil && !slices.ContainsFunc(status.Lanes, isLanes) {
+			a.printFailing(plain(t.Mapping)+" in "+t.Sink, t.Stuck.Since, t.Stuck.Reason)
+		}
 	}
 	if status.Stuck {
 		a.printf("\n")
 	}
+}
+
+func (a *app) printFailing(name string, since time.Time, problem string) {
+	a.printf("%s has been failing for %s, stuck since %s: %s\n", name,
+		telemetry.Seconds(max(0, time.Since(since).Seconds())), since.Format(time.RFC3339), plain(problem))
+}
+
+var jobTexts = map[string]string{
+	"catch_up": "has changes to catch up on", "join": "is writing the parents of changed joined documents",
+	"purge": "is deleting the documents of a collection", "fill": "is copying a renamed collection",
+	"refill": "is filling a deleted index again",
+}
+
+func describeJob(job sync.Job) string {
+	text := cmp.Or(jobTexts[job.Kind], job.Kind)
+	if job.Subject != "" {
+		text += " (" + plain(job.Subject) + ")"
+	}
+	if job.Total > 0 {
+		return fmt.Sprintf("%s: %d%% of %d.", text, telemetry.Percent(job.Done, job.Total), job.Total)
+	}
+	return text + ": " + counted(job.Done, "document") + " so far."
 }
 
 func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
@@ -127,6 +154,12 @@ func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
 		case target.Phase == sync.PhaseLeft:
 			remark("has left the config: `driftless retire " + plain(target.Mapping) + "` deletes its data.")
 			continue
+		case target.Phase == sync.PhasePaused:
+			text := "is paused: `driftless resume " + plain(target.Mapping) + "` continues"
+			if target.OplogHeadroomSeconds != nil {
+				text += ", with " + span(target.OplogHeadroomSeconds) + " of oplog headroom"
+			}
+			remark(text + ".")
 		case target.Phase == sync.PhaseHeld:
 			remark("is held: " + plain(target.Reason))
 		case target.Phase == sync.PhaseKept:
@@ -138,6 +171,11 @@ func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
 		}
 		if target.Waiting != "" {
 			remark("is " + plain(target.Waiting))
+		}
+		for _, job := range target.Jobs {
+			if target.Phase != sync.PhasePaused {
+				remark(describeJob(job))
+			}
 		}
 		if target.Gapped {
 			remark("may have missed changes, until a new snapshot is published.")

@@ -57,6 +57,40 @@ groups:
           summary: "{{ $labels.sink }} of {{ $labels.deployment }} has {{ $value | humanizeDuration }} of oplog headroom."
           runbook: docs/operations.md#driftlessoplogwindowclosing
 
+      - alert: DriftlessMappingStuck
+        expr: >-
+          max by (deployment, mapping, sink) (driftless_mapping_stuck) == 1
+          unless on (deployment, sink) driftless_sink_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.sink }} takes no writes for mapping {{ $labels.mapping }} of {{ $labels.deployment }}."
+          runbook: docs/operations.md#driftlessmappingstuck
+
+      - alert: DriftlessMappingLagging
+        expr: >-
+          max by (deployment, mapping, sink) (driftless_mapping_lag_seconds) > 60
+          unless on (deployment, sink) driftless_lag_seconds > 60
+          unless on (deployment, mapping, sink) driftless_mapping_phase{phase="paused"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.mapping }} in {{ $labels.sink }} is {{ $value | humanizeDuration }} behind."
+          runbook: docs/operations.md#driftlessmappinglagging
+
+      # Also for a paused mapping, which is copied again if its changes leave the oplog.
+      - alert: DriftlessMappingWindowClosing
+        expr: >-
+          min by (deployment, mapping, sink) (
+            driftless_mapping_oplog_headroom_seconds < 3 * driftless_mapping_lag_seconds
+            and driftless_mapping_lag_seconds > 60
+          ) unless on (deployment, sink) driftless_lag_seconds > 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.mapping }} in {{ $labels.sink }} has {{ $value | humanizeDuration }} of oplog headroom."
+          runbook: docs/operations.md#driftlessmappingwindowclosing
+
       - alert: DriftlessMappingHeld
         expr: max by (deployment, mapping, sink) (driftless_mapping_held) == 1
         for: 2m

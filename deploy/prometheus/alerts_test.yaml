@@ -120,6 +120,50 @@ tests:
               summary: "redis of shop has 40m 0s of oplog headroom."
               runbook: docs/operations.md#driftlessoplogwindowclosing
 
+  - name: a stuck mapping is named, unless its whole sink fails
+    interval: 1m
+    input_series:
+      - series: driftless_mapping_stuck{deployment="shop", sink="elasticsearch", mapping="items"}
+        values: 1x30
+      - series: driftless_sink_failing{deployment="shop", sink="elasticsearch"}
+        values: 1x10 0x20
+    alert_rule_test:
+      - {alertname: DriftlessMappingStuck, eval_time: 10m}
+      - alertname: DriftlessMappingStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, deployment: shop, sink: elasticsearch, mapping: items}
+            exp_annotations:
+              summary: "elasticsearch takes no writes for mapping items of shop."
+              runbook: docs/operations.md#driftlessmappingstuck
+
+  - name: a paused mapping is not lagging, but uses up its window
+    interval: 1m
+    input_series:
+      - series: driftless_mapping_lag_seconds{deployment="shop", sink="redis", mapping="items"}
+        values: 0+60x40
+      - series: driftless_mapping_oplog_headroom_seconds{deployment="shop", sink="redis", mapping="items"}
+        values: 3600-60x40
+      - series: driftless_mapping_phase{deployment="shop", sink="redis", mapping="items", phase="paused"}
+        values: 1x20 stale
+    alert_rule_test:
+      - {alertname: DriftlessMappingLagging, eval_time: 20m}
+      - alertname: DriftlessMappingLagging
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, deployment: shop, sink: redis, mapping: items}
+            exp_annotations:
+              summary: "items in redis is 30m 0s behind."
+              runbook: docs/operations.md#driftlessmappinglagging
+      - {alertname: DriftlessMappingWindowClosing, eval_time: 14m}
+      - alertname: DriftlessMappingWindowClosing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, deployment: shop, sink: redis, mapping: items}
+            exp_annotations:
+              summary: "items in redis has 40m 0s of oplog headroom."
+              runbook: docs/operations.md#driftlessmappingwindowclosing
+
   - name: held
     interval: 1m
     input_series:

@@ -12,18 +12,28 @@ import (
 	"github.com/hashicorp/go-multierror"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks/elasticsearch"
 	"github.com/driftless-sync/driftless/sinks/redis"
 )
 
-const defaultMaxIndexes = 1000
+const (
+	defaultMaxIndexes = 1000
+	// MaxMappings is sync.MaxMappings, checked before each mapping is compared with every other.
+	MaxMappings = 1000
+)
 
 func (d *decoder) mappings(n *node, cfg *Config) {
 	if n != nil && len(items(n)) == 0 {
 		d.fail(n, "is empty: list at least one collection to sync")
 	}
 	cfg.definitions = map[string][]mapping.Definition{}
+	if len(items(n)) > MaxMappings {
+		d.failf(n, "has %d entries, and the limit is %d: let one mapping take several collections with a wildcard, "+
+			"or split them among deployments", len(items(n)), MaxMappings)
+		return
+	}
 	named := map[string]int{}
 	owners := map[string]claims{Elasticsearch: {}, Redis: {}}
 	for _, item := range items(n) {
@@ -112,6 +122,11 @@ func (d *decoder) searchTarget(n *node, definition mapping.Definition) mapping.D
 	definition.Index = s.requireText("index", "name the index, as in index: products")
 	definition.Key = cmp.Or(d.text(s.get("id")), "{{_id}}")
 	definition.Routing = d.text(s.get("routing"))
+	definition.ForgetDeletedIndexes = d.choice(s.get("on_index_deleted"), "refill", "forget") == "forget"
+	if definition.ForgetDeletedIndexes && definition.Index != "" && braces.Static(definition.Index) {
+		d.fail(s.get("on_index_deleted"), "forget needs an index name with a {{...}}: to be rid of a mapping's only "+
+			"index, take the mapping out and run `driftless retire`")
+	}
 	var err error
 	definition.Options, definition.Tuning, err = elasticsearch.Options{
 		Settings:       d.jsonObject(s.get("settings"), "{number_of_shards: 1}"),

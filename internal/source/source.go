@@ -45,7 +45,15 @@ func (s *Source) IsState(ns mapping.Namespace) bool { return s.store.Owns(ns) }
 
 // Collections lists what a mapping reads now.
 func (s *Source) Collections(ctx context.Context, m *mapping.Mapping) ([]snapshot.Collection, error) {
-	listed, err := s.Reader.Collections(ctx, m)
+	return s.withoutState(s.Reader.Collections(ctx, m))
+}
+
+// CollectionsIn is Collections for some databases only.
+func (s *Source) CollectionsIn(ctx context.Context, m *mapping.Mapping, in []string) ([]snapshot.Collection, error) {
+	return s.withoutState(s.Reader.CollectionsIn(ctx, m, in))
+}
+
+func (s *Source) withoutState(listed []snapshot.Collection, err error) ([]snapshot.Collection, error) {
 	return slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return s.IsState(c.Namespace) }), err
 }
 

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"context"
 	"iter"
 	"slices"
@@ -9,9 +8,9 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/driftless-sync/driftless/internal/retry"
-	"github.com/driftless-sync/driftless/mapping"
 )
 
 // Catalog lists what one sink holds. It is one document that all partitions change by compare-and-set, so a rename or
@@ -31,9 +30,22 @@ type Catalog struct {
 	Targets        []Target  `bson:"targets"`
 }
 
-// Catalogs reads the catalog of every sink that the deployment has used.
-func (s *Store) Catalogs(ctx context.Context) ([]Catalog, error) {
-	return findAll[Catalog](ctx, "reading generations", s.catalogs, bson.M{"deployment": s.deployment})
+// Revision tells one content of a catalog from another, also after the state was dropped.
+type Revision struct {
+	Sink       string    `bson:"sink"`
+	Revision   int64     `bson:"revision"`
+	ConfigFrom time.Time `bson:"config_from"`
+}
+
+// CatalogRevisions returns that of every sink that the deployment has used.
+func (s *Store) CatalogRevisions(ctx context.Context) (map[string]Revision, error) {
+	only := options.Find().SetProjection(bson.M{"format": 1, "sink": 1, "revision": 1, "config_from": 1})
+	found, err := findAll[Revision](ctx, "reading generations", s.catalogs, bson.M{"deployment": s.deployment}, only)
+	all := map[string]Revision{}
+	for _, revision := range found {
+		all[revision.Sink] = revision
+	}
+	return all, err
 }
 
 // Catalog reads a sink's catalog if its revision is above the given one, and otherwise returns an empty one.
@@ -43,34 +55,75 @@ func (s *Store) Catalog(ctx context.Context, sink string, above int64) (*Catalog
 	return catalog, findOne(ctx, "reading generations", s.catalogs, newer, catalog)
 }
 
-// UpdateCatalog applies change to the sink's latest catalog, again if another partition came between, and returns the
-// result. It writes only if something differs.
-func (l *Lease) UpdateCatalog(ctx context.Context, sink string, change func(*Catalog)) (catalog *Catalog, err error) {
+// UpdateCatalog applies change to a copy of the sink's latest catalog, again if another partition came between, and
+// returns the result. It writes only what differs. known is the revision last seen, or nil, and saves reading it.
+func (l *Lease) UpdateCatalog(
+	ctx context.Context, sink string, known *Catalog, change func(*Catalog),
+) (catalog *Catalog, err error) {
 	err = retry.WhileOvertaken(ctx, func() error {
-		if catalog, err = l.Catalog(ctx, sink, 0); err != nil {
-			return err
+		stored, fresh := known, known == nil
+		if known = nil; fresh {
+			if stored, err = l.Catalog(ctx, sink, 0); err != nil {
+				return err
+			}
 		}
-		before, err := bson.Marshal(catalog)
-		if err != nil {
-			return err
-		}
+		catalog = stored.Clone()
 		if err := l.claimCatalog(catalog); err != nil {
 			return err
 		}
 		change(catalog)
 		catalog.Format = catalog.neededFormat()
-		if after, err := bson.Marshal(catalog); err != nil || bytes.Equal(before, after) {
-			return err
+		if set := catalog.changesFrom(stored); len(set) > 0 {
+			return l.writeCatalog(ctx, catalog, set)
 		}
-		return l.replaceCatalog(ctx, catalog)
+		if fresh {
+			return nil
+		}
+		// That nothing is to be changed holds only if the known revision is still the latest.
+		later, err := l.Catalog(ctx, sink, stored.Revision)
+		if err == nil && later.Revision > 0 {
+			known = later
+			return retry.ErrOvertaken
+		}
+		return err
 	})
 	return catalog, err
 }
 
-// neededFormat shuts out a release that would sync the collections under except, as it does not know that field.
+func (c *Catalog) changesFrom(stored *Catalog) changes {
+	set := changes{}
+	setItems(set, "targets", stored.Targets, c.Targets)
+	before, after := *stored, *c
+	before.Targets, after.Targets = nil, nil
+	setFields(set, "", before, after)
+	return set
+}
+
+// Clone returns a catalog that can be changed without this one. Definitions are only ever replaced whole.
+func (c *Catalog) Clone() *Catalog {
+	clone := *c
+	clone.Leases, clone.Targets = slices.Clone(c.Leases), slices.Clone(c.Targets)
+	for i := range clone.Targets {
+		t := &clone.Targets[i]
+		t.Generations, t.Forgotten = slices.Clone(t.Generations), slices.Clone(t.Forgotten)
+	}
+	for _, g := range clone.Generations() {
+		g.Collections, g.Parts, g.Refills = slices.Clone(g.Collections), slices.Clone(g.Parts), slices.Clone(g.Refills)
+	}
+	return &clone
+}
+
+// neededFormat shuts out a release that would write to a paused target, a forgotten index or the collections under
+// except, or would leave an index half refilled, as it does not know those fields.
 func (c *Catalog) neededFormat() int {
-	for _, target := range c.Targets {
-		if slices.ContainsFunc(target.Definitions(), func(d mapping.Definition) bool { return len(d.Except) > 0 }) {
+	for i := range c.Targets {
+		t := &c.Targets[i]
+		if t.Paused || len(t.Forgotten) > 0 || !t.Left && len(t.Definition.Except) > 0 {
+			return NewestFormat
+		}
+	}
+	for t, g := range c.Generations() {
+		if len(g.Refills) > 0 || !t.Left && len(g.Definition.Except) > 0 {
 			return NewestFormat
 		}
 	}
@@ -88,7 +141,7 @@ func (l *Lease) claimCatalog(catalog *Catalog) error {
 	return nil
 }
 
-func (l *Lease) replaceCatalog(ctx context.Context, catalog *Catalog) error {
+func (l *Lease) writeCatalog(ctx context.Context, catalog *Catalog, set changes) error {
 	return do(ctx, "recording generations", func(ctx context.Context) error {
 		catalog.Revision++
 		if catalog.Revision == 1 {
@@ -98,7 +151,9 @@ func (l *Lease) replaceCatalog(ctx context.Context, catalog *Catalog) error {
 			}
 			return err
 		}
-		result, err := l.catalogs.ReplaceOne(ctx, bson.M{"_id": catalog.ID, "revision": catalog.Revision - 1}, catalog)
+		set["revision"] = catalog.Revision
+		unchanged := bson.M{"_id": catalog.ID, "revision": catalog.Revision - 1}
+		result, err := l.catalogs.UpdateOne(ctx, unchanged, bson.M{"$set": set})
 		if err == nil && result.MatchedCount == 0 {
 			return retry.ErrOvertaken
 		}

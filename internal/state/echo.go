@@ -22,6 +22,9 @@ func (s *Store) UnechoedLanes(ctx context.Context, sink string, store sinks.Echo
 		if err != nil {
 			return nil, err
 		}
+		if echoed {
+			continue
+		}
 		catalog, err := s.Catalog(ctx, sink, -1)
 		if err != nil {
 			return nil, err
@@ -31,7 +34,7 @@ func (s *Store) UnechoedLanes(ctx context.Context, sink string, store sinks.Echo
 			_, g := catalog.Generation(part.Generation)
 			return g != nil && g.Gap == nil
 		}
-		if !echoed && slices.ContainsFunc(lane.Next.Copies, trusted) {
+		if slices.ContainsFunc(lane.Next.Copies, trusted) {
 			unechoed = append(unechoed, lane)
 		}
 	}

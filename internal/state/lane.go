@@ -22,10 +22,26 @@ type Lane struct {
 	// them unless it has lost data.
 	Previous Checkpoint `bson:"previous"`
 	Next     Checkpoint `bson:"next"`
-	Problem  Problem    `bson:"problem"`
+	Problems `bson:",inline"`
 }
 
-// Checkpoint is all that a lane resumes from. It never passes a write that is neither acknowledged nor a dead letter.
+// Problems is what keeps a lane, or single generations in it, from working.
+type Problems struct {
+	Problem Problem `bson:"problem"`
+	// Stuck is in the order of the generations.
+	Stuck []Stuck `bson:"stuck"`
+}
+
+// Stuck is a generation whose writes the sink does not take.
+type Stuck struct {
+	Mapping    string  `bson:"mapping"`
+	Generation int64   `bson:"generation"`
+	Problem    Problem `bson:"problem"`
+	// Replaced says that a newer generation is being built, which will end the problem.
+	Replaced bool `bson:"replaced"`
+}
+
+// Checkpoint is all that a lane resumes from. It passes a write only once that is acknowledged, a dead letter or a job.
 type Checkpoint struct {
 	// Echo is this checkpoint's name in the sink.
 	Echo string `bson:"echo"`
@@ -33,6 +49,8 @@ type Checkpoint struct {
 	Layout   int64    `bson:"layout"`
 	Position Position `bson:"position"`
 	Copies   []Copy   `bson:"copies"`
+	// Jobs is all that the lane has still to do for the events before Position.
+	Jobs []Job `bson:"jobs"`
 	// SavedAt is on the same clock as the position's CurrentAt.
 	SavedAt time.Time `bson:"saved_at"`
 }
@@ -79,6 +97,14 @@ func (s *Store) Lanes(ctx context.Context) ([]Lane, error) {
 	return findAll[Lane](ctx, "reading checkpoints", s.lanes, bson.M{"deployment": s.deployment})
 }
 
+var noCheckpoints = bson.M{"previous": 0, "next": 0}
+
+// LaneProblems is Lanes without the checkpoints, which grow with the mappings.
+func (s *Store) LaneProblems(ctx context.Context) ([]Lane, error) {
+	only := options.Find().SetProjection(noCheckpoints)
+	return findAll[Lane](ctx, "reading problems", s.lanes, bson.M{"deployment": s.deployment}, only)
+}
+
 // Layout names the way in which documents are split among partitions under this lease.
 func (l *Lease) Layout() int64 { return l.layout }
 
@@ -87,26 +113,48 @@ func (l *Lease) BeginTerm(ctx context.Context, sink string, above int64) (lane L
 	if err := findOne(ctx, "beginning a term", l.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
 		return Lane{}, err
 	}
-	return l.claimLane(ctx, "beginning a term", sink, bson.M{"term": max(lane.Term, above) + 1})
+	return l.claimLane(ctx, "beginning a term", sink, bson.M{"term": max(lane.Term, above) + 1},
+		options.FindOneAndUpdate())
 }
 
-// SaveCheckpoint records that the sink's echo is about to move from previous to next.
-func (l *Lease) SaveCheckpoint(ctx context.Context, sink string, term int64, previous, next Checkpoint) error {
+// SaveCheckpoint records that the sink's echo is about to move from previous to next. stored is the lane as the term
+// began with it or last saved it.
+func (l *Lease) SaveCheckpoint(ctx context.Context, stored Lane, previous, next Checkpoint) error {
+	// A release that does not know jobs would resume from the position, and never do them.
+	set := changes{"format": Format}
+	if len(previous.Jobs)+len(next.Jobs) > 0 {
+		set["format"] = NewestFormat
+	}
+	setCheckpoint(set, "previous", stored.Previous, previous)
+	setCheckpoint(set, "next", stored.Next, next)
 	return do(ctx, "saving a checkpoint", func(ctx context.Context) error {
-		return matched(l.lanes.UpdateOne(ctx,
-			bson.M{"_id": l.laneID(sink), "lease": l.number, "term": term},
-			bson.M{"$set": bson.M{"previous": previous, "next": next}}))
+		ours := bson.M{"_id": l.laneID(stored.Sink), "lease": l.number, "term": stored.Term}
+		return matched(l.lanes.UpdateOne(ctx, ours, bson.M{"$set": set}))
 	})
 }
 
-// SaveProblem tells other processes what keeps the lane from working.
-func (l *Lease) SaveProblem(ctx context.Context, sink string, problem Problem) error {
-	_, err := l.claimLane(ctx, "noting a problem", sink, bson.M{"problem": problem})
+func setCheckpoint(set changes, path string, stored, wanted Checkpoint) {
+	if stored.Echo == "" {
+		set[path] = wanted
+		return
+	}
+	setItems(set, path+".copies", stored.Copies, wanted.Copies)
+	setItems(set, path+".jobs", stored.Jobs, wanted.Jobs)
+	stored.Copies, wanted.Copies, stored.Jobs, wanted.Jobs = nil, nil, nil, nil
+	setFields(set, path+".", stored, wanted)
+}
+
+// SaveProblems tells other processes what keeps the lane from working.
+func (l *Lease) SaveProblems(ctx context.Context, sink string, problems Problems) error {
+	fields := bson.M{"problem": problems.Problem, "stuck": problems.Stuck}
+	_, err := l.claimLane(ctx, "noting a problem", sink, fields, options.FindOneAndUpdate().SetProjection(noCheckpoints))
 	return err
 }
 
 // claimLane sets fields of the lane's document, unless a later lease has claimed it.
-func (l *Lease) claimLane(ctx context.Context, purpose, sink string, fields bson.M) (lane Lane, err error) {
+func (l *Lease) claimLane(
+	ctx context.Context, purpose, sink string, fields bson.M, opts *options.FindOneAndUpdateOptionsBuilder,
+) (lane Lane, err error) {
 	fields["lease"] = l.number
 	err = do(ctx, purpose, func(ctx context.Context) error {
 		if err := l.confirm(ctx); err != nil {
@@ -117,7 +165,7 @@ func (l *Lease) claimLane(ctx context.Context, purpose, sink string, fields bson
 			bson.M{"$set": fields, "$setOnInsert": bson.M{
 				"format": Format, "deployment": l.deployment, "sink": sink, "partition": l.partition,
 			}},
-			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
+			opts.SetUpsert(true).SetReturnDocument(options.After)).Raw()
 		if mongo.IsDuplicateKeyError(err) {
 			return ErrDeposed
 		}

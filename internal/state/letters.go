@@ -217,6 +217,14 @@ func (s *Store) CountLetters(ctx context.Context, sink string, generation int64)
 	return count, latest, err
 }
 
+// GenerationsWithLetters lists those of a sink that have any.
+func (s *Store) GenerationsWithLetters(ctx context.Context, sink string) (numbers []int64, err error) {
+	err = do(ctx, "reading dead letters", func(ctx context.Context) error {
+		return s.letters.Distinct(ctx, "generation", bson.M{"deployment": s.deployment, "sink": sink}).Decode(&numbers)
+	})
+	return numbers, err
+}
+
 // DropLetters deletes the letters of an owner's generations below a number, except those to keep. It has no time limit,
 // as there may be millions.
 func (s *Store) DropLetters(ctx context.Context, sink, owner string, below int64, keep []int64) error {

@@ -23,6 +23,7 @@ type Request struct {
 	Kind        RequestKind        `bson:"kind"`
 	Time        bson.Timestamp     `bson:"time,omitempty"`
 	Mapping     string             `bson:"mapping,omitempty"`
+	Mappings    []string           `bson:"mappings,omitempty"`
 	Fingerprint string             `bson:"fingerprint,omitempty"`
 	Permits     Permits            `bson:"permits"`
 	Generation  int64              `bson:"generation,omitempty"`
@@ -36,9 +37,10 @@ type Request struct {
 type RequestKind string
 
 const (
-	// Reach is answered once every event up to Time is applied.
+	// Reach is answered once every event up to Time is applied to the Mappings, or to all if there are none, but for
+	// those that are paused.
 	Reach RequestKind = "reach"
-	// Review is answered once the lane has looked again at what holds its mappings.
+	// Review is a Reach before which the lane looks again at what holds its mappings.
 	Review RequestKind = "review"
 	// Resnapshot asks for a new generation of Mapping, whose definition must have this Fingerprint, with Permits.
 	Resnapshot RequestKind = "resnapshot"
@@ -46,6 +48,9 @@ const (
 	Rewrite RequestKind = "rewrite"
 	// Retire deletes what a Mapping that has left the config wrote.
 	Retire RequestKind = "retire"
+	// Pause stops the writes to Mapping, and Resume continues them.
+	Pause  RequestKind = "pause"
+	Resume RequestKind = "resume"
 )
 
 // Answer is the leader's reply.

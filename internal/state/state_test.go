@@ -3,10 +3,13 @@ package state_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -90,18 +93,18 @@ func TestDeposedLeaderChangesNoState(t *testing.T) {
 	successor := acquire(t, store, 0, 1)
 	lane, err := successor.BeginTerm(ctx, "redis", 0)
 	must(t, err)
-	_, err = successor.UpdateCatalog(ctx, "redis", func(*state.Catalog) {})
+	_, err = successor.UpdateCatalog(ctx, "redis", nil, func(*state.Catalog) {})
 	must(t, err)
 	if oldLane.Term != 42 || lane.Term != 43 {
 		t.Errorf("the terms are %d and %d", oldLane.Term, lane.Term)
 	}
 
 	_, beginning := old.BeginTerm(ctx, "redis", 0)
-	_, updating := old.UpdateCatalog(ctx, "redis", func(c *state.Catalog) { c.LastGeneration++ })
+	_, updating := old.UpdateCatalog(ctx, "redis", nil, func(c *state.Catalog) { c.LastGeneration++ })
 	for name, err := range map[string]error{
 		"renew": old.Renew(ctx), "release": old.Release(ctx), "begin a term": beginning, "update the catalog": updating,
-		"save a checkpoint": old.SaveCheckpoint(ctx, "redis", oldLane.Term, state.Checkpoint{}, state.Checkpoint{}),
-		"save a problem":    old.SaveProblem(ctx, "redis", state.Problem{Text: "late"}),
+		"save a checkpoint": old.SaveCheckpoint(ctx, oldLane, state.Checkpoint{}, state.Checkpoint{}),
+		"save a problem":    old.SaveProblems(ctx, "redis", state.Problems{}),
 		"record a letter":   old.LettersOf("redis", "items", 1).Record(ctx, []state.Letter{letter(1, 10)}),
 	} {
 		if !errors.Is(err, state.ErrDeposed) {
@@ -118,9 +121,9 @@ func TestNumberOfPartitionsChangesOnlyWhileNoLeaseIsHeld(t *testing.T) {
 	}
 	must(t, ofThree.Release(ctx))
 	ofTwo := acquire(t, store, 0, 2)
-	_, err := ofTwo.UpdateCatalog(ctx, "redis", func(*state.Catalog) {})
+	_, err := ofTwo.UpdateCatalog(ctx, "redis", nil, func(*state.Catalog) {})
 	must(t, err)
-	if _, err := ofThree.UpdateCatalog(ctx, "redis", func(*state.Catalog) {}); !errors.Is(err, state.ErrDeposed) {
+	if _, err := ofThree.UpdateCatalog(ctx, "redis", nil, func(*state.Catalog) {}); !errors.Is(err, state.ErrDeposed) {
 		t.Errorf("a leader of the old layout got %v", err)
 	}
 }
@@ -131,8 +134,10 @@ func TestConcurrentCatalogChangesAllHold(t *testing.T) {
 	for partition := range 4 {
 		lease := acquire(t, store, partition, 4)
 		partitions.Go(func() {
+			var known *state.Catalog
+			var err error
 			for range 3 {
-				if _, err := lease.UpdateCatalog(t.Context(), "redis", func(c *state.Catalog) { c.LastGeneration++ }); err != nil {
+				if known, err = lease.UpdateCatalog(t.Context(), "redis", known, func(c *state.Catalog) { c.LastGeneration++ }); err != nil {
 					t.Error(err)
 				}
 			}
@@ -154,7 +159,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 		must(t, err)
 	}
 	_, leasing := store.Acquire(ctx, state.Bid{Name: "process"}, 0, 1, time.Hour)
-	_, catalogs := store.Catalogs(ctx)
+	_, catalogs := store.CatalogRevisions(ctx)
 	_, lanes := store.Lanes(ctx)
 	for _, err := range []error{leasing, catalogs, lanes} {
 		if !errors.Is(err, state.ErrNewerFormat) {
@@ -163,20 +168,57 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	}
 }
 
-func TestCatalogHasTheNewestFormatOnlyWhileAMappingUsesExcept(t *testing.T) {
+func TestCatalogHasTheNewestFormatOnlyWhileItNeedsItAndReadsBackAsItWasChanged(t *testing.T) {
 	store, _ := newStore(t)
 	lease := acquire(t, store, 0, 1)
-	for _, step := range []struct {
-		except []string
-		format int
-	}{{nil, 1}, {[]string{"shop.tmp"}, 2}, {nil, 1}} {
-		_, err := lease.UpdateCatalog(t.Context(), "redis", func(c *state.Catalog) {
-			c.Targets = []state.Target{{Definition: mapping.Definition{Except: step.except}}}
-		})
+	var known *state.Catalog
+	for i, step := range []struct {
+		targets []state.Target
+		format  int
+	}{
+		{[]state.Target{{}}, 1},
+		{[]state.Target{{}, {Definition: mapping.Definition{Except: []string{"shop.tmp"}}}}, 2},
+		{[]state.Target{{Paused: true}, {}, {Owner: "c"}}, 2},
+		{[]state.Target{{Forgotten: []string{"may"}}}, 2},
+		{[]state.Target{{Generations: []state.Generation{{Refills: []state.DeletedIndex{{Index: "may"}}}}}}, 2},
+		{nil, 1},
+		{[]state.Target{{Owner: "a"}}, 1},
+	} {
+		var err error
+		known, err = lease.UpdateCatalog(t.Context(), "redis", known, func(c *state.Catalog) { c.Targets = step.targets })
 		must(t, err)
 		stored, err := store.Catalog(t.Context(), "redis", 0)
-		if must(t, err); stored.Format != step.format {
-			t.Errorf("with except %v the format is %d", step.except, stored.Format)
+		if must(t, err); stored.Format != step.format || !cmp.Equal(known, stored, cmpopts.EquateEmpty()) {
+			t.Errorf("step %d: the format is %d: %s", i, stored.Format, cmp.Diff(known, stored, cmpopts.EquateEmpty()))
+		}
+	}
+}
+
+func TestLaneHasTheNewestFormatOnlyWhileItHasJobsAndReadsBackAsItWasSaved(t *testing.T) {
+	store, db := newStore(t)
+	ctx, lease := t.Context(), acquire(t, store, 0, 1)
+	lane, err := lease.BeginTerm(ctx, "redis", 0)
+	must(t, err)
+	job, token := state.Job{Kind: state.CatchUp}, state.Position{Token: bson.Raw{5, 0, 0, 0, 0}}
+	for i, step := range []struct {
+		next   state.Checkpoint
+		format int32
+	}{
+		{state.Checkpoint{Position: token}, 1},
+		{state.Checkpoint{Copies: []state.Copy{{Generation: 1}}}, 1},
+		{state.Checkpoint{Copies: []state.Copy{{Generation: 1, Done: true}, {Generation: 2}}, Jobs: []state.Job{job}}, 2},
+		{state.Checkpoint{Copies: []state.Copy{{Generation: 2}}, Position: token}, 2},
+		{state.Checkpoint{}, 1},
+	} {
+		step.next.Echo = fmt.Sprint("echo", i)
+		must(t, lease.SaveCheckpoint(ctx, lane, lane.Next, step.next))
+		lane.Previous, lane.Next = lane.Next, step.next
+		stored, err := store.Lanes(ctx)
+		must(t, err)
+		raw, err := db.Collection("driftless_lanes").FindOne(ctx, bson.M{}).Raw()
+		must(t, err)
+		if diff := cmp.Diff(lane, stored[0], cmpopts.EquateEmpty()); diff != "" || raw.Lookup("format").Int32() != step.format {
+			t.Errorf("step %d: the format is %v: %s", i, raw.Lookup("format"), diff)
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
-	"github.com/driftless-sync/driftless/snapshot"
 )
 
 // Target is one mapping in one sink.
@@ -25,6 +24,10 @@ type Target struct {
 	Hold string `bson:"hold,omitempty"`
 	// Kept is set while that generation is put off because on_drop says keep, and no source collection is left.
 	Kept bool `bson:"kept,omitempty"`
+	// Paused is set while a person wants nothing written to it.
+	Paused bool `bson:"paused,omitempty"`
+	// Forgotten holds, sorted, the indexes that were deleted and are to stay so.
+	Forgotten []string `bson:"forgotten,omitempty"`
 	// Generations is oldest first. Only the last one can be at a stage before Publishing.
 	Generations []Generation `bson:"generations"`
 }
@@ -47,6 +50,10 @@ type Generation struct {
 	// Listed is a time before Collections was first read. Drops and renames after it concern this generation.
 	Listed      bson.Timestamp `bson:"listed"`
 	Collections []Collection   `bson:"collections"`
+	// Pruned is the time of the last drop whose collection has been taken out of Collections.
+	Pruned bson.Timestamp `bson:"pruned,omitempty"`
+	// Refills holds the deleted indexes that some partition has yet to fill again.
+	Refills []DeletedIndex `bson:"refills,omitempty"`
 	// Parts has an entry for each partition whose copy is complete and whose tail has caught up with that copy.
 	Parts []Part `bson:"parts"`
 	// Hold says why the next stage cannot be reached without a person, and Waiting why the sink puts it off.
@@ -91,13 +98,23 @@ const (
 	CauseHeld           = "was_held"
 )
 
-// Collection is one that a generation has read, as a source or through a join.
-type Collection struct {
-	Namespace mapping.Namespace `bson:"namespace"`
-	UUID      snapshot.UUID     `bson:"uuid"`
-	// Dropped is set once the tail has seen it go.
-	Dropped bool `bson:"dropped,omitempty"`
+// DeletedIndex is one that is being filled again.
+type DeletedIndex struct {
+	Index string `bson:"index"`
+	// ID tells it from an earlier or later index of that name.
+	ID string `bson:"id"`
+	// Done lists the partitions that have finished. It is replaced, never changed.
+	Done []int `bson:"done"`
 }
+
+// Tracked is a generation and its target, as one revision of the catalog has them.
+type Tracked struct {
+	*Generation
+	Target *Target
+}
+
+// Writable reports whether anything may be written to the generation now.
+func (t *Tracked) Writable() bool { return !t.Frozen && !t.Target.Paused && !t.Target.Left }
 
 // Part is one partition's finished share of a copy.
 type Part struct {
@@ -147,6 +164,12 @@ func (t *Target) Held() string {
 	return t.Hold
 }
 
+// Forgets reports whether an index is to stay deleted.
+func (t *Target) Forgets(index string) bool {
+	_, found := slices.BinarySearch(t.Forgotten, index)
+	return found
+}
+
 // InSink is the generation as a sink knows it.
 func (t *Target) InSink(g *Generation) sinks.Generation {
 	return sinks.Generation{Owner: t.Owner, Number: g.Number, Definition: g.Definition, TakeOver: g.Permits.TakeOver}
@@ -157,54 +180,6 @@ func (g *Generation) MarkGap(reason Reason) {
 	if g.Gap == nil {
 		g.Gap = &reason
 	}
-}
-
-// Collection returns what the generation knows of ns, or nil.
-func (g *Generation) Collection(ns mapping.Namespace) *Collection {
-	if i, found := g.findCollection(ns); found {
-		return &g.Collections[i]
-	}
-	return nil
-}
-
-// Learn records a collection unless one of that name is known, and returns the record.
-func (g *Generation) Learn(ns mapping.Namespace, uuid snapshot.UUID) *Collection {
-	i, found := g.findCollection(ns)
-	if !found {
-		g.Collections = slices.Insert(g.Collections, i, Collection{Namespace: ns, UUID: uuid})
-	}
-	return &g.Collections[i]
-}
-
-// LearnAll records those of the listed collections that have a change stream.
-func (g *Generation) LearnAll(listed []snapshot.Collection) {
-	for _, c := range listed {
-		if c.Watchable() {
-			g.Learn(c.Namespace, c.UUID)
-		}
-	}
-}
-
-// JoinsOf returns the lookups that read ns: those that name it, if the generation has a source in its database.
-func (g *Generation) JoinsOf(m *mapping.Mapping, ns mapping.Namespace) (joins []*mapping.Join) {
-	isSourceBeside := func(c Collection) bool { return c.Namespace.DB == ns.DB && m.Matches(c.Namespace) }
-	for _, join := range m.Joins() {
-		if join.From == ns.Collection && slices.ContainsFunc(g.Collections, isSourceBeside) {
-			joins = append(joins, join)
-		}
-	}
-	return joins
-}
-
-func (g *Generation) findCollection(ns mapping.Namespace) (int, bool) {
-	return slices.BinarySearchFunc(g.Collections, ns, func(c Collection, ns mapping.Namespace) int {
-		return snapshot.Compare(c.Namespace, ns)
-	})
-}
-
-// HasDropped reports whether one of the generation's collections has gone.
-func (g *Generation) HasDropped() bool {
-	return slices.ContainsFunc(g.Collections, func(c Collection) bool { return c.Dropped })
 }
 
 // HasPart reports whether the partition has finished its share of the copy.

@@ -37,6 +37,7 @@ var (
 	events   = define("events_total", "Change events read.", "sink")
 	unknown  = define("unknown_events_total", "Change events skipped for their unknown type.", "sink")
 	writes   = define("writes_total", "Writes, by result: upserted, deleted or superseded.", "sink", "result")
+	skipped  = define("skipped_writes_total", "Updates that changed nothing which a mapping uses.", "sink")
 	retries  = define("retries_total", "Retries of one write, or of the whole stream after an error.", "sink", "kind")
 	copied   = define("copied_documents_total", "Documents written by snapshots.", "sink")
 	refused  = define("refused_documents_total", "Times that a document became a dead letter.", "sink")
@@ -45,6 +46,11 @@ var (
 	phase       = define("mapping_phase", "1 for the phase that the target is in.", "mapping", "sink", "phase")
 	held        = define("mapping_held", "1 while the target needs a person.", "mapping", "sink")
 	gapped      = define("mapping_gapped", "1 while what readers see may have missed changes.", "mapping", "sink")
+	stuck       = define("mapping_stuck", "1 while the target's writes do not get through.", "mapping", "sink")
+	targetLag   = define("mapping_lag_seconds", "How far the target is behind the source.", "mapping", "sink")
+	targetRoom  = define("mapping_oplog_headroom_seconds", "Oplog before the target's position.", "mapping", "sink")
+	jobs        = define("jobs", "Long work on the target that runs or waits, by kind.", "mapping", "sink", "kind")
+	jobsDone    = define("job_documents", "Documents that those jobs have gone through.", "mapping", "sink", "kind")
 	progress    = define("snapshot_progress_ratio", "How far a running snapshot is, from 0 to 1.", "mapping", "sink")
 	deadLetters = define("dead_letters", "Documents that are absent because they were refused.", "mapping", "sink")
 
@@ -100,6 +106,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		if t.Phase != sync.PhaseLeft {
 			emit(deadLetters, float64(t.DeadLetters), t.Mapping, t.Sink)
 		}
+		if t.OplogHeadroomSeconds != nil && !stale {
+			emit(targetRoom, *t.OplogHeadroomSeconds, t.Mapping, t.Sink)
+		}
 	}
 	targets := status.Targets
 	if activity.Leading {
@@ -128,6 +137,7 @@ func (emit emitter) lane(l sync.LaneActivity) {
 	emit(writes, float64(l.Upserts), l.Sink, "upserted")
 	emit(writes, float64(l.Deletes), l.Sink, "deleted")
 	emit(writes, float64(l.Superseded), l.Sink, "superseded")
+	emit(skipped, float64(l.Skipped), l.Sink)
 	emit(retries, float64(l.Deferred), l.Sink, "write")
 	emit(retries, float64(l.Restarts), l.Sink, "stream")
 	emit(copied, float64(l.Copied), l.Sink)
@@ -144,6 +154,19 @@ func (emit emitter) target(t sync.TargetStatus) {
 	}
 	emit(held, truth(t.Phase == sync.PhaseHeld), t.Mapping, t.Sink)
 	emit(gapped, truth(t.Gapped), t.Mapping, t.Sink)
+	emit(stuck, truth(t.Stuck != nil), t.Mapping, t.Sink)
+	if t.LagSeconds != nil {
+		emit(targetLag, *t.LagSeconds, t.Mapping, t.Sink)
+	}
+	count, done := map[string]float64{}, map[string]float64{}
+	for _, job := range t.Jobs {
+		count[job.Kind]++
+		done[job.Kind] += float64(job.Done)
+	}
+	for kind := range count {
+		emit(jobs, count[kind], t.Mapping, t.Sink, kind)
+		emit(jobsDone, done[kind], t.Mapping, t.Sink, kind)
+	}
 	if p := t.Progress; p != nil {
 		emit(progress, min(1, float64(p.Done)/float64(max(1, p.Total))), t.Mapping, t.Sink)
 	}

@@ -184,6 +184,10 @@ func Redacted(status sync.Status, redact func(string) string) sync.Status {
 	for i, target := range status.Targets {
 		status.Targets[i].Mapping, status.Targets[i].Reason = redact(target.Mapping), redact(target.Reason)
 		status.Targets[i].Waiting = redact(target.Waiting)
+		status.Targets[i].Jobs = slices.Clone(target.Jobs)
+		for j, job := range target.Jobs {
+			status.Targets[i].Jobs[j].Subject = redact(job.Subject)
+		}
 		if stuck := target.Stuck; stuck != nil {
 			status.Targets[i].Stuck = &sync.Stuck{Since: stuck.Since, Reason: redact(stuck.Reason)}
 		}

@@ -48,12 +48,13 @@ func (o *Observer) unreadyStandby() (reasons []string) {
 }
 
 func unreadyLeader(activity sync.Activity, maxLag time.Duration) (reasons []string) {
-	failing := map[string]bool{}
+	failing, behind := map[string]bool{}, map[string]bool{}
 	for _, lane := range activity.Lanes {
 		if failing[lane.Sink] = lane.Problem != ""; failing[lane.Sink] {
 			reasons = append(reasons, lane.Sink+" is failing: "+lane.Problem)
 		}
 		if lag := lane.LagSeconds; lag != nil && *lag > maxLag.Seconds() {
+			behind[lane.Sink] = true
 			reasons = append(reasons, fmt.Sprintf("%s is %s behind, and http.max_lag is %s",
 				lane.Sink, Seconds(*lag), Seconds(maxLag.Seconds())))
 		}
@@ -61,12 +62,18 @@ func unreadyLeader(activity sync.Activity, maxLag time.Duration) (reasons []stri
 	for _, target := range activity.Targets {
 		name, held := fmt.Sprintf("mapping %s in %s", target.Mapping, target.Sink), target.Phase == sync.PhaseHeld
 		switch {
-		case target.Phase == sync.PhaseLeft:
+		case target.Phase == sync.PhaseLeft, target.Phase == sync.PhasePaused:
 		case held && target.Generation == 0:
 			reasons = append(reasons, name+" is held and not published: "+target.Reason)
 		case held && target.Gapped:
 			reasons = append(reasons, name+" is held and may have missed changes: "+target.Reason)
+		case target.Stuck != nil && !failing[target.Sink]:
+			reasons = append(reasons, name+" is failing: "+target.Stuck.Reason)
 		case target.Generation != 0:
+			if lag := target.LagSeconds; lag != nil && *lag > maxLag.Seconds() && !behind[target.Sink] {
+				reasons = append(reasons, fmt.Sprintf("%s is %s behind, and http.max_lag is %s",
+					name, Seconds(*lag), Seconds(maxLag.Seconds())))
+			}
 		case target.Phase == sync.PhasePending && failing[target.Sink]:
 			// A lane that has never reached its sink does not know what is published.
 		case target.Progress != nil:

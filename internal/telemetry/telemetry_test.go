@@ -86,7 +86,8 @@ func troubled(text string) *scripted {
 	targets := []sync.TargetStatus{
 		{Mapping: text, Sink: "redis", Phase: sync.PhaseHeld, Reason: text, DeadLetters: 1},
 		{Mapping: "items", Sink: "redis", Phase: sync.PhaseSnapshot, Progress: &sync.Progress{Done: 1, Total: 4},
-			Stuck: &sync.Stuck{Reason: text}},
+			Stuck: &sync.Stuck{Reason: text}, LagSeconds: new(95.0), OplogHeadroomSeconds: new(95.0),
+			Jobs: []sync.Job{{Kind: "refill", Subject: text, Done: 1, Total: 2}}},
 	}
 	return &scripted{
 		activity: sync.Activity{Leading: true, Targets: targets, Lanes: []sync.LaneActivity{

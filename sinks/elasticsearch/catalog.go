@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
@@ -33,12 +35,30 @@ type catalog struct {
 	Generations map[int64]*generationEntry `json:"generations"`
 
 	sequence sequence
+	// onlyOwner, if set, says that the entries of all other owners are shared with other catalogs, and must not change.
+	onlyOwner string
+}
+
+// cloneFor returns a catalog in which one owner's entries can be changed.
+func (c *catalog) cloneFor(owner string) *catalog {
+	clone := &catalog{c.Highest, maps.Clone(c.Generations), c.sequence, owner}
+	for number, e := range c.Generations {
+		if e.Owner == owner {
+			own := &generationEntry{e.Owner, map[string]*indexEntry{}, e.Sealed, slices.Clone(e.Tuned)}
+			for public, r := range e.Indexes {
+				own.Indexes[public] = new(*r)
+				own.Indexes[public].Aliases, own.Indexes[public].Parked = maps.Clone(r.Aliases), maps.Clone(r.Parked)
+			}
+			clone.Generations[number] = own
+		}
+	}
+	return clone
 }
 
 // generationEntry is one generation in the catalog.
 type generationEntry struct {
 	Owner string `json:"owner"`
-	// Indexes is by public name, and only grows. An index is listed before anything is written to it.
+	// Indexes is by public name. An index is listed before anything is written to it.
 	Indexes map[string]*indexEntry `json:"indexes"`
 	// Sealed means that publishing has begun, so no index may get its copy settings any more.
 	Sealed bool `json:"sealed,omitempty"`
@@ -56,6 +76,23 @@ type indexEntry struct {
 	Aliases map[string]aliasProperties `json:"aliases,omitempty"`
 	// Parked holds the proper values of the settings that are turned down for the copy; nil stands for the default.
 	Parked settings `json:"parked,omitempty"`
+	// Deleted says that the index is known to be gone. Unless it is Forgotten too, the next write makes another.
+	Deleted   bool `json:"deleted,omitempty"`
+	Forgotten bool `json:"forgotten,omitempty"`
+}
+
+// lists reports whether the generation should have an index for a public name.
+func (e *generationEntry) lists(public string) bool {
+	return e.Indexes[public] != nil && !e.Indexes[public].Deleted
+}
+
+func (e *generationEntry) countListed() (count int) {
+	for public := range e.Indexes {
+		if e.lists(public) {
+			count++
+		}
+	}
+	return count
 }
 
 // sequence identifies one write of a control document. The zero sequence means that there is no document.
@@ -71,25 +108,43 @@ func (s *Sink) readCatalog(ctx context.Context) (*catalog, error) {
 	return c, err
 }
 
+// readCatalog fetches only the sequence, unless another partition has changed the catalog. The caller holds admin.
+func (w *writer) readCatalog(ctx context.Context, owner string) (*catalog, error) {
+	at, err := w.sink.readDocument(ctx, catalogID, nil)
+	if err != nil {
+		return nil, err
+	}
+	if w.lastCatalog == nil || w.lastCatalog.sequence != at {
+		c, err := w.sink.readCatalog(ctx)
+		if err != nil {
+			return nil, err
+		}
+		w.lastCatalog = c
+	}
+	return w.lastCatalog.cloneFor(owner), nil
+}
+
 // writeCatalog fails with retry.ErrOvertaken if the catalog changed since c was read.
 func (w *writer) writeCatalog(ctx context.Context, c *catalog) (err error) {
-	c.sequence, err = w.writeDocument(ctx, catalogID, c, c.sequence)
+	if c.sequence, err = w.writeDocument(ctx, catalogID, c, c.sequence); err == nil && c.onlyOwner != "" {
+		w.lastCatalog = c.cloneFor(c.onlyOwner)
+	}
 	return err
 }
 
-// readDocument leaves into alone if the document or the control index does not exist.
+// readDocument leaves into alone if the document or the control index does not exist. It may be nil.
 func (s *Sink) readDocument(ctx context.Context, id string, into any) (sequence, error) {
 	var reply struct {
 		sequence
 		Source json.RawMessage `json:"_source"`
 	}
 	what := "read " + s.names.control() + "/" + id
-	request := esapi.GetRequest{Index: s.names.control(), DocumentID: id}
+	request := esapi.GetRequest{Index: s.names.control(), DocumentID: id, Source: []string{fmt.Sprint(into != nil)}}
 	err := s.call(ctx, what, request, &reply)
 	if isAbsent(err) || kindOf(err) == kindGone {
 		return sequence{}, nil
-	} else if err != nil {
-		return sequence{}, err
+	} else if err != nil || into == nil {
+		return reply.sequence, err
 	}
 	if err := json.Unmarshal(reply.Source, into); err != nil {
 		return sequence{}, fmt.Errorf("cannot %s, which may be of a newer Driftless: %w", what, err)

@@ -3,39 +3,55 @@ package elasticsearch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
+	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// Check implements [sinks.Writer]. A serving generation also counts as wiped when something else has taken one of its
-// public names: readers no longer see it, and the rebuild will name the cause.
+// Check implements [sinks.Writer].
 func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]int64, error) {
+	found, err := w.CheckIndexes(ctx, generations)
+	for _, deleted := range found.Deleted {
+		found.Wiped = append(found.Wiped, deleted.Generation)
+	}
+	if err == nil && len(found.Wiped) == 0 && len(found.Blocked) > 0 {
+		err = errors.New(found.Blocked[0].Reason)
+	}
+	return slices.Compact(found.Wiped), err
+}
+
+// CheckIndexes implements [sinks.IndexWriter]. A serving generation also counts as wiped when something else has taken
+// one of its public names: readers no longer see it, and the rebuild will name the cause.
+func (w *writer) CheckIndexes(ctx context.Context, generations []sinks.Generation) (found sinks.Findings, _ error) {
 	v, err := w.sink.readLightView(ctx)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	if err := w.checkTerm(v); err != nil {
-		return nil, err
+		return found, err
 	}
 	w.echoMu.Lock()
 	err = w.checkEcho(ctx)
 	w.echoMu.Unlock()
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	shards, problem := w.sink.readShards(ctx, v.names.patterns()...)
-	if problem == nil && v.whyUnwritable(generations, shards) != nil {
+	if problem == nil && len(v.blocked(generations, shards)) > 0 {
 		// A shard that moves while the nodes are asked can be missing from one reply.
 		shards, problem = w.sink.readShards(ctx, v.names.patterns()...)
 	}
-	var wiped []int64
+	if problem == nil {
+		found.Blocked = v.blocked(generations, shards)
+	}
 	for _, g := range generations {
 		if v.isServing(g.Number) {
 			w.forgetDeletes(g.Number)
@@ -43,34 +59,49 @@ func (w *writer) Check(ctx context.Context, generations []sinks.Generation) ([]i
 		if !v.hasLost(g, shards) && !w.needsMending(v, g.Number) {
 			continue
 		}
-		lost, err := w.inspect(ctx, g, shards)
-		if problem = cmp.Or(problem, err); lost {
-			wiped = append(wiped, g.Number)
+		lost, deleted, err := w.inspect(ctx, g, shards)
+		if problem, found.Deleted = cmp.Or(problem, err), append(found.Deleted, deleted...); lost && deleted == nil {
+			found.Wiped = append(found.Wiped, g.Number)
 		}
 	}
-	if len(wiped) > 0 {
-		// A problem is reported next time, once the caller has given these generations up.
-		return wiped, nil
+	if len(found.Wiped)+len(found.Deleted) > 0 {
+		// A problem is reported next time, once the caller has dealt with these.
+		return found, nil
 	}
-	if problem != nil {
-		return nil, problem
-	}
-	return nil, v.whyUnwritable(generations, shards)
+	return found, cmp.Or(problem, v.control.writeBlock())
 }
 
 // hasLost reports whether the generation, one of its indexes or the history of a shard is gone.
 func (v *view) hasLost(g sinks.Generation, shards shardMap) bool {
-	e, err := v.entry(g)
-	if err != nil {
-		return true
-	}
-	members, lost := v.members(g.Number)
+	_, err := v.entry(g)
+	_, lost := v.members(g.Number)
+	return err != nil || len(lost) > 0 || v.hasLostHistory(g.Number, shards)
+}
+
+func (v *view) hasLostHistory(generation int64, shards shardMap) bool {
+	members, _ := v.members(generation)
 	for public, x := range members {
-		if shards.hasLostHistory(x, e.Indexes[public].Histories) {
+		if shards.hasLostHistory(x, v.catalog.Generations[generation].Indexes[public].Histories) {
 			return true
 		}
 	}
-	return len(lost) > 0
+	return false
+}
+
+// onlyDeleted returns the lost indexes of a generation, if its others can go on without them.
+func (v *view) onlyDeleted(g sinks.Generation, shards shardMap) (deleted []sinks.IndexFinding) {
+	e, err := v.entry(g)
+	if err != nil || braces.Static(g.Definition.Index) || !v.isServing(g.Number) || v.hasLostHistory(g.Number, shards) {
+		return nil
+	}
+	_, lost := v.members(g.Number)
+	for _, public := range lost {
+		if v.indexes[v.names.physical(public, g.Number)] != nil {
+			return nil
+		}
+		deleted = append(deleted, sinks.IndexFinding{Generation: g.Number, Name: public, ID: e.Indexes[public].UUID})
+	}
+	return deleted
 }
 
 // needsMending reports whether an index of a serving generation lacks its public name, or is for this writer to show.
@@ -85,11 +116,13 @@ func (w *writer) needsMending(v *view, generation int64) bool {
 }
 
 // inspect looks at a generation again. It mends the aliases and shows the indexes, or proves that it is lost.
-func (w *writer) inspect(ctx context.Context, g sinks.Generation, shards shardMap) (lost bool, err error) {
+func (w *writer) inspect(
+	ctx context.Context, g sinks.Generation, shards shardMap,
+) (lost bool, deleted []sinks.IndexFinding, err error) {
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	err = w.update(ctx, func(v *view) error {
-		if lost = v.hasLost(g, shards); lost {
+	err = w.update(ctx, g, func(v *view) error {
+		if lost, deleted = v.hasLost(g, shards), v.onlyDeleted(g, shards); lost {
 			return w.proveLoss(ctx, v, g)
 		}
 		foreign, err := w.addMissingAliases(ctx, v, g)
@@ -106,21 +139,24 @@ func (w *writer) inspect(ctx context.Context, g sinks.Generation, shards shardMa
 		}
 		return w.show(ctx, v, g)
 	})
-	return lost && err == nil, err
+	if err != nil {
+		return false, nil, err
+	}
+	return lost, deleted, nil
 }
 
 // proveLoss fails if the view may only seem to lack something: because it is old, or because a wildcard leaves out the
 // indexes that the user has no right to.
 func (w *writer) proveLoss(ctx context.Context, v *view, g sinks.Generation) error {
-	if _, lost := v.members(g.Number); len(lost) > 0 {
-		public := slices.Min(lost)
+	_, lost := v.members(g.Number)
+	for _, public := range lost {
 		name := v.names.physical(public, g.Number)
 		var found map[string]*index
 		request := esapi.IndicesGetSettingsRequest{Index: []string{sinkfacts.InPath(name)}, FlatSettings: new(true)}
 		if err := w.sink.call(ctx, "look for "+name, request, &found); err != nil && kindOf(err) != kindGone {
 			return err
 		}
-		if x := found[name]; x != nil && x.uuid() == v.catalog.Generations[g.Number].Indexes[public].UUID {
+		if x := found[name]; x != nil && (v.indexes[name] == nil || v.indexes[name].uuid() != x.uuid()) {
 			return retry.ErrOvertaken
 		}
 	}
@@ -130,17 +166,18 @@ func (w *writer) proveLoss(ctx context.Context, v *view, g sinks.Generation) err
 	return w.writeCatalog(ctx, v.catalog)
 }
 
-// whyUnwritable says why the control index or one of the generations would refuse writes, if any would.
-func (v *view) whyUnwritable(generations []sinks.Generation, shards shardMap) error {
-	problem := v.control.writeBlock()
+// blocked returns the indexes of the generations that would refuse writes.
+func (v *view) blocked(generations []sinks.Generation, shards shardMap) (found []sinks.IndexFinding) {
 	for _, g := range generations {
 		members, _ := v.members(g.Number)
 		for _, public := range slices.Sorted(maps.Keys(members)) {
 			x, started := members[public], len(v.catalog.Generations[g.Number].Indexes[public].Histories)
-			problem = cmp.Or(problem, x.writeBlock(), shards.missingPrimary(x, started))
+			if reason := cmp.Or(x.writeBlock(), shards.missingPrimary(x, started)); reason != nil {
+				found = append(found, sinks.IndexFinding{Generation: g.Number, Name: public, Reason: reason.Error()})
+			}
 		}
 	}
-	return problem
+	return found
 }
 
 // writeBlock says why the index would refuse writes, if it would.

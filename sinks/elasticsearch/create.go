@@ -34,7 +34,7 @@ func (w *writer) create(ctx context.Context, g sinks.Generation, live []int64) e
 	}); err != nil {
 		return err
 	}
-	if err := w.update(ctx, func(v *view) error { return w.addGeneration(ctx, v, g, p) }); err != nil {
+	if err := w.update(ctx, g, func(v *view) error { return w.addGeneration(ctx, v, g, p) }); err != nil {
 		return err
 	}
 	if !braces.Static(g.Definition.Index) {
@@ -98,7 +98,7 @@ func (w *writer) addGeneration(ctx context.Context, v *view, g sinks.Generation,
 	}
 	if !static {
 		probe := v.names.physical(public, g.Number)
-		if err := w.deleteIndexes(ctx, func(x *index) bool { return x.name == probe }); err != nil {
+		if err := w.deleteIndexes(ctx, g, func(x *index) bool { return x.name == probe }); err != nil {
 			return err
 		}
 	}

@@ -34,17 +34,17 @@ func (w *writer) publish(ctx context.Context, g sinks.Generation) error {
 	}
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	if err := w.update(ctx, func(v *view) error { return w.swap(ctx, v, g) }); err != nil {
+	if err := w.update(ctx, g, func(v *view) error { return w.swap(ctx, v, g) }); err != nil {
 		return err
 	}
-	return w.update(ctx, func(v *view) error { return w.show(ctx, v, g) })
+	return w.update(ctx, g, func(v *view) error { return w.show(ctx, v, g) })
 }
 
 // prepare gives the generation's indexes their proper settings. For one that is serving, nothing else is left to do.
 func (w *writer) prepare(ctx context.Context, g sinks.Generation, p options) (serving bool, err error) {
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	err = w.update(ctx, func(v *view) error {
+	err = w.update(ctx, g, func(v *view) error {
 		members, err := v.publishable(g)
 		if err != nil {
 			return err
@@ -67,7 +67,7 @@ func (w *writer) prepare(ctx context.Context, g sinks.Generation, p options) (se
 			return w.show(ctx, v, g)
 		}
 		// The swap asks too. Asking here spares a generation that has to wait its refresh, which would wait as well.
-		if v, err = w.readView(ctx); err != nil {
+		if v, err = w.readView(ctx, g); err != nil {
 			return err
 		}
 		return w.checkSafe(ctx, v, g.Number)

@@ -58,11 +58,11 @@ func (w *writer) makeWritable(ctx context.Context, g sinks.Generation, p options
 		return r, unwritable, nil
 	}
 	triedCreating := false
-	err = w.update(ctx, func(v *view) error {
+	err = w.update(ctx, g, func(v *view) error {
 		if _, err := v.entry(g); err != nil {
 			if triedCreating {
 				// The sweep may have missed what we have just created.
-				err = errors.Join(err, w.deleteIndexes(ctx, func(x *index) bool {
+				err = errors.Join(err, w.deleteIndexes(ctx, g, func(x *index) bool {
 					return x.generation == g.Number && slices.Contains(publics, x.public) && len(x.terms()) == 0
 				}))
 			}
@@ -107,7 +107,7 @@ func (w *writer) storeRoute(
 			r.aliases[public] = w.term.alias(x.name)
 		}
 	}
-	r.complete = len(members) == len(e.Indexes)
+	r.complete = len(members) == e.countListed()
 	if w.term.partition == 0 && !e.Sealed {
 		if err := w.applyCopySettings(ctx, v, e, members); err != nil {
 			return w.route(g.Number), err
@@ -129,10 +129,14 @@ func (w *writer) reaches(x *index) bool { return !x.isReadOnly() || x.has(w.term
 func (w *writer) acceptNames(
 	ctx context.Context, v *view, g sinks.Generation, p options, publics []string, unwritable map[string]sinks.Result,
 ) ([]string, error) {
-	listed := v.catalog.Generations[g.Number].Indexes
+	e := v.catalog.Generations[g.Number]
+	_, lost := v.members(g.Number)
 	candidates := slices.DeleteFunc(slices.Clone(publics), func(public string) bool {
+		if r := e.Indexes[public]; r != nil && r.Forgotten {
+			unwritable[public] = sinks.Result{Outcome: sinks.Superseded}
+		}
 		_, settled := unwritable[public]
-		return settled || listed[public] != nil
+		return settled || e.lists(public) || slices.Contains(lost, public)
 	})
 	var foreign map[string]foreignName
 	if v.isServing(g.Number) {
@@ -150,7 +154,7 @@ func (w *writer) acceptNames(
 			reason = c.explain(public)
 		} else if v.indexes[name] != nil && !v.isOwnedBy(name, g.Owner) {
 			reason = fmt.Sprintf("the index %s was not created by this mapping: delete it", name)
-		} else if len(listed)+len(accepted) >= p.tuning.MaxIndexes {
+		} else if e.countListed()+len(accepted) >= p.tuning.MaxIndexes {
 			reason = tooManyIndexes(public, p)
 		} else {
 			accepted = append(accepted, public)

@@ -146,7 +146,7 @@ func (w *writer) checkSafe(ctx context.Context, v *view, generation int64, taken
 	if e == nil || len(lost) > 0 {
 		return busyf("generation %d has lost an index, and has to be built again", generation)
 	}
-	shards, err := w.sink.readShards(ctx, append(v.names.patterns(), takenOver...)...)
+	shards, err := w.sink.readShards(ctx, slices.Concat(v.patterns, takenOver)...)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@
 package elasticsearch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -66,7 +67,7 @@ func (s *Sink) Survey(ctx context.Context, partition int) (sinks.Survey, error) 
 func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Writer, []string, error) {
 	w := &writer{
 		sink: s, term: term{partition, number}, routes: map[int64]route{},
-		unansweredSettings: map[indexSetting]any{}, replicasAwaited: map[int64]time.Time{},
+		unansweredSettings: map[indexSetting]any{}, replicasAwaited: map[int64]time.Time{}, owners: map[int64]string{},
 	}
 	err := retry.WhileOvertaken(ctx, func() error {
 		v, err := s.readView(ctx)
@@ -78,6 +79,9 @@ func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Wri
 		}
 		if v.control == nil {
 			return s.createControl(ctx)
+		}
+		for _, x := range v.indexes {
+			w.owners[x.generation] = cmp.Or(x.owner, w.owners[x.generation])
 		}
 		// Also if the aliases are in place, since the answer to the request that did it may be lost.
 		return s.commitAlways(ctx, v, w.replaceTermAliases(v))

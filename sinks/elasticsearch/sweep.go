@@ -8,13 +8,14 @@ import (
 	"strings"
 
 	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/sinks"
 )
 
 // Sweep implements [sinks.Writer].
 func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 	w.admin.Lock()
 	defer w.admin.Unlock()
-	v, err := w.readView(ctx)
+	v, err := w.readView(ctx, sinks.Generation{Owner: owner})
 	if err != nil {
 		return err
 	}
@@ -32,7 +33,7 @@ func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 // an index which another partition is creating either is found here or cannot be listed. The caller holds admin.
 func (w *writer) deleteGenerations(ctx context.Context, owner string, selected func(v *view, number int64) bool) error {
 	unlisted := map[int64]bool{}
-	return w.update(ctx, func(v *view) error {
+	return w.update(ctx, sinks.Generation{Owner: owner}, func(v *view) error {
 		var found []int64
 		for number, e := range v.catalog.Generations {
 			if e.Owner == owner && selected(v, number) {
@@ -57,8 +58,8 @@ func (w *writer) deleteGenerations(ctx context.Context, owner string, selected f
 }
 
 // deleteIndexes deletes those of our unlisted indexes that are selected. The caller holds admin.
-func (w *writer) deleteIndexes(ctx context.Context, selected func(*index) bool) error {
-	return w.update(ctx, func(v *view) error { return w.sink.commit(ctx, v, v.deletions(selected)) })
+func (w *writer) deleteIndexes(ctx context.Context, g sinks.Generation, selected func(*index) bool) error {
+	return w.update(ctx, g, func(v *view) error { return w.sink.commit(ctx, v, v.deletions(selected)) })
 }
 
 // deletions removes the indexes that are selected, if they have our marker and their generation is not listed.

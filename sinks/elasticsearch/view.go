@@ -86,10 +86,14 @@ func (x *index) readAliases() map[string]aliasProperties {
 	return aliases
 }
 
-// view is the deployment at one moment. The catalog is read first, so a listed index that is not here is lost.
+// view is the deployment, or one owner's part of it, at one moment. The catalog is read first, so a listed index that
+// is not here is lost.
 type view struct {
 	names   names
 	catalog *catalog
+	// patterns match the indexes in view. Unless those are all, isOthers tells the generations that are left out.
+	patterns []string
+	isOthers func(generation int64) bool
 	// control is nil until the first Lead.
 	control *index
 	// indexes is by physical name.
@@ -102,15 +106,21 @@ func (s *Sink) readView(ctx context.Context) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.readIndexes(ctx, c, s.names.patterns())
+}
+
+// readIndexes completes a view whose catalog has just been read.
+func (s *Sink) readIndexes(ctx context.Context, c *catalog, patterns []string) (_ *view, err error) {
 	for {
 		var found map[string]*index
 		if err := s.call(ctx, "list the indexes", esapi.IndicesGetRequest{
-			Index: s.names.patterns(), ExpandWildcards: "all", FlatSettings: new(true),
+			Index: patterns, ExpandWildcards: "all", FlatSettings: new(true),
 			FilterPath: []string{"*.aliases", "*.settings", "*.mappings._meta." + markerKey},
 		}, &found); err != nil {
 			return nil, err
 		}
 		v := s.newView(c, found)
+		v.patterns = patterns
 		if err := v.readMarkers(); err != nil {
 			return nil, err
 		}
@@ -187,7 +197,7 @@ func (v *view) readMarkers() error {
 
 func (v *view) isAheadOfCatalog() bool {
 	for _, x := range v.indexes {
-		if e := v.catalog.Generations[x.generation]; e != nil && e.Indexes[x.public] == nil && len(x.terms()) > 0 {
+		if e := v.catalog.Generations[x.generation]; e != nil && !e.lists(x.public) && len(x.terms()) > 0 {
 			return true
 		}
 	}
@@ -232,9 +242,11 @@ func (v *view) entry(g sinks.Generation) (*generationEntry, error) {
 func (v *view) members(generation int64) (members map[string]*index, lost []string) {
 	members = map[string]*index{}
 	for public, r := range cmp.Or(v.catalog.Generations[generation], &generationEntry{}).Indexes {
-		if x := v.indexes[v.names.physical(public, generation)]; x != nil && x.uuid() == r.UUID {
+		switch x := v.indexes[v.names.physical(public, generation)]; {
+		case r.Forgotten, r.Deleted && (x == nil || len(x.terms()) == 0):
+		case x != nil && x.uuid() == r.UUID && !r.Deleted:
 			members[public] = x
-		} else {
+		default: // also a deleted one that is back with its write aliases, as from a backup
 			lost = append(lost, public)
 		}
 	}
@@ -254,6 +266,6 @@ func (v *view) older(owner string, below int64) []*index {
 
 // isNewerIndex reports whether name is an index of this deployment that was created after the view was read.
 func (v *view) isNewerIndex(name string) bool {
-	_, _, ours := v.names.parse(name)
-	return ours && v.indexes[name] == nil
+	_, generation, ours := v.names.parse(name)
+	return ours && v.indexes[name] == nil && (v.isOthers == nil || !v.isOthers(generation))
 }

@@ -26,6 +26,10 @@ type writer struct {
 	unansweredSettings map[indexSetting]any
 	// replicasAwaited holds when each generation first lacked a replica. Admin guards it.
 	replicasAwaited map[int64]time.Time
+	// owners holds the owner of every generation that has had an index or an entry during the term. Admin guards it.
+	owners map[int64]string
+	// lastCatalog is the last that was read or written, and is never changed. Admin guards it.
+	lastCatalog *catalog
 
 	routesMu sync.RWMutex
 	routes   map[int64]route
@@ -44,11 +48,39 @@ type echo struct {
 	Term int64  `json:"term"`
 }
 
-// readView reads a view in which this writer's term is the current one.
-func (w *writer) readView(ctx context.Context) (*view, error) {
-	v, err := w.sink.readView(ctx)
+// maxPatterns keeps the request for an owner's indexes short.
+const maxPatterns = 16
+
+// readView reads a view of g's owner in which this writer's term is the current one. Every step of every mapping needs
+// several, so views of the whole deployment would cost the square of their number. The caller holds admin.
+func (w *writer) readView(ctx context.Context, g sinks.Generation) (*view, error) {
+	c, err := w.readCatalog(ctx, g.Owner)
 	if err != nil {
 		return nil, err
+	}
+	if g.Number != 0 {
+		w.owners[g.Number] = g.Owner
+	}
+	for number, e := range c.Generations {
+		w.owners[number] = e.Owner
+	}
+	names := w.sink.names
+	patterns := []string{names.control() + "*"}
+	for number, owner := range w.owners {
+		if owner == g.Owner {
+			patterns = append(patterns, names.physical("*", number))
+		}
+	}
+	if len(patterns) > maxPatterns {
+		patterns = names.patterns()
+	}
+	v, err := w.sink.readIndexes(ctx, c, patterns)
+	if err != nil {
+		return nil, err
+	}
+	v.isOthers = func(generation int64) bool {
+		owner, known := w.owners[generation]
+		return known && owner != g.Owner
 	}
 	return v, w.checkTerm(v)
 }
@@ -61,9 +93,9 @@ func (w *writer) checkTerm(v *view) error {
 }
 
 // update repeats a step, each time with a fresh view, for as long as it is overtaken. The caller holds admin.
-func (w *writer) update(ctx context.Context, step func(*view) error) error {
+func (w *writer) update(ctx context.Context, g sinks.Generation, step func(*view) error) error {
 	return retry.WhileOvertaken(ctx, func() error {
-		v, err := w.readView(ctx)
+		v, err := w.readView(ctx, g)
 		if err != nil {
 			return err
 		}

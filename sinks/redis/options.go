@@ -41,6 +41,12 @@ func (o Options) Encode() (json.RawMessage, error) {
 	return json.Marshal(stored)
 }
 
+// Expires implements [sinks.Expirer].
+func (*Sink) Expires(generation sinks.Generation) bool {
+	t, err := newTarget(generation)
+	return err != nil || t.ttlMillis > 0
+}
+
 // target is a generation as the scripts see it.
 type target struct {
 	// owner is the id that stands for the owner in records, and name what a collision calls it.

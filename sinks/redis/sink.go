@@ -39,6 +39,7 @@ var (
 	_ sinks.Sink    = (*Sink)(nil)
 	_ sinks.Auditor = (*Sink)(nil)
 	_ sinks.Echoer  = (*Sink)(nil)
+	_ sinks.Expirer = (*Sink)(nil)
 )
 
 // New returns the sink of a deployment, whose name matches [a-z0-9][a-z0-9_-]{0,39}.

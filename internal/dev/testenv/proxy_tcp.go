@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -27,6 +28,8 @@ type TCPProxy struct {
 	delay     time.Duration
 	blackHole bool
 	trap      *replyTrap // the SwallowReply that no request has matched yet
+	carried   int
+	counts    map[string]*atomic.Int64 // by marker
 }
 
 // route leads from an address of the proxy to one node.
@@ -104,7 +107,7 @@ func (r *RedisServer) ProxySentinel(tb testing.TB) *TCPProxy {
 // newTCPProxy returns a proxy that refuses connections until Heal. Addr leads to the first target.
 func newTCPProxy(tb testing.TB, targets ...string) *TCPProxy {
 	tb.Helper()
-	p := &TCPProxy{links: map[*link]struct{}{}}
+	p := &TCPProxy{links: map[*link]struct{}{}, counts: map[string]*atomic.Int64{}}
 	tb.Cleanup(p.Close)
 	for _, target := range targets {
 		port, reservation, err := ReservePort()
@@ -206,6 +209,21 @@ func (p *TCPProxy) Connections() int {
 	return len(p.links)
 }
 
+// Carried returns how many bytes have come through, in both directions.
+func (p *TCPProxy) Carried() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.carried
+}
+
+// Count counts, from now on, how often requests contain a marker.
+func (p *TCPProxy) Count(marker string) *atomic.Int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.counts[marker] = new(atomic.Int64)
+	return p.counts[marker]
+}
+
 // Close ends the proxy and its connections.
 func (p *TCPProxy) Close() {
 	p.Refuse()
@@ -267,17 +285,20 @@ func (p *TCPProxy) pump(l *link, from, to net.Conn, rename *strings.Replacer) {
 func (p *TCPProxy) judge(l *link, request bool, data []byte, fresh int) (time.Duration, bool, *replyTrap) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.holed = l.holed || p.blackHole
-	switch {
-	case l.holed:
+	if l.holed = l.holed || p.blackHole; l.holed {
 		return 0, true, nil
-	case !request:
+	}
+	if p.carried += fresh; !request {
 		return p.delay, false, l.trap
-	case p.trap != nil:
-		start := max(0, len(data)-fresh-max(0, len(p.trap.marker)-1)) // a match must include a fresh byte
-		if bytes.Contains(data[start:], p.trap.marker) {
-			l.trap, p.trap = p.trap, nil
-		}
+	}
+	matches := func(marker []byte) int { // a match must include a fresh byte
+		return bytes.Count(data[max(0, len(data)-fresh-max(0, len(marker)-1)):], marker)
+	}
+	for marker, count := range p.counts {
+		count.Add(int64(matches([]byte(marker))))
+	}
+	if p.trap != nil && matches(p.trap.marker) > 0 {
+		l.trap, p.trap = p.trap, nil
 	}
 	return p.delay, false, nil
 }

@@ -7,10 +7,15 @@ import { inConfig, isBehind, isClosing, verdict } from "./verdict.js";
 const POLL = 2000, TIMEOUT = 10_000, RATE_WINDOW = 20_000, MAX_FINDINGS = 6;
 const PHASE_TONES = {
   tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad", stuck: "bad",
+  paused: "warn",
 };
 const PHASE_NOTES = {
   kept: "The collection is gone. Its last copy is being served.",
+  paused: "Nothing is written until it is resumed.",
   left: "No longer in the config. It stays as it is until it is retired.",
+};
+const JOB_NAMES = {
+  catch_up: "Catching up", join: "Writing parents", purge: "Deleting", fill: "Copying", refill: "Refilling",
 };
 
 // activity comes from the process's memory and status from MongoDB, so either can fail alone and go stale.
@@ -48,7 +53,20 @@ function rateOf({ mapping, sink, progress }) {
   return recent.length ? (1000 * (progress.done - recent[0].done)) / (status.at - recent[0].at) : 0;
 }
 
+function jobNote({ kind, subject, done, total }) {
+  const progress = total ? `${Math.min(100, Math.floor((100 * done) / total))}% of ${whole(total)}` : `${whole(done)} so far`;
+  return element("div", "note", `${[JOB_NAMES[kind] ?? kind, subject].filter(Boolean).join(" ")} · ${progress}`);
+}
+
 function detail(target) {
+  const ownProblem = target.stuck && !status.value.lanes.some((lane) => lane.problem === target.stuck.reason);
+  return [
+    ownProblem && element("div", "", target.stuck.reason), ...phaseDetail(target),
+    ...(target.phase === "paused" ? [] : target.jobs ?? []).map(jobNote),
+  ];
+}
+
+function phaseDetail(target) {
   const gap = target.gapped && inConfig(target) && element("div", "toned warn", "May have missed changes.");
   if (!target.progress) {
     const text = target.waiting || target.reason || PHASE_NOTES[target.phase] || `generation ${target.generation}`;
@@ -67,7 +85,8 @@ function detail(target) {
 function renderTables({ targets, lanes, partitions, recent_dead_letters: letters }) {
   const isHeld = (t) => t.phase === "held";
   const phaseOf = (t) => (t.stuck && !isHeld(t) ? "stuck" : t.phase);
-  const heldFirst = [...targets].sort((a, b) => isHeld(b) - isHeld(a) || a.mapping.localeCompare(b.mapping));
+  const heldFirst = [...targets].sort((a, b) => isHeld(b) - isHeld(a) || !a.stuck - !b.stuck ||
+    a.mapping.localeCompare(b.mapping));
   show("targets", table(heldFirst, "The config has no mappings.", [
     ["Mapping", "name", (t) => t.mapping],
     ["Sink", "short", (t) => t.sink],

@@ -25,11 +25,14 @@ function unattended(partitions) {
 const laneName = (lane, partitions) =>
   (partitions.length > 1 ? `${lane.sink} in partition ${lane.partition}` : lane.sink);
 
-function stuck({ lanes, partitions }) {
-  return lanes.filter((lane) => lane.problem).map((lane) => {
-    const since = new Date(lane.problem_since).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
-    return `${laneName(lane, partitions)} is stuck since ${since}: ${lane.problem}`;
-  });
+function stuck({ lanes, partitions, targets }) {
+  const finding = (name, since, problem) =>
+    `${name} is stuck since ${new Date(since).toLocaleString([], { dateStyle: "short", timeStyle: "medium" })}: ${problem}`;
+  const alone = targets.filter((t) => t.stuck && !lanes.some((lane) => lane.problem === t.stuck.reason));
+  return [
+    ...lanes.filter((l) => l.problem).map((l) => finding(laneName(l, partitions), l.problem_since, l.problem)),
+    ...alone.map((t) => finding(`${t.mapping} in ${t.sink}`, t.stuck.since, t.stuck.reason)),
+  ];
 }
 
 // concerns lists what deserves a look although it does not make this process unready.
@@ -48,6 +51,8 @@ function concerns({ partitions, lanes, targets }, activity) {
   const held = targets.filter((t) => t.phase === "held" && (!activity.leading || (t.generation && !t.gapped))).length;
   const gapped = targets.filter((t) => t.gapped && t.phase !== "held" && inConfig(t)).length;
   if (held) found.push(`${counted(held, "target")} held: the remedy is under Mappings.`);
+  const paused = targets.filter((t) => t.phase === "paused").length;
+  if (paused) found.push([`${counted(paused, "target")} paused: `, command("resume MAPPING"), " continues."]);
   if (gapped) found.push(`${counted(gapped, "target")} may have missed changes, until a new snapshot is published.`);
   if (activity.drift) {
     const advice = command(activity.repairable ? "verify --repair" : "verify");
@@ -66,7 +71,7 @@ export function verdict(activity, status) {
 
   if (!status.error && status.value?.stuck) {
     // The reasons name the same problems, without their time.
-    const rest = reasons.filter((reason) => !status.value.lanes.some((l) => reason.startsWith(`${l.sink} is failing: `)));
+    const rest = reasons.filter((reason) => !status.value.lanes.some((l) => reason.includes(`${l.sink} is failing: `)));
     return ["bad", "Stuck", [...stuck(status.value), ...others, ...rest]];
   }
   if (firstSnapshot && others.length === 0) return ["busy", "Taking the first snapshot", reasons];

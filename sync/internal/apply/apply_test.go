@@ -42,10 +42,10 @@ func newHotPath(tb testing.TB, documents, size int) *hotPath {
 		h.rows = append(h.rows, snapshot.Row{ID: raw.Lookup("_id"), Source: raw, Shaped: raw})
 	}
 	h.generation = &Generation{
-		Mapping: compiled(tb, mapping.Definition{Key: "item:{{_id}}"}), Record: new(atomic.Pointer[state.Generation]),
+		Mapping: compiled(tb, mapping.Definition{Key: "item:{{_id}}"}), Record: new(atomic.Pointer[state.Tracked]), turn: make(chan struct{}, 1),
 		Source: h, Writer: h, Monitor: health.NewMonitor(slog.New(slog.DiscardHandler)),
 	}
-	h.generation.Record.Store(&state.Generation{})
+	h.generation.Record.Store(&state.Tracked{Generation: &state.Generation{}, Target: &state.Target{}})
 	return h
 }
 
@@ -87,7 +87,7 @@ func (h *hotPath) tailing(tb testing.TB, withImages bool) func() {
 	}
 	return func() {
 		c, _ := h.generation.Collect(events)
-		if err := h.generation.Apply(tb.Context(), c); err != nil {
+		if _, err := h.generation.Apply(tb.Context(), c); err != nil {
 			tb.Fatal(err)
 		}
 	}
@@ -177,7 +177,7 @@ func TestRejectedPartLeavesNoWriteOfAnotherInDoubt(t *testing.T) {
 			for _, row := range h.rows {
 				c.reread(state.Document{Namespace: items, ID: row.ID}, bson.Timestamp{I: 1})
 			}
-			err := h.generation.Apply(t.Context(), c)
+			_, err := h.generation.Apply(t.Context(), c)
 			if !errors.Is(err, want) || errors.Is(err, snapshot.ErrRejected) != (h.upserts.Load() == 1) {
 				t.Errorf("got %v after %d acknowledged writes, want %v", err, h.upserts.Load(), want)
 			}

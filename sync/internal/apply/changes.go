@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -19,6 +20,10 @@ type Changes struct {
 	documents []*change
 	index     map[state.DocumentKey]*change
 	joined    map[joinKey]map[string]bson.RawValue
+	// skipped holds the documents whose updates change nothing, if the generation has dead letters.
+	skipped []state.Document
+	// Skipped counts the events that call for no write, as they change only fields that the mapping does not use.
+	Skipped int
 	// latest is no earlier than any of the changes, and no read for them may be older.
 	latest bson.Timestamp
 }
@@ -63,37 +68,73 @@ func (g *Generation) Collect(events []changestream.Event) (*Changes, *state.Reas
 		}
 		switch {
 		case !role.source && len(role.joins) == 0:
-		case role.known != nil && role.known.Dropped && (e.UUID != role.known.UUID || e.UUID == snapshot.UUID{}):
+		case role.known != nil && role.known.Purged && !e.Time.After(role.known.At):
+		case role.known != nil && role.known.Gone() && (e.UUID != role.known.UUID || e.UUID == snapshot.UUID{}):
 			// Another partition may have recorded the drop first, so the old collection's own events still count.
-		case role.known == nil && g.maybeWrongCluster:
+		case role.known == nil && g.MaybeWrongCluster.Load(), role.known != nil && role.known.Purged:
 			text := e.Namespace.String() + " appeared when all known collections were gone"
 			note(&state.Reason{Cause: state.CauseCollection, Text: text})
 		case role.known != nil && e.UUID != (snapshot.UUID{}) && e.UUID != role.known.UUID:
 			g.SawUnknownUUID.Store(true)
 		default:
-			if role.source && (!e.OtherPartition || g.Partition.Count <= 1) {
-				note(c.addSource(e))
-			}
-			for _, join := range role.joins {
-				note(c.addJoined(e, join))
-			}
+			note(g.collect(c, e, role))
 		}
 	}
 	return c, gap
 }
 
+func (g *Generation) collect(c *Changes, e *changestream.Event, role collectionRole) (gap *state.Reason) {
+	if role.source && (!e.OtherPartition || g.Partition.Count <= 1) {
+		if id := e.Key.Lookup("_id"); id.IsZero() {
+			text := fmt.Sprintf("an event of %s names no document", e.Namespace)
+			gap = &state.Reason{Cause: state.CauseMissingImage, Text: text}
+		} else if document := (state.Document{Namespace: e.Namespace, ID: id}); !SkipsSource(g.Mapping, g.Expires, e) {
+			gap = c.addSource(e, document)
+		} else if c.Skipped++; g.hasDeadLetters.Load() {
+			c.skipped, c.latest = append(c.skipped, document), clustertime.Later(c.latest, e.Time)
+		}
+	}
+	if len(role.joins) > 0 && SkipsJoined(g.Mapping, g.Expires, e) {
+		c.Skipped++
+		return gap
+	}
+	for _, join := range role.joins {
+		gap = cmp.Or(gap, c.addJoined(e, join))
+	}
+	return gap
+}
+
+// SkipsSource reports whether the event of a source document calls for no write. Only the event itself may decide that:
+// what the sink holds is no guide after a replay or a repair. Where documents expire, fewer are skipped.
+func SkipsSource(m *mapping.Mapping, expires bool, e *changestream.Event) bool {
+	if e.Kind != changestream.Updated {
+		return false
+	}
+	if expires {
+		return !m.MayChange(e.Update)
+	}
+	return !m.Uses(e.Update)
+}
+
+// SkipsJoined is SkipsSource for the event of a joined document.
+func SkipsJoined(m *mapping.Mapping, expires bool, e *changestream.Event) bool {
+	return e.Kind == changestream.Updated && !expires && !m.UsesJoined(e.Namespace.Collection, e.Update)
+}
+
 // NewCollections returns the collections that first show up in the events.
-func (g *Generation) NewCollections(events []changestream.Event) (found []snapshot.Collection) {
-	var last mapping.Namespace
+func (g *Generation) NewCollections(events []changestream.Event) (found []state.Collection) {
+	var role collectionRole
 	for i := range events {
 		e := &events[i]
-		if g.maybeWrongCluster || e.Namespace == last || !e.ChangesDocument() || !e.Time.After(g.Since) ||
-			e.UUID == (snapshot.UUID{}) {
+		if !e.ChangesDocument() || !e.Time.After(g.Since) || e.UUID == (snapshot.UUID{}) || g.MaybeWrongCluster.Load() {
 			continue
 		}
-		last = e.Namespace
-		if role := g.roleOf(last); role.known == nil && (role.source || len(role.joins) > 0) {
-			found = append(found, snapshot.Collection{Namespace: last, Kind: "collection", UUID: e.UUID})
+		if e.Namespace != role.ns {
+			role = g.roleOf(e.Namespace)
+		}
+		if (role.source || len(role.joins) > 0) && (role.known == nil || role.known.Purged && e.Time.After(role.known.At)) {
+			role.known = &state.Collection{Namespace: e.Namespace, UUID: e.UUID, At: e.Time}
+			found = append(found, *role.known)
 		}
 	}
 	return found
@@ -116,7 +157,7 @@ func (g *Generation) roleOf(ns mapping.Namespace) collectionRole {
 }
 
 // Empty reports whether there is nothing to apply.
-func (c *Changes) Empty() bool { return len(c.documents) == 0 && len(c.joined) == 0 }
+func (c *Changes) Empty() bool { return len(c.documents)+len(c.joined)+len(c.skipped) == 0 }
 
 func (c *Changes) touch(document state.Document, at bson.Timestamp) *change {
 	key := document.Key()
@@ -135,17 +176,8 @@ func (c *Changes) reread(document state.Document, at bson.Timestamp) {
 }
 
 // addSource takes in the event of a source document. If the event does not tell enough, it says why.
-func (c *Changes) addSource(e *changestream.Event) *state.Reason {
-	m := c.mapping
-	id := e.Key.Lookup("_id")
-	if id.IsZero() {
-		text := fmt.Sprintf("an event of %s names no document", e.Namespace)
-		return &state.Reason{Cause: state.CauseMissingImage, Text: text}
-	}
-	if e.Kind == changestream.Updated && !m.MayChange(e.Update) {
-		return nil
-	}
-	found := c.touch(state.Document{Namespace: e.Namespace, ID: id}, e.Time)
+func (c *Changes) addSource(e *changestream.Event, document state.Document) *state.Reason {
+	m, found := c.mapping, c.touch(document, e.Time)
 	// A missing image is never a delete.
 	found.mustRead = e.InTransaction || e.Kind != changestream.Deleted && (e.After == nil || m.NeedsRead())
 	found.image = nil

@@ -53,8 +53,9 @@ func TestEventThatDoesNotTellEnoughIsAGapAndNeverADelete(t *testing.T) {
 		"no image of a delete":     {bySKU, changestream.Event{Kind: changestream.Deleted, Key: key}, true},
 		"no key":                   {byID, changestream.Event{Kind: changestream.Deleted}, true},
 	} {
-		changes := newChanges(compiled(t, c.definition))
-		if gap := changes.addSource(&c.event); (gap != nil) != c.gap {
+		g := &Generation{Mapping: compiled(t, c.definition)}
+		changes := newChanges(g.Mapping)
+		if gap := g.collect(changes, &c.event, collectionRole{source: true}); (gap != nil) != c.gap {
 			t.Errorf("%s: the gap is %v", name, gap)
 		}
 		if c.event.Kind == changestream.Updated && !changes.documents[0].mustRead {

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -28,44 +29,41 @@ type Copied struct {
 }
 
 // CopyRange writes the documents of a range, beside the tail. The checkpoint is pinned until they are known to have
-// done no harm, and stays pinned after an error.
+// done no harm, and stays pinned after any error but ErrDeferred.
 func (g *Generation) CopyRange(
 	ctx context.Context, p *checkpoint.Progress, ns mapping.Namespace, span snapshot.Span,
-) (Copied, error) {
-	for {
-		var copied Copied
-		began := time.Now()
-		pinned := p.Pin(g.InSink.Number)
-		err := g.Source.Range(ctx, g.Query(ns, pinned.NotBefore), span, func(page snapshot.Page) error {
-			for _, row := range page.Rows {
-				copied.Bytes += len(row.Source)
-				if row.Wanted() {
-					copied.Documents++
-				}
+) (copied Copied, err error) {
+	began, copying := time.Now(), &pass{kind: inCopy}
+	pinned := p.Pin(g.InSink.Number)
+	err = g.Source.Range(ctx, g.Query(ns, pinned.NotBefore), span, func(page snapshot.Page) error {
+		for _, row := range page.Rows {
+			copied.Bytes += len(row.Source)
+			if row.Wanted() {
+				copied.Documents++
 			}
-			refused, err := g.copyPage(ctx, ns, page, began)
-			copied.Refused += refused
-			return err
-		})
-		if err != nil && !errors.Is(err, errReadTooOld) {
-			return Copied{}, err
 		}
+		refused, err := g.copyPage(ctx, copying, ns, page, began)
+		copied.Refused += refused
+		return err
+	})
+	// The late writes of a collection that is gone are left to its purge, or to the rebuild.
+	if err == nil || errors.Is(err, snapshot.ErrReplaced) {
 		p.Unpin(pinned)
-		if err == nil {
-			copied.Took = time.Since(began)
-			return copied, nil
-		}
 	}
+	copied.Took = time.Since(began)
+	return copied, cmp.Or(err, copying.missed.err())
 }
 
+// errNotUndone ends the term, so that the pin has the tail repeat its deletes and clear its letters.
+var errNotUndone = errors.New("the sink has put off a delete that a copy cannot leave for later")
+
 func (g *Generation) copyPage(
-	ctx context.Context, ns mapping.Namespace, page snapshot.Page, readAt time.Time,
+	ctx context.Context, copying *pass, ns mapping.Namespace, page snapshot.Page, readAt time.Time,
 ) (refused int, err error) {
-	out := g.newWriteBatch()
-	out.expires = true
+	out := g.newWriteBatch(copying)
 	out.addPage(ns, page)
 	pending, unwritable := out.pending, out.unwritable
-	if err = out.flush(ctx); err != nil && !errors.Is(err, errReadTooOld) {
+	if err = out.flush(ctx); err != nil {
 		return 0, err
 	}
 	if out.wentUnanswered || time.Since(readAt) > MaxReadAge {
@@ -73,8 +71,8 @@ func (g *Generation) copyPage(
 			return 0, err
 		}
 	}
-	if err != nil {
-		return 0, err
+	if out.removalMissed {
+		return 0, errNotUndone
 	}
 	return out.refused, g.confirmLetters(ctx, ns, unwritable)
 }
@@ -103,14 +101,17 @@ func (g *Generation) undoLateWrites(
 	if err != nil {
 		return err
 	}
-	out := g.newWriteBatch()
+	out := g.newWriteBatch(&pass{kind: inCopy})
 	for i, p := range pending {
 		if places[mapping.Identity(ids[i])] != p.Location || letters[i] > sinks.UpsertAt(at) {
 			out.addDelete(p.Location, p.Version+1)
 			out.markAbsent(p.document, at)
 		}
 	}
-	return out.close(ctx)
+	if err := out.close(ctx); err != nil || !out.pass.missed.hasDelete() {
+		return err
+	}
+	return errNotUndone
 }
 
 // confirmLetters clears the letters of documents that the tail has dealt with between the read and the letter. No

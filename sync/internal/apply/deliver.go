@@ -15,7 +15,7 @@ import (
 // delete: a later good write then either finds the letter and clears it, or is already there, which the delete shows.
 func (b *writeBatch) deliver(ctx context.Context) error {
 	g := b.generation
-	results, err := b.send(ctx, b.pending, b.expires)
+	results, err := b.send(ctx, b.pending)
 	if err != nil || g.Record.Load().Frozen {
 		return err
 	}
@@ -38,19 +38,19 @@ func (b *writeBatch) deliver(ctx context.Context) error {
 			g.retries.wanted.Store(true)
 		}
 	}
-	// A late delete does no harm, and a letter that is stored must be followed through.
-	removals, err := b.send(ctx, refused, false)
+	removals, err := b.send(ctx, refused)
 	if err != nil || !g.hasDeadLetters.Load() {
 		return err
 	}
 
 	var outdated []state.Outcome
 	for i, p := range b.pending {
-		if results[i].Outcome != sinks.Refused && !p.Version.IsDelete() {
+		if outcome := results[i].Outcome; outcome != sinks.Refused && outcome != sinks.Deferred && !p.Version.IsDelete() {
 			outdated = append(outdated, state.Outcome{Document: p.document, Version: p.Version})
 		}
 	}
 	for i, p := range refused {
+		b.removalMissed = b.removalMissed || removals[i].Outcome == sinks.Deferred
 		if removals[i].Outcome == sinks.Superseded {
 			outdated = append(outdated, state.Outcome{Document: p.document, Version: p.Version})
 		}

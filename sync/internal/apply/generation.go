@@ -3,15 +3,16 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/driftless-sync/driftless/internal/clustertime"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
@@ -26,6 +27,7 @@ type Source interface {
 	Keys(ctx context.Context, q snapshot.Query, ids []bson.RawValue, visit func(snapshot.Page) error) error
 	Range(ctx context.Context, q snapshot.Query, span snapshot.Span, visit func(snapshot.Page) error) error
 	Search(ctx context.Context, q snapshot.Query, search snapshot.Search, visit func([]bson.Raw) error) error
+	Collation(ctx context.Context, q snapshot.Query) (bson.Raw, error)
 }
 
 // DeadLetters holds those of one generation.
@@ -36,7 +38,8 @@ type DeadLetters interface {
 	Page(ctx context.Context, after state.LetterID, limit int) ([]state.Letter, error)
 }
 
-// Generation is one partition's share of one generation, for one term. The tail and the copy write through it at once.
+// Generation is one partition's share of one generation, for one term. The tail and the jobs write through it in turn,
+// and the copy beside them.
 type Generation struct {
 	InSink    sinks.Generation
 	Mapping   *mapping.Mapping
@@ -44,13 +47,16 @@ type Generation struct {
 	// Since is the time after which the tail applies events. What came before is the copy's.
 	Since bson.Timestamp
 	// Record is the generation as the catalog has it now.
-	Record  *atomic.Pointer[state.Generation]
+	Record  *atomic.Pointer[state.Tracked]
 	Source  Source
 	Writer  sinks.Writer
 	Letters DeadLetters
 	Monitor *health.Monitor
-	// Stuck is called while the sink has long taken none of the tail's writes. If it freezes the generation, they end.
-	Stuck func(ctx context.Context, generation int64) error
+	// Expires says that a write renews the life of its document.
+	Expires bool
+	// MaybeWrongCluster keeps a new collection from being believed. It is set while none of the known sources exists,
+	// though no drop explains that.
+	MaybeWrongCluster atomic.Bool
 	// SawUnknownUUID is set when an event or read shows another collection UUID than the recorded one. Its documents are
 	// skipped, and the collections are inspected again.
 	SawUnknownUUID atomic.Bool
@@ -59,38 +65,37 @@ type Generation struct {
 	hasDeadLetters atomic.Bool
 	retries        letterRetries
 	unanswered     unansweredWrites
-	// collations holds those of the source collections that have one, by which their lookups compare.
-	collations atomic.Pointer[map[mapping.Namespace]bson.Raw]
-	// maybeWrongCluster keeps a new collection from being believed. Only the tail's goroutine uses it.
-	maybeWrongCluster bool
+	refusals       refusals
+	// turn is held by a batch of the tail or a page of a job.
+	turn chan struct{}
+	// collations holds, by UUID, those of the source collections, by which their lookups compare.
+	collations sync.Map
 }
 
 // Open comes before the first write.
 func (g *Generation) Open(ctx context.Context) error {
+	g.turn = make(chan struct{}, 1)
 	some, err := g.Letters.Page(ctx, state.LetterID{}, 1)
 	g.hasDeadLetters.Store(len(some) > 0)
 	g.retries.wanted.Store(len(some) > 0)
 	return err
 }
 
-// SetCollectionFacts takes the result of an inspection: the collections that exist, and whether none of the known
-// sources is among them though no drop explains that.
-func (g *Generation) SetCollectionFacts(listed []snapshot.Collection, maybeWrongCluster bool) {
-	collations := map[mapping.Namespace]bson.Raw{}
-	for _, c := range listed {
-		collations[c.Namespace] = c.Collation
+// InTurn runs work while no batch or page of a job is being written, so that a write that is being retried is never
+// overtaken by the next one to its location. After a failure that ends the term nothing gets another turn, since a write
+// may still be on its way.
+func (g *Generation) InTurn(ctx context.Context, work func() error) error {
+	select {
+	case g.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	g.collations.Store(&collations)
-	g.maybeWrongCluster = maybeWrongCluster
-}
-
-// oldLocation is a location that a document may have left.
-type oldLocation struct {
-	location mapping.Location
-	time     bson.Timestamp
-	ns       mapping.Namespace
-	// oldDocument is that document, as it was while it had the location.
-	oldDocument bson.Raw
+	err := work()
+	if err == nil || errors.Is(err, ErrDeferred) || errors.Is(err, snapshot.ErrRejected) ||
+		errors.Is(err, snapshot.ErrReplaced) {
+		<-g.turn
+	}
+	return err
 }
 
 const (
@@ -98,11 +103,41 @@ const (
 	partsAtOnce      = 4
 )
 
-// Apply makes the generation agree with the changes. Only the tail calls it, one call at a time, so a write that is
-// being retried is never overtaken by the next one to its location.
-func (g *Generation) Apply(ctx context.Context, c *Changes) error {
-	if len(c.documents) <= documentsPerPart || len(c.joined) > 0 || !g.Mapping.Exclusive() {
-		return g.applyPart(ctx, c)
+// Apply is the tail's way to make the generation agree with the changes. It returns what it has left for a job.
+func (g *Generation) Apply(ctx context.Context, c *Changes) (*Missed, error) {
+	p := &pass{kind: inTail}
+	if g.Record.Load().Target.Paused {
+		p.missed.add(state.AllIndexes, false)
+		return &p.missed, nil
+	}
+	return &p.missed, g.InTurn(ctx, func() error {
+		if err := g.addLettered(ctx, c); err != nil {
+			return err
+		}
+		if err := g.applyParts(ctx, p, c); err != nil {
+			return err
+		}
+		return g.refreshFewParents(ctx, p, c)
+	})
+}
+
+// addLettered has the skipped documents written after all if they have a dead letter, as people touch those to retry.
+func (g *Generation) addLettered(ctx context.Context, c *Changes) error {
+	if len(c.skipped) == 0 {
+		return nil
+	}
+	letters, err := g.Letters.Versions(ctx, c.skipped)
+	for i, version := range letters {
+		if version != 0 && c.index[c.skipped[i].Key()] == nil {
+			c.reread(c.skipped[i], c.latest)
+		}
+	}
+	return err
+}
+
+func (g *Generation) applyParts(ctx context.Context, p *pass, c *Changes) error {
+	if len(c.documents) <= documentsPerPart || !g.Mapping.Exclusive() {
+		return g.applyPart(ctx, p, c)
 	}
 	// These documents share no location, so the sink can work on one part while the next is being read.
 	group, ctx := errgroup.WithContext(ctx)
@@ -112,7 +147,7 @@ func (g *Generation) Apply(ctx context.Context, c *Changes) error {
 		part := *c
 		part.documents = documents
 		group.Go(func() error {
-			err := g.applyPart(ctx, &part)
+			err := g.applyPart(ctx, p, &part)
 			// The term outlives a rejection, so that must neither cut another part's write short nor hide its failure.
 			if errors.Is(err, snapshot.ErrRejected) {
 				rejection.Store(&err)
@@ -128,7 +163,7 @@ func (g *Generation) Apply(ctx context.Context, c *Changes) error {
 }
 
 // Rewrite reads documents again and writes them as they are now, and empties locations as of a time. It takes the place
-// of a batch of events, so it cannot undo a newer write.
+// of a batch of events, so it cannot undo a newer write. It can fail with ErrDeferred.
 func (g *Generation) Rewrite(
 	ctx context.Context, documents []state.Document, locations []mapping.Location, at bson.Timestamp,
 ) error {
@@ -142,133 +177,21 @@ func (g *Generation) Rewrite(
 			c.reread(document, now)
 		}
 	}
-	if err := g.Apply(ctx, c); err != nil {
-		return err
-	}
-	out := g.newWriteBatch()
+	p := &pass{kind: inJob}
+	return g.InTurn(ctx, func() error {
+		if err := g.applyParts(ctx, p, c); err != nil {
+			return err
+		}
+		return g.empty(ctx, p, locations, at)
+	})
+}
+
+func (g *Generation) empty(ctx context.Context, p *pass, locations []mapping.Location, at bson.Timestamp) error {
+	out := g.newWriteBatch(p)
 	for _, location := range locations {
 		out.addDelete(location, sinks.DeleteAt(at))
 	}
-	return out.close(ctx)
-}
-
-func (g *Generation) applyPart(ctx context.Context, c *Changes) error {
-	out := g.newWriteBatch()
-	left, err := g.writeDocuments(ctx, c, out)
-	if err != nil {
-		return err
-	}
-	left = slices.DeleteFunc(left, func(v oldLocation) bool { return out.overrides(v.location, v.time) })
-	if !g.Mapping.Exclusive() && g.InSink.Definition.Format != mapping.FormatNone {
-		if err := g.writeCurrentOwners(ctx, left, out); err != nil {
-			return err
-		}
-	}
-	if g.InSink.Definition.Routing != "" && len(left) > 0 {
-		// Two routings can lead to one shard, where the delete would hide the document until its upsert arrives.
-		if err := out.flush(ctx); err != nil {
-			return err
-		}
-	}
-	// Whoever holds the location now has been written at a higher version, so the delete takes effect only if nobody does.
-	for _, v := range left {
-		out.addDelete(v.location, sinks.DeleteAt(v.time))
-	}
-	if err := out.close(ctx); err != nil {
-		return err
-	}
-	return g.refreshParents(ctx, c)
-}
-
-// writeDocuments writes each changed document where it belongs now, and returns the locations that they may have left.
-func (g *Generation) writeDocuments(ctx context.Context, c *Changes, out *writeBatch) ([]oldLocation, error) {
-	var left []oldLocation
-	// Most documents have not moved. That shows only while their write is pending, so before each flush.
-	leave := func(ns mapping.Namespace, oldDocument bson.Raw, at bson.Timestamp) {
-		if location, err := g.Mapping.Locate(ns, oldDocument); err == nil && !out.overrides(location, at) {
-			left = append(left, oldLocation{location: location, time: at, ns: ns, oldDocument: oldDocument})
-		}
-	}
-	leaveEarlier := func(d *change) {
-		for _, oldDocument := range d.earlier {
-			leave(d.Namespace, oldDocument, d.time)
-		}
-	}
-
-	unread := map[mapping.Namespace][]bson.RawValue{}
-	for _, d := range c.documents {
-		switch {
-		case d.mustRead:
-			unread[d.Namespace] = append(unread[d.Namespace], d.ID)
-			continue
-		case d.image != nil:
-			out.addRow(d.Namespace, snapshot.Row{ID: d.ID, Source: d.image, Shaped: d.image}, d.time)
-		default:
-			out.markAbsent(d.Document, d.time)
-		}
-		leaveEarlier(d)
-	}
-	for ns, ids := range unread {
-		err := g.Source.Keys(ctx, g.Query(ns, c.latest), ids, func(page snapshot.Page) error {
-			out.addPage(ns, page)
-			for _, id := range page.Asked {
-				leaveEarlier(c.index[state.Document{Namespace: ns, ID: id}.Key()])
-			}
-			for _, row := range page.Rows {
-				if row.Shaped == nil && row.Source != nil {
-					leave(ns, row.Source, page.At)
-				}
-			}
-			return out.flushIfFull(ctx)
-		})
-		if err := g.unlessReplaced(err); err != nil {
-			return nil, err
-		}
-	}
-	return left, nil
-}
-
-const locationsPerSearch = 200
-
-// writeCurrentOwners writes the other documents that belong at the locations left, as when two have swapped their sku.
-func (g *Generation) writeCurrentOwners(ctx context.Context, left []oldLocation, out *writeBatch) error {
-	vacated := map[mapping.Location]bool{}
-	oldDocuments := map[mapping.Namespace][]bson.Raw{}
-	var latest bson.Timestamp
-	for _, v := range left {
-		latest = clustertime.Later(latest, v.time)
-		if place := v.location.Unrouted(); !vacated[place] {
-			vacated[place], oldDocuments[v.ns] = true, append(oldDocuments[v.ns], v.oldDocument)
-		}
-	}
-	for from, all := range oldDocuments {
-		for some := range slices.Chunk(all, locationsPerSearch) {
-			for _, ns := range g.Sources() {
-				selector, possible := g.Mapping.Rivals(ns, from, some)
-				if !possible {
-					continue
-				}
-				q := g.Query(ns, latest)
-				search := snapshot.Search{Selector: selector, Fields: g.Mapping.LocationFields()}
-				err := g.Source.Search(ctx, q, search, func(candidates []bson.Raw) error {
-					var ids []bson.RawValue
-					for _, candidate := range candidates {
-						if location, err := g.Mapping.Locate(ns, candidate); err == nil && vacated[location.Unrouted()] {
-							ids = append(ids, candidate.Lookup("_id"))
-						}
-					}
-					return g.Source.Keys(ctx, q, ids, func(page snapshot.Page) error {
-						out.addPage(ns, page)
-						return out.flushIfFull(ctx)
-					})
-				})
-				if err := g.unlessReplaced(err); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return nil
+	return cmp.Or(out.close(ctx), p.missed.err())
 }
 
 // Query reads a collection of the generation, if it still has the recorded UUID.
@@ -281,14 +204,7 @@ func (g *Generation) Query(ns mapping.Namespace, notBefore bson.Timestamp) snaps
 }
 
 // Sources lists the source collections that the generation knows to exist.
-func (g *Generation) Sources() (all []mapping.Namespace) {
-	for _, known := range g.Record.Load().Collections {
-		if !known.Dropped && g.Mapping.Matches(known.Namespace) {
-			all = append(all, known.Namespace)
-		}
-	}
-	return all
-}
+func (g *Generation) Sources() []mapping.Namespace { return g.Record.Load().Sources(g.Mapping) }
 
 func (g *Generation) unlessReplaced(err error) error {
 	if errors.Is(err, snapshot.ErrReplaced) {

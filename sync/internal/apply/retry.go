@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +38,7 @@ func (g *Generation) RetryLetters(ctx context.Context) error {
 		r.pause = min(max(2*r.pause, firstLetterRetry), maxLetterRetry)
 		r.dueAt = time.Now().Add(r.pause)
 	}
-	if time.Now().Before(r.dueAt) || g.Record.Load().Frozen {
+	if time.Now().Before(r.dueAt) || !g.Record.Load().Writable() {
 		return nil
 	}
 	letters, err := g.Letters.Page(ctx, r.after, lettersPerRetry)
@@ -56,5 +57,9 @@ func (g *Generation) RetryLetters(ctx context.Context) error {
 	if len(documents) == 0 {
 		return nil
 	}
-	return g.Rewrite(ctx, documents, nil, bson.Timestamp{})
+	if err = g.Rewrite(ctx, documents, nil, bson.Timestamp{}); errors.Is(err, ErrDeferred) {
+		r.wanted.Store(true)
+		return nil
+	}
+	return err
 }

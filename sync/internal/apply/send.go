@@ -5,48 +5,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sinks"
-	"github.com/driftless-sync/driftless/sync/internal/health"
 )
 
 const (
 	maxDeferralBackoff = 2 * time.Second
-	// deferralGrace is how long a sink may take nothing before that counts as a problem.
-	deferralGrace = 2 * time.Second
-	// stuckAfter is how often in a row it must do so, which takes about 7 seconds, for the generation to be stuck.
-	stuckAfter = 8
+	// The patience is how long deferred writes are repeated while the sink takes none of them. In the tail, or in its turn,
+	// every other mapping waits meanwhile.
+	turnPatience = 500 * time.Millisecond
+	copyPatience = 5 * time.Second
 	// maxUnansweredTries is how often in a row a request may go unanswered before the term ends.
 	maxUnansweredTries = 5
 )
 
-// errReadTooOld means that what was read has waited too long to be sent, and must be read again.
-var errReadTooOld = errors.New("the sink did not take a page in time")
-
-// send repeats the writes until none is deferred, and returns a result for each. If the generation is frozen
-// meanwhile it gives up, and the results mean nothing.
-func (b *writeBatch) send(ctx context.Context, pending []pendingWrite, expires bool) ([]sinks.Result, error) {
+// send returns a result for each write. Those that are still Deferred are in the batch's Missed.
+func (b *writeBatch) send(ctx context.Context, pending []pendingWrite) ([]sinks.Result, error) {
 	g := b.generation
-	results := make([]sinks.Result, len(pending))
-	writes, places := make([]sinks.Write, len(pending)), make([]int, len(pending))
-	for i, p := range pending {
-		writes[i], places[i] = p.Write, i
-	}
-	movedAt, pace := time.Now(), retry.NewBackoff(maxDeferralBackoff)
-	blocker := health.Blocker{Monitor: g.Monitor}
-	defer blocker.Set(nil)
-	for vainTries := 1; len(writes) > 0 && !g.Record.Load().Frozen; vainTries++ {
-		if expires && time.Since(movedAt) > MaxReadAge {
-			return nil, errReadTooOld
-		}
+	results, writes, places := b.choose(pending)
+	tried, reason := slices.Clone(places), ""
+	for movedAt, pace := time.Now(), retry.NewBackoff(maxDeferralBackoff); len(writes) > 0; {
 		answers, err := b.write(ctx, writes)
 		if err != nil {
 			return nil, fmt.Errorf("writing mapping %s: %w", g.InSink.Definition.Name, err)
 		}
 		g.Monitor.CountWrites(writes, answers)
-		deferred, reason := 0, ""
+		deferred := 0
 		for i, answer := range answers {
 			results[places[i]] = answer
 			if answer.Outcome == sinks.Refused && writes[i].Version.IsDelete() {
@@ -58,22 +45,88 @@ func (b *writeBatch) send(ctx context.Context, pending []pendingWrite, expires b
 			}
 		}
 		if deferred < len(writes) {
-			movedAt, vainTries = time.Now(), 0
+			movedAt = time.Now()
 			pace.Reset()
-			blocker.Set(nil)
-		} else if time.Since(movedAt) > deferralGrace {
-			blocker.Set(fmt.Errorf("the sink takes no writes for mapping %s: %s", g.InSink.Definition.Name, reason))
 		}
-		if writes = writes[:deferred]; deferred > 0 {
-			if err = pace.Wait(ctx); err == nil && !b.expires && vainTries >= stuckAfter {
-				err = g.Stuck(ctx, g.InSink.Number)
-			}
-			if err != nil {
-				return nil, err
-			}
+		writes = writes[:deferred]
+		pause := pace.Next()
+		if !b.worthRepeating(writes, time.Since(movedAt)+pause) {
+			break
+		}
+		if err := retry.Sleep(ctx, pause); err != nil {
+			return nil, err
 		}
 	}
+	if len(writes) > 0 {
+		g.NoteDeferral(reason)
+	} else if len(tried) > 0 && b.pass.kind != inTail && b.pass.kind != inReplay {
+		g.NoteSuccess()
+	}
+	b.noteResults(pending, results, tried)
 	return results, nil
+}
+
+// choose returns the writes that are worth sending with their places, and results for the others.
+func (b *writeBatch) choose(pending []pendingWrite) (results []sinks.Result, writes []sinks.Write, places []int) {
+	record, refusals := b.generation.Record.Load(), &b.generation.refusals
+	results = make([]sinks.Result, len(pending))
+	writes, places = make([]sinks.Write, 0, len(pending)), make([]int, 0, len(pending))
+	refusals.mu.Lock()
+	defer refusals.mu.Unlock()
+	for i, p := range pending {
+		switch index := p.Location.Index; {
+		case record.Target.Forgets(index):
+			results[i].Outcome = sinks.Superseded
+		case record.Writable() && refusals.worthTrying(index, p.Version.IsDelete(), b.pass.kind == inTail):
+			writes, places = append(writes, p.Write), append(places, i)
+		default:
+			results[i].Outcome = sinks.Deferred
+		}
+	}
+	return results, writes, places
+}
+
+// worthRepeating takes the writes that were deferred, and how long the sink will have taken nothing by the next try.
+func (b *writeBatch) worthRepeating(writes []sinks.Write, waited time.Duration) bool {
+	g := b.generation
+	if len(writes) == 0 || !g.Record.Load().Writable() {
+		return false
+	}
+	if b.pass.kind == inCopy {
+		return waited < copyPatience
+	}
+	// An index that has had its patience gets none until it takes all of a request.
+	return waited < turnPatience && slices.ContainsFunc(writes, func(w sinks.Write) bool {
+		return !g.refusals.isDeferring(w.Location.Index)
+	})
+}
+
+func (b *writeBatch) noteResults(pending []pendingWrite, results []sinks.Result, tried []int) {
+	for i, p := range pending {
+		if results[i].Outcome == sinks.Deferred {
+			b.pass.missed.add(p.Location.Index, p.Version.IsDelete())
+		}
+	}
+	type outcomes struct{ took, missed bool }
+	byIndex := map[string]*outcomes{}
+	var last *outcomes
+	var lastIndex string
+	for _, i := range tried {
+		deferred, index := results[i].Outcome == sinks.Deferred, pending[i].Location.Index
+		if pending[i].Version.IsDelete() && !deferred {
+			continue // a full cache takes those
+		}
+		if last == nil || index != lastIndex {
+			last, lastIndex = cmp.Or(byIndex[index], new(outcomes)), index
+			byIndex[index] = last
+		}
+		last.took, last.missed = last.took || !deferred, last.missed || deferred
+	}
+	for index, found := range byIndex {
+		if b.generation.refusals.noteUpserts(index, found.took, found.missed); !found.took {
+			b.pass.missed.addVain(index)
+		}
+	}
 }
 
 // write is one call of the sink, which is repeated if it goes unanswered.

@@ -52,3 +52,13 @@ func (u *unansweredWrites) check(writes []sinks.Write) error {
 	}
 	return nil
 }
+
+// checkAll comes before documents are deleted by what the sink shows of them, which lacks those still on their way.
+func (u *unansweredWrites) checkAll() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.locations) > 0 {
+		return failure.ErrFenceNeeded
+	}
+	return nil
+}

@@ -29,8 +29,7 @@ type pendingWrite struct {
 // That is not always the last one, since a read can be ahead of the events that follow it.
 type writeBatch struct {
 	generation *Generation
-	// expires marks what was read beside the tail. If the sink takes none of it for long, it is not sent again.
-	expires bool
+	pass       *pass
 
 	pending []pendingWrite
 	index   map[mapping.Location]int
@@ -44,10 +43,29 @@ type writeBatch struct {
 	refused int
 	// wentUnanswered is set once a request was repeated. The first may still be reading the bodies.
 	wentUnanswered bool
+	// removalMissed is set once a refused document could not be deleted, so that its letter may be out of date.
+	removalMissed bool
 }
 
-func (g *Generation) newWriteBatch() *writeBatch {
-	return &writeBatch{generation: g, index: map[mapping.Location]int{}}
+// pass is what the batches of one call share.
+type pass struct {
+	kind passKind
+	// only, if set, holds the indexes to write to.
+	only   map[string]bool
+	missed Missed
+}
+
+type passKind uint8
+
+const (
+	inTail passKind = iota
+	inJob
+	inReplay
+	inCopy
+)
+
+func (g *Generation) newWriteBatch(p *pass) *writeBatch {
+	return &writeBatch{generation: g, pass: p, index: map[mapping.Location]int{}}
 }
 
 func (b *writeBatch) buffer() *[]byte {
@@ -65,6 +83,9 @@ func (b *writeBatch) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Time
 		return
 	}
 	location, body, err := row.Render(b.generation.Mapping, ns, b.buffer())
+	if b.pass.only != nil && !b.pass.only[location.Index] {
+		return
+	}
 	write := sinks.Write{Location: location, Version: sinks.UpsertAt(at), Body: body}
 	if err == nil {
 		b.add(pendingWrite{Write: write, document: document})
@@ -133,7 +154,7 @@ func (b *writeBatch) flushIfFull(ctx context.Context) error {
 	return b.flush(ctx)
 }
 
-// flush returns once every write is acknowledged or a stored dead letter. Only absent stays, for close.
+// flush returns once every write is acknowledged, a stored dead letter or missed. Only absent stays, for close.
 func (b *writeBatch) flush(ctx context.Context) error {
 	if err := b.deliver(ctx); err != nil {
 		return err
@@ -152,6 +173,9 @@ func (b *writeBatch) close(ctx context.Context) error {
 	g := b.generation
 	if err := b.flush(ctx); err != nil || !g.hasDeadLetters.Load() || g.Record.Load().Frozen {
 		return err
+	}
+	if b.pass.missed.hasDelete() {
+		return nil
 	}
 	return g.Letters.Clear(ctx, b.absent)
 }

@@ -1,11 +1,12 @@
 package catalog
 
 import (
-	"context"
 	"slices"
-	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
@@ -23,8 +24,8 @@ type TermStart struct {
 }
 
 // BeginTerm is the first operation of a term.
-func (c *Catalog) BeginTerm(ctx context.Context, start TermStart) error {
-	return c.update(ctx, func(latest *state.Catalog) {
+func (c *Catalog) BeginTerm(start TermStart) error {
+	return c.update(func(latest *state.Catalog) {
 		latest.LastGeneration = max(latest.LastGeneration, start.LastGeneration)
 		// A catalog from before this process started has been dropped or restored since the config was adopted.
 		if !start.Adopted || start.Config.All && latest.ConfigFrom.Before(start.Config.StartedAt) {
@@ -38,7 +39,7 @@ func (c *Catalog) BeginTerm(ctx context.Context, start TermStart) error {
 }
 
 // LiftHolds forgets why targets were held, so that what holds them is tried, and reported, afresh.
-func (c *Catalog) LiftHolds(ctx context.Context) error { return c.update(ctx, liftHolds) }
+func (c *Catalog) LiftHolds() error { return c.update(liftHolds) }
 
 func liftHolds(latest *state.Catalog) {
 	for i := range latest.Targets {
@@ -50,14 +51,14 @@ func liftHolds(latest *state.Catalog) {
 }
 
 // Hold records why a generation cannot reach its next stage.
-func (c *Catalog) Hold(ctx context.Context, number int64, reason string) error {
-	return c.updateGeneration(ctx, number, func(g *state.Generation) { g.Hold, g.Waiting = reason, state.Problem{} })
+func (c *Catalog) Hold(number int64, reason string) error {
+	return c.updateGeneration(number, func(g *state.Generation) { g.Hold, g.Waiting = reason, state.Problem{} })
 }
 
 // Wait records why the sink puts off a generation's next stage.
-func (c *Catalog) Wait(ctx context.Context, number int64, reason string) error {
+func (c *Catalog) Wait(number int64, reason string) error {
 	now := state.Now()
-	return c.updateGeneration(ctx, number, func(g *state.Generation) {
+	return c.updateGeneration(number, func(g *state.Generation) {
 		if g.Hold = ""; g.Waiting.Text != reason {
 			g.Waiting = state.Problem{Text: reason, Since: now}
 		}
@@ -65,44 +66,60 @@ func (c *Catalog) Wait(ctx context.Context, number int64, reason string) error {
 }
 
 // MarkGap records that a generation may have missed a change, and with freeze that nothing more is written to it.
-func (c *Catalog) MarkGap(ctx context.Context, number int64, gap state.Reason, freeze bool) error {
+func (c *Catalog) MarkGap(number int64, gap state.Reason, freeze bool) error {
 	if _, g := c.Current().Generation(number); g == nil || g.Gap != nil && (g.Frozen || !freeze) {
 		return nil
 	}
-	return c.updateGeneration(ctx, number, func(g *state.Generation) {
+	return c.updateGeneration(number, func(g *state.Generation) {
 		g.MarkGap(gap)
 		g.Frozen = g.Frozen || freeze
 	})
 }
 
-// MarkWiped gives up generations whose data the sink has lost. One that was swept meanwhile has left the catalog.
-func (c *Catalog) MarkWiped(ctx context.Context, numbers []int64) error {
-	return c.update(ctx, func(latest *state.Catalog) {
+// RecordLosses records what the sink has lost. A generation that was swept meanwhile has left the catalog.
+func (c *Catalog) RecordLosses(found sinks.Findings) error {
+	return c.update(func(latest *state.Catalog) {
 		for _, g := range latest.Generations() {
-			if slices.Contains(numbers, g.Number) {
-				g.MarkGap(state.Reason{Cause: state.CauseSinkLost, Text: "its data was deleted or restored in the sink"})
-				g.Wiped, g.Frozen = true, true
+			if slices.Contains(found.Wiped, g.Number) {
+				plan.MarkWiped(g)
+			}
+		}
+		for _, deleted := range found.Deleted {
+			plan.RecordDeleted(latest, deleted)
+		}
+	})
+}
+
+// FinishRefill records that this partition, of so many that write to the generation, has done its share of a refill.
+func (c *Catalog) FinishRefill(number int64, id string, partitions int) error {
+	return c.updateGeneration(number, func(g *state.Generation) {
+		plan.FinishRefill(g, id, c.Partition.Index, partitions)
+	})
+}
+
+// LearnCollections records collections by generation. One whose name a generation knows is left as it is.
+func (c *Catalog) LearnCollections(found map[int64][]state.Collection) error {
+	return c.update(func(latest *state.Catalog) {
+		for _, g := range latest.Generations() {
+			for _, collection := range found[g.Number] {
+				g.Learn(collection.Namespace, collection.UUID, collection.At)
 			}
 		}
 	})
 }
 
-// LearnCollections records collections by generation. One whose name a generation knows is left as it is.
-func (c *Catalog) LearnCollections(ctx context.Context, found map[int64][]snapshot.Collection) error {
-	return c.update(ctx, func(latest *state.Catalog) {
-		for _, g := range latest.Generations() {
-			g.LearnAll(found[g.Number])
-		}
-	})
+// LearnListed is LearnCollections for those that were listed after a time.
+func (c *Catalog) LearnListed(number int64, listed []snapshot.Collection, at bson.Timestamp) error {
+	return c.updateGeneration(number, func(g *state.Generation) { g.LearnAll(listed, at) })
 }
 
 // RecordDrops records drops and renames in every generation that they concern.
-func (c *Catalog) RecordDrops(ctx context.Context, drops []plan.Drop) error {
-	return c.update(ctx, func(latest *state.Catalog) {
+func (c *Catalog) RecordDrops(drops []plan.Drop) error {
+	return c.update(func(latest *state.Catalog) {
 		for target, g := range latest.Generations() {
 			if m, err := c.Compile(g.Definition); err == nil {
 				for _, drop := range drops {
-					drop.Record(g, m, target.Definition.KeepOnDrop)
+					drop.Record(g, m, target.Definition.KeepOnDrop, c.Listable)
 				}
 			}
 		}
@@ -110,8 +127,8 @@ func (c *Catalog) RecordDrops(ctx context.Context, drops []plan.Drop) error {
 }
 
 // FinishPart records that this partition's share of a copy is complete.
-func (c *Catalog) FinishPart(ctx context.Context, number, documents int64) error {
-	return c.updateGeneration(ctx, number, func(g *state.Generation) {
+func (c *Catalog) FinishPart(number, documents int64) error {
+	return c.updateGeneration(number, func(g *state.Generation) {
 		if !g.HasPart(c.Partition.Index) {
 			g.Parts = append(g.Parts, state.Part{Partition: c.Partition.Index, Documents: documents})
 		}
@@ -119,29 +136,52 @@ func (c *Catalog) FinishPart(ctx context.Context, number, documents int64) error
 }
 
 // Advance records a generation's next stage.
-func (c *Catalog) Advance(ctx context.Context, number int64, to state.Stage) error {
-	return c.update(ctx, func(latest *state.Catalog) { plan.Advance(latest, number, to) })
+func (c *Catalog) Advance(number int64, to state.Stage) error {
+	return c.update(func(latest *state.Catalog) { plan.Advance(latest, number, to) })
 }
 
-// RecordRebuild notes why a target waits for a generation, or, unless startedAt is zero, starts one.
-func (c *Catalog) RecordRebuild(ctx context.Context, rebuild plan.Rebuild, startedAt time.Time) error {
-	return c.update(ctx, func(latest *state.Catalog) { rebuild.Record(latest, startedAt) })
+// RecordRebuilds starts generations, or notes why their targets wait.
+func (c *Catalog) RecordRebuilds(rebuilds []plan.Rebuild) error {
+	if len(rebuilds) == 0 {
+		return nil
+	}
+	return c.update(func(latest *state.Catalog) {
+		for _, rebuild := range rebuilds {
+			rebuild.Record(latest)
+		}
+	})
 }
 
 // RequestRebuild records a resnapshot, or returns why the request does not fit the target.
-func (c *Catalog) RequestRebuild(ctx context.Context, request state.Request) (refusal string, err error) {
-	err = c.update(ctx, func(latest *state.Catalog) {
+func (c *Catalog) RequestRebuild(request state.Request) (refusal string, err error) {
+	err = c.update(func(latest *state.Catalog) {
 		target := latest.Target(request.Mapping)
-		if refusal = plan.Disagreement(target, request.Mapping, request.Fingerprint); refusal == "" {
+		switch refusal = plan.Disagreement(target, request.Mapping, request.Fingerprint); {
+		case refusal != "":
+		case target.Paused:
+			refusal = "mapping " + request.Mapping + " is paused: run `driftless resume " + request.Mapping + "` first"
+		default:
 			target.Requested, target.Hold = &request.Permits, ""
 		}
 	})
 	return refusal, err
 }
 
+// SetPaused pauses or resumes a mapping, or returns why it cannot.
+func (c *Catalog) SetPaused(name string, paused bool) (refusal string, err error) {
+	err = c.update(func(latest *state.Catalog) {
+		if target := latest.Target(name); target == nil || target.Left {
+			refusal = "mapping " + name + " is not being synced: start `driftless run` with it first"
+		} else {
+			refusal, target.Paused = "", paused
+		}
+	})
+	return refusal, err
+}
+
 // Retire forgets a mapping whose data is deleted. If another partition has brought it back, it starts from nothing.
-func (c *Catalog) Retire(ctx context.Context, name string) error {
-	return c.update(ctx, func(latest *state.Catalog) {
+func (c *Catalog) Retire(name string) error {
+	return c.update(func(latest *state.Catalog) {
 		if target := latest.Target(name); target != nil && !target.Left {
 			target.Generations = nil
 		} else {

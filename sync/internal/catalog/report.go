@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"cmp"
+	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
@@ -48,31 +50,61 @@ func (r *Reporter) Config(current *state.Catalog, mappings []mapping.Definition)
 func (r *Reporter) Changes(after *state.Catalog) {
 	before := cmp.Or(r.reported, after)
 	r.reported = after
-	for _, target := range after.Targets {
-		log := r.monitor.Log.With("mapping", target.Definition.Name)
-		was := cmp.Or(before.Target(target.Definition.Name), &state.Target{})
-		// Holds are lifted to be tried afresh, and one that comes straight back is no news.
-		held, last := target.Held(), r.holds[target.Owner]
-		if held != "" && held != was.Held() && (held != last.reason || time.Since(last.at) > health.LogInterval) {
-			r.holds[target.Owner] = reportedHold{reason: held, at: time.Now()}
-			log.Error("mapping is held", "reason", held)
+	targets, generations := map[string]*state.Target{}, map[int64]*state.Generation{}
+	for i, target := range before.Targets {
+		targets[target.Owner] = &before.Targets[i]
+	}
+	for _, g := range before.Generations() {
+		generations[g.Number] = g
+	}
+	for i := range after.Targets {
+		r.target(cmp.Or(targets[after.Targets[i].Owner], &state.Target{}), &after.Targets[i])
+	}
+	for _, g := range after.Generations() {
+		r.generation(generations[g.Number], g)
+	}
+}
+
+func (r *Reporter) target(was, target *state.Target) {
+	log, name := r.monitor.Log, target.Definition.Name
+	// Holds are lifted to be tried afresh, and one that comes straight back is no news.
+	held, last := target.Held(), r.holds[target.Owner]
+	if held != "" && held != was.Held() && (held != last.reason || time.Since(last.at) > health.LogInterval) {
+		r.holds[target.Owner] = reportedHold{reason: held, at: time.Now()}
+		log.Error("mapping is held", "mapping", name, "reason", held)
+	}
+	if target.Kept && !was.Kept {
+		log.Warn("the collection is gone; serving its last copy until it is back", "mapping", name)
+	}
+	if target.Paused && !was.Paused {
+		log.Info("mapping is paused", "mapping", name)
+	} else if was.Paused && !target.Paused {
+		log.Info("mapping is resumed", "mapping", name)
+	}
+	for _, index := range target.Forgotten {
+		if !was.Forgets(index) {
+			log.Info("an index was deleted, and stays so", "mapping", name, "index", index)
 		}
-		if target.Kept && !was.Kept {
-			log.Warn("the collection is gone; serving its last copy until it is back")
-		}
-		for _, generation := range target.Generations {
-			log := log.With("generation", generation.Number)
-			_, earlier := before.Generation(generation.Number)
-			if reason := generation.Waiting.Text; reason != "" && (earlier == nil || earlier.Waiting.IsZero()) {
-				log.Info("waiting for the sink", "reason", reason)
-			}
-			if earlier == nil {
-				r.monitor.CountSnapshot(generation.Reason.Cause)
-				log.Info("snapshot started", "cause", generation.Reason.Cause, "reason", generation.Reason.Text)
-			} else if plan.Serves(&generation) && !plan.Serves(earlier) {
-				log.Info("snapshot published", "documents", generation.Documents(),
-					"took", time.Since(generation.StartedAt).Round(time.Millisecond))
-			}
+	}
+}
+
+// generation takes nil for one that is new.
+func (r *Reporter) generation(was, g *state.Generation) {
+	log := func() *slog.Logger { return r.monitor.Log.With("mapping", g.Definition.Name, "generation", g.Number) }
+	if reason := g.Waiting.Text; reason != "" && (was == nil || was.Waiting.IsZero()) {
+		log().Info("waiting for the sink", "reason", reason)
+	}
+	if was == nil {
+		r.monitor.CountSnapshot(g.Reason.Cause)
+		log().Info("snapshot started", "cause", g.Reason.Cause, "reason", g.Reason.Text)
+		return
+	}
+	if plan.Serves(g) && !plan.Serves(was) {
+		log().Info("snapshot published", "documents", g.Documents(), "took", time.Since(g.StartedAt).Round(time.Millisecond))
+	}
+	for _, refill := range g.Refills {
+		if !slices.ContainsFunc(was.Refills, func(other state.DeletedIndex) bool { return other.ID == refill.ID }) {
+			log().Warn("an index was deleted; filling it again", "index", refill.Index)
 		}
 	}
 }

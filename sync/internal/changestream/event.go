@@ -51,6 +51,8 @@ type Event struct {
 	InTransaction bool
 	// OtherPartition means that the document belongs to another partition than the stream's.
 	OtherPartition bool
+	// Replaces means that a rename dropped a collection that had the new name.
+	Replaces bool
 }
 
 // ChangesDocument tells the events of documents from those of collections.
@@ -96,6 +98,8 @@ func parseEvent(raw bson.Raw, previous mapping.Namespace) Event {
 			e.After = document
 		case "updateDescription":
 			e.Update = document
+		case "operationDescription":
+			eachElement(document, func(name []byte, _ bson.RawValue) { e.Replaces = e.Replaces || string(name) == "dropTarget" })
 		case "txnNumber":
 			e.InTransaction = true
 		case otherPartitionField:

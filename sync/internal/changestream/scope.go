@@ -61,7 +61,7 @@ func NewScope(mappings []*mapping.Mapping, partition snapshot.Partition, behind 
 		// A copy that is kept after a drop should have the last updates, and by then they cannot be read.
 		wantsImages := !behind || m.Definition().KeepOnDrop
 		s.PostImages = s.PostImages || needsImages || wantsImages && !m.NeedsRead()
-		s.UpdateDescriptions = s.UpdateDescriptions || needsImages || m.Narrows()
+		s.UpdateDescriptions = s.UpdateDescriptions || needsImages || m.LeavesFieldsOut()
 	}
 	return s
 }

@@ -22,18 +22,22 @@ const FarBehind = 3 * time.Second
 // Progress decides how far a checkpoint may go. It does no I/O, and is safe for concurrent use.
 type Progress struct {
 	mu sync.Mutex
-	// applied is the position before which every event is acknowledged by the sink or dead-lettered.
+	// applied is the position before which every event is acknowledged by the sink, a dead letter or a job.
 	applied state.Position
 	// seen is no earlier than any event that the tail has begun to apply. Reads beside the tail are never older, or they
 	// could bring back a document whose delete the sink has forgotten.
 	seen bson.Timestamp
 	// pins are in the order of their positions.
-	pins    []*Pin
-	copies  map[int64]state.Copy
+	pins   []*Pin
+	copies map[int64]state.Copy
+	// jobs is what is left to do for the events before applied, oldest first.
+	jobs    []*job
 	unsaved bool
 	gained  int
-	// moved is closed and replaced whenever applied changes.
+	// moved is closed and replaced whenever applied or a job changes.
 	moved chan struct{}
+	// JobAdded gets a value when there is a new job.
+	JobAdded chan struct{}
 }
 
 // Pin keeps the checkpoint from passing the start of a read whose writes may yet land. Such a write may land after the
@@ -48,7 +52,12 @@ type Pin struct {
 
 // NewProgress starts from a checkpoint.
 func NewProgress(from state.Checkpoint) *Progress {
-	p := &Progress{applied: from.Position, copies: map[int64]state.Copy{}, moved: make(chan struct{})}
+	p := &Progress{
+		applied: from.Position, copies: map[int64]state.Copy{}, moved: make(chan struct{}), JobAdded: make(chan struct{}, 1),
+	}
+	for _, stored := range from.Jobs {
+		p.addJob(stored)
+	}
 	for _, part := range from.Copies {
 		p.copies[part.Generation] = part
 	}
@@ -60,7 +69,7 @@ func (p *Progress) checkpoint() state.Checkpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.unsaved = false
-	checkpoint := state.Checkpoint{Position: p.applied, Copies: p.sortedCopies()}
+	checkpoint := state.Checkpoint{Position: p.applied, Copies: p.sortedCopies(), Jobs: p.allJobs()}
 	if len(p.pins) > 0 {
 		checkpoint.Position = p.pins[0].position
 	}
@@ -89,15 +98,26 @@ func (p *Progress) Advance(to state.Position, worked bool) {
 	if worked && len(p.pins) == 0 {
 		p.gained++
 	}
+	p.announce()
+}
+
+func (p *Progress) announce() {
 	close(p.moved)
 	p.moved = make(chan struct{})
+}
+
+// Seen is the earliest time of any read that is written beside the tail.
+func (p *Progress) Seen() bson.Timestamp {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.seen
 }
 
 // ForgetPosition gives up a position that has left the oplog. No copy may be running.
 func (p *Progress) ForgetPosition() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.applied, p.pins = state.Position{}, nil
+	p.applied, p.pins, p.jobs = state.Position{}, nil, nil
 }
 
 // Position is how far the tail has come, whatever the pins.
@@ -107,16 +127,25 @@ func (p *Progress) Position() state.Position {
 	return p.applied
 }
 
-// Reached reports whether every event up to t is applied.
-func (p *Progress) Reached(t bson.Timestamp) bool { return !p.Position().Through.Before(t) }
+// Passed reports whether the tail has come to every event up to t. It may have left jobs for them.
+func (p *Progress) Passed(t bson.Timestamp) bool { return !p.Position().Through.Before(t) }
 
-// Await returns once every event up to t is applied.
-func (p *Progress) Await(ctx context.Context, t bson.Timestamp) error {
+// Reached reports whether every event up to t is applied to a generation.
+func (p *Progress) Reached(generation int64, t bson.Timestamp) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.applied.Through.Before(t) && !slices.ContainsFunc(p.jobs, func(j *job) bool {
+		return j.Generation == generation && !j.From.After(t)
+	})
+}
+
+// Await returns once a condition on the position or the jobs holds.
+func (p *Progress) Await(ctx context.Context, condition func() bool) error {
 	for {
 		p.mu.Lock()
 		moved := p.moved
 		p.mu.Unlock()
-		if p.Reached(t) {
+		if condition() {
 			return nil
 		}
 		select {

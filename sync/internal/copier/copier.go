@@ -4,12 +4,16 @@ package copier
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -17,6 +21,9 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/catalog"
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 )
+
+// maxDeferredPause is the longest between two tries of a range that the sink does not take.
+const maxDeferredPause = 2 * time.Second
 
 // Source is the part of MongoDB that a copy lists and cuts. The documents are read by package apply.
 type Source interface {
@@ -28,14 +35,15 @@ type Source interface {
 
 // Limits bound the load of all copies of one lane.
 type Limits struct {
-	slots   *semaphore.Weighted
-	rate    *rate.Limiter
-	maxSize int
+	slots *semaphore.Weighted
+	rate  *rate.Limiter
+	// parallelism is the number of slots, and maxSize that of the documents in a range.
+	parallelism, maxSize int
 }
 
 // NewLimits takes the number of ranges at once, and the documents per second or zero.
 func NewLimits(parallelism, perSecond int) Limits {
-	l := Limits{semaphore.NewWeighted(int64(parallelism)), rate.NewLimiter(rate.Inf, 0), maxRangeSize}
+	l := Limits{semaphore.NewWeighted(int64(parallelism)), rate.NewLimiter(rate.Inf, 0), parallelism, maxRangeSize}
 	if perSecond > 0 {
 		l.maxSize = max(1, perSecond/rangesPerSecond)
 		l.rate = rate.NewLimiter(rate.Limit(perSecond), l.maxSize)
@@ -64,7 +72,7 @@ func (c Copier) Copy(ctx context.Context, g *apply.Generation) error {
 	if err != nil {
 		return err
 	}
-	if err := progress.Await(ctx, now); err != nil {
+	if err := progress.Await(ctx, func() bool { return progress.Reached(number, now) }); err != nil {
 		return err
 	}
 	// A part that is recorded but not in the checkpoint would look to the next term like lost data.
@@ -72,26 +80,29 @@ func (c Copier) Copy(ctx context.Context, g *apply.Generation) error {
 		return err
 	}
 	part, _ := progress.CopyOf(number)
-	return c.Catalog.FinishPart(ctx, number, part.Documents)
+	return c.Catalog.FinishPart(number, part.Documents)
 }
 
 func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part state.Copy) error {
 	// Listing again, after Since, finds the collections whose first documents the tail was not yet there to see.
+	listedAt, err := c.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
 	listed, err := c.Source.Collections(ctx, g.Mapping)
 	if err != nil {
 		return err
 	}
-	if err := c.Catalog.LearnCollections(ctx, map[int64][]snapshot.Collection{part.Generation: listed}); err != nil {
-		return err
+	if slices.ContainsFunc(listed, func(c snapshot.Collection) bool { return g.Record.Load().IsNew(c.Namespace, listedAt) }) {
+		if err := c.Catalog.LearnListed(part.Generation, listed, listedAt); err != nil {
+			return err
+		}
 	}
-	sources, progress := g.Sources(), c.Checkpoints.Progress
+	record, progress := g.Record.Load(), c.Checkpoints.Progress
+	sources := record.Sources(g.Mapping)
 	if part.Total == 0 {
-		for _, ns := range sources {
-			count, err := c.Source.Count(ctx, ns)
-			if err != nil {
-				return err
-			}
-			part.Total += count
+		if part.Total, err = c.count(ctx, sources); err != nil {
+			return err
 		}
 		progress.SetCopy(part)
 	} else {
@@ -101,6 +112,8 @@ func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part s
 
 	mark := &watermark{progress: progress, part: part, maxSize: c.Limits.maxSize}
 	group, ctx := errgroup.WithContext(ctx)
+	// Ranges that wait for the sink hold no slot, so they need a limit of their own.
+	group.SetLimit(1 + c.Limits.parallelism)
 	group.Go(func() error {
 		for _, ns := range sources {
 			var from bson.RawValue
@@ -109,10 +122,16 @@ func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part s
 			} else if order == 0 {
 				from = part.From
 			}
+			was := record.Collection(ns)
 			err := c.Source.Walk(ctx, g.Query(ns, part.Since), from, mark.nextSize, func(span snapshot.Span) error {
-				return c.startRange(ctx, group, g, mark, mark.begin(ns, span))
+				r := mark.begin(ns, span)
+				if err := c.Limits.rate.WaitN(ctx, r.size); err != nil {
+					return err
+				}
+				group.Go(func() error { return c.copyRange(ctx, g, was, mark, r) })
+				return nil
 			})
-			if err != nil {
+			if err := c.unlessPurged(ctx, g, was, err); err != nil {
 				return err
 			}
 		}
@@ -127,24 +146,48 @@ func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part s
 	return nil
 }
 
-// startRange waits for the rate limit and a free slot, and copies in the background.
-func (c Copier) startRange(
-	ctx context.Context, group *errgroup.Group, g *apply.Generation, mark *watermark, r *pendingRange,
+// copyRange waits while the mapping is paused, and repeats the range until the sink has taken all of it.
+func (c Copier) copyRange(
+	ctx context.Context, g *apply.Generation, was *state.Collection, mark *watermark, r *pendingRange,
 ) error {
-	if err := c.Limits.rate.WaitN(ctx, r.size); err != nil {
-		return err
-	}
-	if err := c.Limits.slots.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	group.Go(func() error {
-		defer c.Limits.slots.Release(1)
-		copied, err := g.CopyRange(ctx, mark.progress, r.ns, r.span)
-		if err == nil {
-			mark.finish(r, copied)
-			g.Monitor.Copied.Add(int64(copied.Documents - copied.Refused))
+	for pace := retry.NewBackoff(maxDeferredPause); ; {
+		if g.Record.Load().Writable() {
+			if err := c.Limits.slots.Acquire(ctx, 1); err != nil {
+				return err
+			}
+			copied, err := g.CopyRange(ctx, mark.progress, r.ns, r.span)
+			c.Limits.slots.Release(1)
+			if err = c.unlessPurged(ctx, g, was, err); err == nil {
+				mark.finish(r, copied)
+				g.Monitor.Copied.Add(int64(copied.Documents - copied.Refused))
+			}
+			if !errors.Is(err, apply.ErrDeferred) {
+				return err
+			}
 		}
+		if err := pace.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// unlessPurged passes over the failure of a read whose collection has gone, once the tail has found its drop. A later
+// collection of that name is the tail's, or a job's.
+func (c Copier) unlessPurged(ctx context.Context, g *apply.Generation, was *state.Collection, failure error) error {
+	if !errors.Is(failure, snapshot.ErrReplaced) {
+		return failure
+	}
+	now, err := c.Source.Now(ctx)
+	if err != nil {
 		return err
-	})
-	return nil
+	}
+	progress := c.Checkpoints.Progress
+	if err := progress.Await(ctx, func() bool { return progress.Passed(now) }); err != nil {
+		return err
+	}
+	known := g.Record.Load().Collection(was.Namespace)
+	if known == nil || known.Purged || !known.Dropped && known.At.After(was.At) {
+		return nil
+	}
+	return failure
 }

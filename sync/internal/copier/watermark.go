@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -73,12 +71,9 @@ func (w *watermark) finish(r *pendingRange, copied apply.Copied) {
 	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {
 		head := w.pending[finished]
 		w.part.Documents += int64(head.copied.Documents - head.copied.Refused)
-		w.part.Namespace, w.part.From = head.ns, head.span.To
-		scanned := head.size
-		if head.span.Last {
-			// The least name that sorts after this one.
-			w.part.Namespace.Collection += "\x00"
-			w.part.From, scanned = bson.RawValue{}, head.copied.Documents
+		next, scanned := after(head.ns, head.span), head.size
+		if w.part.Namespace, w.part.From = next.Namespace, next.From; head.span.Last {
+			scanned = head.copied.Documents
 		}
 		w.part.Scanned = min(w.part.Scanned+int64(scanned), w.part.Total)
 	}

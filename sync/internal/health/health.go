@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +25,7 @@ const LogInterval = 30 * time.Second
 type Monitor struct {
 	Log *slog.Logger
 	// These are the fields of sync.Counters.
-	Events, UnknownEvents, Upserts, Deletes, Superseded, Deferred, Copied, DeadLetters, Restarts atomic.Int64
+	Events, UnknownEvents, Upserts, Deletes, Superseded, Deferred, Skipped, Copied, DeadLetters, Restarts atomic.Int64
 
 	letterLog rate.Sometimes
 
@@ -36,8 +37,10 @@ type Monitor struct {
 	loggedAt  time.Time
 	// blockers counts those that are set.
 	blockers int
-	// saved is the problem that the state has, or nil if that is unknown.
-	saved atomic.Pointer[state.Problem]
+	// stuck holds the generations that have a problem of their own.
+	stuck []state.Stuck
+	// saved is what the state has, or nil if that is unknown.
+	saved atomic.Pointer[state.Problems]
 }
 
 // NewMonitor starts with no problem.
@@ -137,7 +140,38 @@ func (m *Monitor) Problem() state.Problem {
 	return m.problem
 }
 
-// Blocker is one cause that keeps the problem from ending while other work goes well, such as a write that waits.
+// SetStuck replaces the problems of single generations. One that lasts keeps its date, also from term to term.
+func (m *Monitor) SetStuck(stuck []state.Stuck) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ended := map[int64]state.Stuck{}
+	for _, was := range m.stuck {
+		ended[was.Generation] = was
+	}
+	for i, s := range stuck {
+		if was, lasts := ended[s.Generation]; lasts {
+			stuck[i].Problem.Since = was.Problem.Since
+			delete(ended, s.Generation)
+		} else {
+			stuck[i].Problem.Since = state.Now()
+			m.Log.Warn("retrying for one mapping, while the others go on",
+				"mapping", s.Mapping, "generation", s.Generation, "error", s.Problem.Text)
+		}
+	}
+	for _, was := range ended {
+		m.Log.Info("recovered", "mapping", was.Mapping, "after", time.Since(was.Problem.Since).Round(time.Millisecond))
+	}
+	m.stuck = stuck
+}
+
+// Problems returns the lane's own, and those of its generations.
+func (m *Monitor) Problems() state.Problems {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return state.Problems{Problem: m.problem, Stuck: m.stuck}
+}
+
+// Blocker is one cause that keeps the problem from ending while other work goes well, such as a failing check.
 type Blocker struct {
 	Monitor *Monitor
 	set     bool
@@ -160,19 +194,20 @@ func (b *Blocker) Set(err error) {
 
 // Store is where other processes see a lane's problem.
 type Store interface {
-	SaveProblem(ctx context.Context, sink string, problem state.Problem) error
+	SaveProblems(ctx context.Context, sink string, problems state.Problems) error
 }
 
-// Save stores the problem if it has changed. It is only a report, so a failure is left for next time.
+// Save stores the problems if they have changed. That is only a report, so a failure is left for next time.
 func (m *Monitor) Save(ctx context.Context, store Store, sink string) {
-	problem := m.Problem()
-	if saved := m.saved.Load(); saved != nil && *saved == problem {
+	problems := m.Problems()
+	saved := m.saved.Load()
+	if saved != nil && saved.Problem == problems.Problem && slices.Equal(saved.Stuck, problems.Stuck) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if m.saved.Store(nil); store.SaveProblem(ctx, sink, problem) == nil {
-		m.saved.Store(&problem)
+	if m.saved.Store(nil); store.SaveProblems(ctx, sink, problems) == nil {
+		m.saved.Store(&problems)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
-// /readyz shows a lane's problem as soon as the monitor has it, and must do so within 15 seconds of the first refusal.
+// /readyz shows a problem as soon as the monitor has it, and must do so within 15 seconds of the first refusal.
 func TestRefusingSinkIsAProblemWithinTenSecondsAndUntilItEnds(t *testing.T) {
 	for name, refuse := range map[string]func(s *scene){
 		"by a write": func(s *scene) {
@@ -24,12 +24,12 @@ func TestRefusingSinkIsAProblemWithinTenSecondsAndUntilItEnds(t *testing.T) {
 			s.serve(byID)
 			s.do(func() { refuse(s) })
 			s.idle(10 * time.Second)
-			first := s.p.Monitor().Problem()
-			if s.idle(time.Minute); first.Text == "" || s.p.Monitor().Problem() != first {
-				t.Errorf("%s: the problem is %v, and a minute later %v", name, first, s.p.Monitor().Problem())
+			first := s.problem()
+			if s.idle(time.Minute); first.Text == "" || s.problem() != first {
+				t.Errorf("%s: the problem is %v, and a minute later %v", name, first, s.problem())
 			}
 			s.do(func() { s.sink.overloaded, s.sink.broken = false, nil })
-			if s.idle(10 * time.Second); s.p.Monitor().Problem().Text != "" {
+			if s.idle(10 * time.Second); s.problem().Text != "" {
 				t.Errorf("%s: the problem has outlived its cause", name)
 			}
 		})
@@ -228,7 +228,7 @@ func TestCopyCountsOnlyTheDocumentsThatArrived(t *testing.T) {
 	play(t, func(s *scene) {
 		s.source.commit(put(document{ID: 2, Bad: true}))
 		s.serve(byID)
-		_, _, current := s.p.Latest()
+		_, current := s.p.Latest()
 		if documents, copied := current.Targets[0].Newest().Documents(), s.p.Monitor().Copied.Load(); documents != 2 || copied != 2 {
 			t.Errorf("the catalog counts %d documents, and the monitor %d", documents, copied)
 		}
@@ -255,6 +255,9 @@ func TestOverloadDuringAResnapshotFreezesNothingAndABlockOfTheOldCopyIsNoProblem
 		if s.idle(time.Minute); !s.p.Monitor().Problem().IsZero() {
 			t.Errorf("the problem is %v", s.p.Monitor().Problem())
 		}
+		if stuck := s.p.Monitor().Problems().Stuck; len(stuck) != 1 || !stuck[0].Replaced {
+			t.Errorf("a command would give up over %+v", stuck)
+		}
 	})
 }
 
@@ -275,16 +278,19 @@ func TestTailStopsWaitingForABlockedGenerationOnceThatIsReplaced(t *testing.T) {
 	})
 }
 
-func TestRetryOfALetterThatAFreezeCutsShortIsRefusedAndKeepsTheLetter(t *testing.T) {
+func TestRetryOfALetterIsAnsweredOnlyOnceTheSinkTakesItAndKeepsTheLetter(t *testing.T) {
 	play(t, func(s *scene) {
 		s.source.commit(put(document{ID: 2, Bad: true}))
 		s.serve(byID)
 		s.do(func() {
-			s.sink.blocked, s.held = only(1), named("create 2")
+			s.sink.blocked = only(1)
 			s.store.submit(state.Request{Kind: state.Rewrite, Generation: 1, Documents: []state.Document{{Namespace: items, ID: rawID(2)}}})
 		})
-		s.resnapshot(byID)
-		s.await("answer the generation was replaced or is held")
+		s.idle(time.Minute)
+		s.expectNo("answer")
+		s.expectExact(byID, 1)
+		s.do(func() { s.sink.blocked = only(0) })
+		s.expect("record letters", "answer")
 		s.expectExact(byID, 1)
 	})
 }

@@ -94,12 +94,13 @@ func (l *Lane) Monitor() *health.Monitor { return l.monitor }
 func (l *Lane) Admitted() bool { return l.admitted }
 
 // Latest returns how far the latest term has come, and its catalog. That is nil if there has been none.
-func (l *Lane) Latest() (state.Position, []state.Copy, *state.Catalog) {
+func (l *Lane) Latest() (state.Checkpoint, *state.Catalog) {
 	t := l.latest.Load()
 	if t == nil {
-		return state.Position{}, nil, nil
+		return state.Checkpoint{}, nil
 	}
-	return t.Checkpoints.Progress.Position(), t.Checkpoints.Progress.AllCopies(), t.Catalog.Current()
+	p := t.Checkpoints.Progress
+	return state.Checkpoint{Position: p.Position(), Copies: p.AllCopies(), Jobs: p.Jobs()}, t.Catalog.Current()
 }
 
 // RunTerm works until something fails or stop ends, and is cut off when ctx ends. It reports whether the term got

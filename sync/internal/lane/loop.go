@@ -30,7 +30,15 @@ func (t *term) loop(ctx, stop context.Context) error {
 	}
 	pollDue := time.NewTimer(0)
 	defer pollDue.Stop()
+	// The requests come first, so that a mapping which is to be paused or copied again is so before anything is written.
 	err := poll()
+	if err == nil {
+		err = t.reconciler.AwaitInspections(ctx, t.wakeup)
+	}
+	if err == nil {
+		t.passOnBlocks()
+		t.beside.Go(func() { t.backlog.Run(ctx) })
+	}
 	for err == nil {
 		pollDue.Reset(pollInterval - time.Since(polledAt))
 		select {
@@ -39,7 +47,9 @@ func (t *term) loop(ctx, stop context.Context) error {
 				err = poll()
 			}
 		case <-t.wakeup:
-			err = t.reconciler.Reconcile(ctx)
+			if err = t.reconciler.Reconcile(ctx); err == nil {
+				err = t.reconciler.AnswerWaiting(ctx)
+			}
 		case <-pollDue.C:
 			err = poll()
 		case <-stop.Done():

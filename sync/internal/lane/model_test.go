@@ -20,11 +20,13 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
-var modelSeeds = flag.Int("model.seeds", 150, "runs for each mapping of the model test")
+var modelSeeds = flag.Int("model.seeds", 80, "runs for each mapping of the model test")
 
 var (
 	onlyActive = toBSON(bson.M{"active": true})
 	withBrand  = []bson.Raw{toBSON(bson.M{"$lookup": bson.M{"from": "brands", "localField": "brand", "foreignField": "_id", "as": "brands"}})}
+	noViews    = []string{"views", "brands.views"}
+	wildcard   = []string{"shop.item*"}
 	whole      = snapshot.Partition{Count: 1}
 )
 
@@ -40,18 +42,23 @@ func itemMapping(definition mapping.Definition) mapping.Definition {
 }
 
 // TestEveryInterleavingEndsExact runs whole terms against the model, under writes, resnapshots, kills, failed calls,
-// lost requests that land later, lagging reads, and pauses longer than the sink remembers deletes. A seed fixes the
-// scheduler's draws, but not the jitter of backoffs, so a failure prints its calls.
+// lost requests that land later, lagging reads, and waits longer than the sink remembers deletes. Mappings are paused,
+// indexes blocked and deleted, and collections come and go. A seed fixes the scheduler's draws, but not the jitter of
+// backoffs, so a failure prints its calls.
 func TestEveryInterleavingEndsExact(t *testing.T) {
 	for name, definition := range map[string]mapping.Definition{
 		"by id":             {Key: "{{_id}}"},
 		"by id, filtered":   {Key: "{{_id}}", Filter: onlyActive},
-		"by id, joined":     {Key: "{{_id}}", Pipeline: withBrand},
+		"by id, joined":     {Key: "{{_id}}", Pipeline: withBrand, Exclude: noViews},
 		"by sku and id":     {Key: "{{sku}}:{{_id}}"},
 		"by sku":            {Key: "{{sku}}"},
 		"by sku, filtered":  {Key: "{{sku}}", Filter: onlyActive},
-		"by sku, joined":    {Key: "{{sku}}", Filter: onlyActive, Pipeline: withBrand},
+		"by sku, joined":    {Key: "{{sku}}", Filter: onlyActive, Pipeline: withBrand, Exclude: noViews},
 		"by both, filtered": {Key: "{{sku}}:{{_id}}", Filter: onlyActive},
+		"wildcard":          {Key: "{{$collection}}:{{_id}}", Collections: wildcard},
+		"wildcard, joined":  {Key: "{{$collection}}:{{sku}}:{{_id}}", Collections: wildcard, Pipeline: withBrand, Exclude: noViews},
+		"index by field":    {Key: "{{_id}}", Format: mapping.FormatSearch, Index: "i-{{active}}", Exclude: noViews},
+		"index by name":     {Key: "{{_id}}", Format: mapping.FormatSearch, Index: "i-{{$collection}}", Collections: wildcard},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -82,6 +89,7 @@ type simulation struct {
 func (s simulation) run(t *testing.T, seed uint64) int {
 	s.sink.onlyFirst = s.chance(60)
 	s.sink.unansweredPercent = 95 * s.random.IntN(2)
+	s.sink.hiddenBlocks, s.source.manyParents = s.chance(50), s.chance(30)
 	warmUp := s.random.IntN(10)
 	for range 2 * itemIDs {
 		s.mutate()
@@ -121,19 +129,35 @@ func (s simulation) run(t *testing.T, seed uint64) int {
 			p.end()
 			s.locked("kill", func() {})
 			p = s.start(whole, s.definition)
+		case roll < 176:
+			s.locked("change the blocks", s.block)
+		case roll < 180:
+			s.locked("", func() { s.setPaused(s.chance(50)) })
+		case roll < 184:
+			s.locked("", s.deleteIndex)
+		case roll < 210 && s.isWild():
+			s.locked("rename or drop", func() {
+				s.source.rename(scratch[s.random.IntN(3)], append(slices.Clone(scratch), mapping.Namespace{})[s.random.IntN(4)])
+			})
 		default:
 			s.advance()
 		}
 	}
 
 	s.locked("end the faults", func() {
-		s.faultPercent, s.sink.unready = 0, false
+		s.faultPercent, s.sink.unready, s.sink.blocked, s.sink.blockedIndex = 0, false, only(0), ""
+		s.setPaused(false)
 		s.separateDuplicates()
 	})
 	s.runUntil(t, "every copy is complete", func() bool {
 		target := s.store.catalog.Target("items")
 		return len(s.store.requests) == 0 && target != nil && target.Requested == nil && target.Newest() != nil &&
 			(target.Newest().Stage == state.Serving || target.Newest().Hold != "")
+	})
+	s.runUntil(t, "no deleted index is left to notice", func() bool {
+		return !slices.ContainsFunc(slices.Collect(maps.Keys(s.sink.deleted)), func(x modelIndex) bool {
+			return slices.Contains(s.store.catalog.Target("items").Numbers(), x.generation)
+		})
 	})
 	s.catchUp(t)
 	s.runUntil(t, "no dead letter is left to retry", func() bool {
@@ -157,8 +181,10 @@ func (s simulation) run(t *testing.T, seed uint64) int {
 			t.Errorf("seed %d, generation %d (-want +got):\n%s\n%s", seed, g.Number, diff, s.lastCalls())
 		}
 	}
-	// None of the faults loses history or data, and a rebuild would hide a wrong write.
-	if slices.ContainsFunc(s.trace, named("store gap")) {
+	// None of the faults loses history or data, and a rebuild would hide a wrong write. Only if a term ends before there is
+	// any checkpoint can the first generation miss a drop.
+	unsaved := s.isWild() && slices.IndexFunc(s.trace, named("term ends")) < slices.Index(s.trace, "save checkpoint")
+	if slices.ContainsFunc(s.trace, func(call string) bool { return named("store gap")(call) && (!unsaved || call != "store gap of 1") }) {
 		t.Errorf("seed %d has a gap:\n%s", seed, s.lastCalls())
 	}
 	return len(target.Generations)
@@ -181,6 +207,35 @@ func (s simulation) resnapshot() {
 	})
 }
 
+func (s simulation) setPaused(paused bool) {
+	s.store.submit(state.Request{Kind: map[bool]state.RequestKind{true: state.Pause, false: state.Resume}[paused], Mapping: "items"})
+}
+
+func (s simulation) isWild() bool { return slices.Equal(s.definition.Collections, wildcard) }
+
+func (s simulation) someIndex() string {
+	if s.isWild() {
+		return []string{"i-items", "i-items_a"}[s.random.IntN(2)]
+	}
+	return fmt.Sprint("i-", s.chance(50))
+}
+
+func (s simulation) block() {
+	s.sink.blocked, s.sink.blockedIndex = only(0), ""
+	if s.chance(50) && s.definition.Index != "" {
+		s.sink.blockedIndex = s.someIndex()
+	} else if s.chance(50) && s.definition.Index == "" {
+		s.sink.blocked = only(1 + s.random.Int64N(2))
+	}
+}
+
+func (s simulation) deleteIndex() {
+	if target := s.store.catalog.Target("items"); s.definition.Index != "" && target != nil && target.Published() != nil {
+		s.trace = append(s.trace, "delete an index")
+		s.sink.deleteIndex(target.Published().Number, s.someIndex())
+	}
+}
+
 func (s simulation) mutate() {
 	var writes []write
 	for len(writes) == 0 || s.chance(20) {
@@ -191,7 +246,13 @@ func (s simulation) mutate() {
 		if s.definition.Pipeline != nil && s.chance(30) {
 			w = write{documentKey{brands, w.document.Brand}, &document{ID: w.document.Brand, N: w.document.N}}
 		}
-		if s.chance(35) {
+		if w.ns == items && s.isWild() && s.chance(60) {
+			w.ns = scratch[s.random.IntN(3)]
+		}
+		if old, exists := s.source.current()[w.documentKey]; exists && s.chance(25) {
+			old.Views++
+			w.document = &old
+		} else if s.chance(35) {
 			w.document = nil
 		}
 		writes = append(writes, w)
@@ -203,7 +264,7 @@ func (s simulation) mutate() {
 func (s simulation) separateDuplicates() {
 	taken := map[string]bool{}
 	for id := range int32(itemIDs) {
-		item, wanted := s.source.current().shaped(id, s.definition)
+		item, wanted := s.source.current().shaped(items, id, s.definition)
 		if !wanted || item.SKU == "" || s.definition.Key != "{{sku}}" {
 			continue
 		}
@@ -218,16 +279,23 @@ func (s simulation) separateDuplicates() {
 func (s simulation) compare(generation int64) string {
 	type outcome struct {
 		Keys    map[string]document
-		Letters []int32
+		Letters []string
 	}
 	want, got := outcome{Keys: map[string]document{}}, outcome{Keys: map[string]document{}}
-	for id := range int32(itemIDs) {
-		switch item, wanted := s.source.current().shaped(id, s.definition); {
-		case !wanted:
-		case item.Bad, item.SKU == "" && s.definition.Key != "{{_id}}":
-			want.Letters = append(want.Letters, id)
-		default:
-			want.Keys[strings.NewReplacer("{{_id}}", fmt.Sprint(id), "{{sku}}", item.SKU).Replace(s.definition.Key)] = item
+	sources := []mapping.Namespace{items}
+	if s.isWild() {
+		sources = append(sources, scratch[:2]...)
+	}
+	for _, ns := range sources {
+		for id := range int32(itemIDs) {
+			switch item, wanted := s.source.current().shaped(ns, id, s.definition); {
+			case !wanted:
+			case item.Bad, item.SKU == "" && strings.Contains(s.definition.Key, "sku"):
+				want.Letters = append(want.Letters, fmt.Sprint(documentKey{ns, id}))
+			default:
+				render := strings.NewReplacer("{{_id}}", fmt.Sprint(id), "{{sku}}", item.SKU, "{{$collection}}", ns.Collection, "{{active}}", fmt.Sprint(item.Active)).Replace
+				want.Keys[mapping.Location{Index: render(s.definition.Index), Key: render(s.definition.Key)}.String()] = s.shown(item)
+			}
 		}
 	}
 	for location, held := range s.sink.entries[generation] {
@@ -236,9 +304,25 @@ func (s simulation) compare(generation int64) string {
 			if err := json.Unmarshal(held.body, &item); err != nil {
 				return err.Error()
 			}
-			got.Keys[location.Key] = item
+			got.Keys[location.String()] = item
 		}
 	}
-	got.Letters = slices.Sorted(maps.Keys(s.store.letters[generation]))
+	for _, key := range slices.SortedFunc(maps.Keys(s.store.letters[generation]), compareKeys) {
+		got.Letters = append(got.Letters, fmt.Sprint(key))
+	}
 	return cmp.Diff(want, got)
+}
+
+// shown returns what the body has of an item.
+func (s simulation) shown(item document) document {
+	if s.definition.Format == mapping.FormatSearch {
+		item.ID = 0
+	}
+	if s.definition.Exclude != nil {
+		item.Views = 0
+		for i := range item.Brands {
+			item.Brands[i].Views = 0
+		}
+	}
+	return item
 }

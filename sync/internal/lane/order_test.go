@@ -59,7 +59,7 @@ func TestBatchStoresCollectionsWritesStoresGapsAndDropsAndOnlyThenMovesOn(t *tes
 		}
 		s.do(func() { s.held = never })
 		s.expect("store collection", "write 1 +items2:c:4", "store gap", "store drop")
-		if s.progress().Reached(at) {
+		if s.progress().Passed(at) {
 			t.Error("the position moved before the drop was acknowledged")
 		}
 	})
@@ -168,7 +168,7 @@ func TestEachStageIsRecordedBeforeItsWorkAndAMappingTakesOneStepAtATime(t *testi
 		s.do(func() { s.held = named("sweep") })
 		s.resnapshot(byID)
 		s.awaitHeld()
-		if _, parts, _ := s.p.Latest(); len(parts) != 1 || parts[0].Generation != 2 {
+		if parts := s.progress().AllCopies(); len(parts) != 1 || parts[0].Generation != 2 {
 			t.Errorf("the sweep began while the tail had %v", parts)
 		}
 		s.resnapshot(byID)

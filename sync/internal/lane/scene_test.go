@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 )
@@ -38,10 +39,12 @@ func (s *scene) do(change func()) {
 }
 
 // serve starts a process, waits until it is idle, and forgets the calls so far.
-func (s *scene) serve(definition mapping.Definition) {
+func (s *scene) serve(definitions ...mapping.Definition) {
 	s.t.Helper()
-	s.p = s.start(whole, definition)
-	s.await("store serving")
+	s.p = s.start(whole, definitions...)
+	for s.count("store serving") < len(definitions) {
+		s.idle(time.Millisecond)
+	}
 	s.catchUp(s.t)
 	s.idle(2 * time.Second)
 	s.do(func() { s.trace = nil })
@@ -93,4 +96,21 @@ func (s *scene) progress() *checkpoint.Progress { return s.p.latest.Load().Check
 
 func (s *scene) resnapshot(definition mapping.Definition) {
 	s.do(simulation{s.world, definition}.resnapshot)
+}
+
+// problem returns that of the lane, or else of a generation.
+func (s *scene) problem() state.Problem {
+	all := s.p.Monitor().Problems()
+	if all.Problem.IsZero() && len(all.Stuck) > 0 {
+		return all.Stuck[0].Problem
+	}
+	return all.Problem
+}
+
+// count returns how many calls so far have such a name.
+func (s *scene) count(call string) (n int) {
+	s.do(func() {
+		n = len(slices.DeleteFunc(slices.Clone(s.trace), func(name string) bool { return !named(call)(name) }))
+	})
+	return n
 }

@@ -9,64 +9,88 @@ import (
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
-	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 const sinkCheckTimeout = 30 * time.Second
 
-// CheckSink fails if the sink has lost our writes, and gives up the generations whose data it has lost.
+// CheckSink fails if the sink has lost our writes. It records what else is lost, and notes the blocked indexes.
 func (t *term) CheckSink(ctx context.Context) error {
-	var all, written []sinks.Generation
+	var generations []sinks.Generation
 	for target, g := range t.Catalog.Current().Generations() {
-		if target.Left || g.Stage < state.Copying || g.Wiped {
-			continue
-		}
-		if all = append(all, target.InSink(g)); !g.Frozen && !plan.GivesWay(target, g, nil) {
-			written = append(written, target.InSink(g))
+		if !target.Left && g.Stage >= state.Copying && !g.Wiped {
+			generations = append(generations, target.InSink(g))
 		}
 	}
-	wiped, refusal, err := t.check(ctx, all)
-	// The block of a generation that is being given up is no problem, and must not make resnapshot give up.
-	if refusal != nil && len(written) < len(all) {
-		_, refusal, err = t.check(ctx, written)
-	}
-	if err != nil {
-		return err
+	found, refusal := t.check(ctx, generations)
+	if refusal != nil &&
+		(errors.Is(refusal, sinks.ErrFenced) || failure.Classify(refusal) != failure.Transient || ctx.Err() != nil) {
+		return fmt.Errorf("checking the sink: %w", refusal)
 	}
 	// A sink that is full or blocked can still take the deletes, or the new generation, that would cure it.
-	t.lane.sinkCheck.Set(refusal)
-	if len(wiped) == 0 {
+	if t.lane.sinkCheck.Set(refusal); refusal == nil || len(found.Blocked) > 0 {
+		t.blocked.Store(&found.Blocked)
+		t.passOnBlocks()
+	}
+	if len(found.Wiped)+len(found.Deleted) == 0 {
 		return nil
 	}
-	return t.Catalog.MarkWiped(ctx, wiped)
+	// The catalog comes first: once the sink has let go of an index, nothing shows that it was deleted.
+	if err := t.Catalog.RecordLosses(found); err != nil {
+		return err
+	}
+	for _, deleted := range found.Deleted {
+		if target, g := t.Catalog.Current().Generation(deleted.Generation); g != nil && !g.Wiped {
+			err := t.Checkpoints.Writer.(sinks.IndexWriter).
+				ReleaseIndex(ctx, target.InSink(g), deleted.Name, deleted.ID, target.Forgets(deleted.Name))
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
-// check tells the sink's word that it would refuse writes from an error that ends the term.
-func (t *term) check(ctx context.Context, generations []sinks.Generation) (wiped []int64, refusal, err error) {
-	checkCtx, cancel := context.WithTimeout(ctx, sinkCheckTimeout)
+func (t *term) check(ctx context.Context, generations []sinks.Generation) (found sinks.Findings, err error) {
+	ctx, cancel := context.WithTimeout(ctx, sinkCheckTimeout)
 	defer cancel()
-	wiped, err = t.Checkpoints.Writer.Check(checkCtx, generations)
-	if err != nil && (errors.Is(err, sinks.ErrFenced) || failure.Classify(err) != failure.Transient || ctx.Err() != nil) {
-		return nil, nil, fmt.Errorf("checking the sink: %w", err)
+	if indexes, ok := t.Checkpoints.Writer.(sinks.IndexWriter); ok {
+		return indexes.CheckIndexes(ctx, generations)
 	}
-	return wiped, err, nil
+	found.Wiped, err = t.Checkpoints.Writer.Check(ctx, generations)
+	return found, err
 }
 
-// giveWay freezes a generation that keeps the tail from serving a resnapshot. One in a sink that is only overloaded,
-// and so passes its check, is waited for.
-func (t *term) giveWay(ctx context.Context, number int64) error {
-	requests, err := t.store.Requests(ctx, t.lane.Name())
-	if err == nil {
-		err = t.Catalog.Refresh(ctx)
+// passOnBlocks tells each generation what the last check has found.
+func (t *term) passOnBlocks() {
+	reasons := map[int64]map[string]string{}
+	if blocked := t.blocked.Load(); blocked != nil {
+		for _, b := range *blocked {
+			if reasons[b.Generation] == nil {
+				reasons[b.Generation] = map[string]string{}
+			}
+			reasons[b.Generation][b.Name] = b.Reason
+		}
 	}
-	target, g := t.Catalog.Current().Generation(number)
-	if err != nil || g == nil || !plan.GivesWay(target, g, requests) {
-		return err
+	for _, record := range t.Catalog.Current().Generations() {
+		if g := t.Generation(record.Number); g != nil {
+			g.SetBlocked(reasons[record.Number])
+		}
 	}
-	_, refusal, err := t.check(ctx, []sinks.Generation{target.InSink(g)})
-	if refusal == nil {
-		return err
+}
+
+// stuck lists the generations that should be written to, and whose writes the sink does not take.
+func (t *term) stuck() (all []state.Stuck) {
+	for target, record := range t.Catalog.Current().Generations() {
+		g := t.Generation(record.Number)
+		if g == nil || !g.Record.Load().Writable() {
+			continue
+		}
+		if text := g.Problem(); text != "" {
+			all = append(all, state.Stuck{
+				Mapping: target.Definition.Name, Generation: record.Number, Problem: state.Problem{Text: text},
+				Replaced: record != target.Newest() && target.Held() == "" || target.Requested != nil,
+			})
+		}
 	}
-	gap := state.Reason{Cause: state.CauseRequested, Text: "resnapshot was run while " + refusal.Error()}
-	return t.Catalog.MarkGap(ctx, number, gap, true)
+	return all
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/apply"
+	"github.com/driftless-sync/driftless/sync/internal/backlog"
 	"github.com/driftless-sync/driftless/sync/internal/catalog"
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 	"github.com/driftless-sync/driftless/sync/internal/copier"
@@ -24,6 +28,11 @@ type term struct {
 	lane       *Lane
 	store      Store
 	reconciler *reconcile.Reconciler
+	backlog    *backlog.Runner
+	// blocked is what the last check of the sink has found.
+	blocked atomic.Pointer[[]sinks.IndexFinding]
+	// beside counts the upkeep and the backlog.
+	beside sync.WaitGroup
 	// fail ends the term's work, with the first error given.
 	fail context.CancelCauseFunc
 	// wakeup asks the loop to reconcile: the catalog has changed, a job has ended or an inspection is due.
@@ -42,10 +51,9 @@ func (l *Lane) runTerm(lease, stop context.Context, store Store) (productive boo
 	err = t.begin(ctx, lease)
 	stopAtOnce()
 	beganAt, began := time.Now(), err == nil
-	var upkeep sync.WaitGroup
 	if began {
 		l.admitted = true
-		upkeep.Go(func() { fail(t.upkeep(ctx)) })
+		t.beside.Go(func() { fail(t.upkeep(ctx)) })
 		err = t.loop(ctx, stop)
 	}
 	fail(err)
@@ -54,7 +62,7 @@ func (l *Lane) runTerm(lease, stop context.Context, store Store) (productive boo
 	}
 	t.Stop()
 	t.reconciler.Jobs.Wait()
-	upkeep.Wait()
+	t.beside.Wait()
 
 	progress := t.Checkpoints.Progress
 	if failure.Classify(err) == failure.HistoryLost {
@@ -91,8 +99,11 @@ func (t *term) begin(ctx, lease context.Context) error {
 		return err
 	}
 	start := checkpoint.Resume(record, echoes, t.store.Layout(), now)
-	generations := &catalog.Catalog{Store: t.store, Sink: opts.SinkName, Partition: opts.Partition, Changed: t.changed}
-	err = generations.BeginTerm(ctx, catalog.TermStart{
+	_, listable := opts.Sink.(sinks.Reader)
+	generations := &catalog.Catalog{
+		Term: ctx, Store: t.store, Sink: opts.SinkName, Partition: opts.Partition, Changed: t.changed, Listable: listable,
+	}
+	err = generations.BeginTerm(catalog.TermStart{
 		LastGeneration: survey.Generation, Config: opts.Config, Adopted: l.adopted, Parts: start.From.Copies, Gap: start.Gap,
 	})
 	if err != nil {
@@ -103,8 +114,7 @@ func (t *term) begin(ctx, lease context.Context) error {
 	}
 	l.adopted = true
 	checkpoints := &checkpoint.Committer{
-		Lease: lease, Store: t.store, Writer: writer, Sink: opts.SinkName, Term: record.Term,
-		Progress: checkpoint.NewProgress(start.From),
+		Lease: lease, Store: t.store, Writer: writer, Stored: record, Progress: checkpoint.NewProgress(start.From),
 	}
 	if err := checkpoints.Begin(ctx, start); err != nil {
 		return err
@@ -135,11 +145,23 @@ func (t *term) assemble(generations *catalog.Catalog, checkpoints *checkpoint.Co
 		Letters: func(owner string, number int64) apply.DeadLetters {
 			return t.store.DeadLetters(l.Name(), owner, number)
 		},
-		Stuck: t.giveWay,
 		Inspect: func(owner string) {
 			t.reconciler.Inspect(owner)
 			t.wake()
 		},
+		Changed: func(owner string, ns mapping.Namespace) {
+			t.reconciler.Changed(owner, ns)
+			t.wake()
+		},
+		Expires: func(g sinks.Generation) bool {
+			expirer, ok := l.opts.Sink.(sinks.Expirer)
+			return ok && expirer.Expires(g)
+		},
+	}
+	reader, _ := l.opts.Sink.(sinks.Reader)
+	t.backlog = &backlog.Runner{
+		Copier: copier.Copier{Source: l.opts.Source, Catalog: generations, Checkpoints: checkpoints, Limits: l.limits},
+		Open:   l.opts.Open, Generation: t.Generation, Reader: reader, Fail: t.fail, Finished: t.wake,
 	}
 }
 
@@ -164,21 +186,20 @@ func (t *term) Parts(number int64) int {
 	return 0
 }
 
-func (t *term) SetCollectionFacts(number int64, listed []snapshot.Collection, maybeWrongCluster bool) {
+func (t *term) SetMaybeWrongCluster(number int64, maybe bool) {
 	if g := t.Generation(number); g != nil {
-		g.SetCollectionFacts(listed, maybeWrongCluster)
+		g.MaybeWrongCluster.Store(maybe)
 	}
 }
 
 func (t *term) DropPins(number int64) { t.Checkpoints.Progress.DropPins(number) }
 
-// Copy waits a minute before it fails for a collection that went away under it. The tail comes to the drop, or the
-// inspection finds that there is none, and either gives the generation a gap, which stops the copy but not the term.
+// Copy waits a minute before it fails for a collection that went away under it and is not purged. The drop, or the
+// inspection that finds none, gives the generation a gap, which stops the copy but not the term.
 func (t *term) Copy(number int64) func(context.Context) error {
 	g, wake := t.Generation(number), t.wake
-	c := copier.Copier{Source: t.lane.opts.Source, Catalog: t.Catalog, Checkpoints: t.Checkpoints, Limits: t.lane.limits}
 	return func(ctx context.Context) error {
-		err := c.Copy(ctx, g)
+		err := t.backlog.Copy(ctx, g)
 		if errors.Is(err, snapshot.ErrReplaced) || errors.Is(err, snapshot.ErrRejected) {
 			g.SawUnknownUUID.Store(true)
 			wake()

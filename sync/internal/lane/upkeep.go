@@ -12,8 +12,9 @@ const (
 	// A checkpoint is itself a write that moves the stream on, so an idle lane must not make one for every move.
 	idleCheckpointInterval = 10 * time.Second
 	// MaxCheckpointAge is how old the checkpoint of a healthy lane can be.
-	MaxCheckpointAge  = idleCheckpointInterval + 2*busyCheckpointInterval
-	sinkCheckInterval = 3 * time.Second
+	MaxCheckpointAge = idleCheckpointInterval + 2*busyCheckpointInterval
+	// A check asks about every index, so beyond a hundred targets it comes less often.
+	sinkCheckInterval, sinkCheckPerTarget = 3 * time.Second, 30 * time.Millisecond
 )
 
 // upkeep commits and checks the sink beside the loop, so that neither waits for the other.
@@ -32,7 +33,8 @@ func (t *term) upkeep(ctx context.Context) error {
 			}
 			committedAt, cost = time.Now(), time.Since(began)
 		}
-		if time.Since(checkedAt) >= sinkCheckInterval {
+		targets := time.Duration(len(t.Catalog.Current().Targets))
+		if time.Since(checkedAt) >= max(sinkCheckInterval, targets*sinkCheckPerTarget) {
 			if err := t.CheckSink(ctx); err != nil {
 				return err
 			}
@@ -43,6 +45,7 @@ func (t *term) upkeep(ctx context.Context) error {
 			gained = gains
 			t.Monitor.Recovered()
 		}
+		t.Monitor.SetStuck(t.stuck())
 		t.Monitor.Save(ctx, t.store, t.lane.Name())
 	}
 	return nil

@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/driftless-sync/driftless/internal/clustertime"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/apply"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 )
 
@@ -24,6 +26,8 @@ var (
 	items  = mapping.Namespace{DB: "shop", Collection: "items"}
 	brands = mapping.Namespace{DB: "shop", Collection: "brands"}
 	uuids  = map[mapping.Namespace]snapshot.UUID{items: {1}, brands: {2}}
+	// scratch collections come and go. The last is outside the wildcard shop.item*.
+	scratch = []mapping.Namespace{{DB: "shop", Collection: "items_a"}, {DB: "shop", Collection: "items_b"}, {DB: "shop", Collection: "other"}}
 )
 
 // document is an item or a brand.
@@ -35,6 +39,8 @@ type document struct {
 	Bad   bool  `bson:"bad"`
 	N     int   `bson:"n"`
 	Brand int32 `bson:"brand"`
+	// Views is left out by the mappings that have an exclude.
+	Views int `bson:"views"`
 	// Brands is what the join adds.
 	Brands []document `bson:"brands,omitempty"`
 }
@@ -47,8 +53,8 @@ type documentKey struct {
 type collections map[documentKey]document
 
 // shaped returns an item as a mapping's filter and pipeline leave it.
-func (c collections) shaped(id int32, definition mapping.Definition) (item document, wanted bool) {
-	item, exists := c[documentKey{items, id}]
+func (c collections) shaped(ns mapping.Namespace, id int32, definition mapping.Definition) (item document, wanted bool) {
+	item, exists := c[documentKey{ns, id}]
 	if brand, found := c[documentKey{brands, item.Brand}]; found && definition.Pipeline != nil {
 		item.Brands = []document{brand}
 	}
@@ -65,11 +71,17 @@ type modelSource struct {
 	*world
 	// history holds the collections after each tick of the cluster time.
 	history []collections
-	oplog   []changestream.Event
+	// uuids holds those of the collections that exist after each tick.
+	uuids []map[mapping.Namespace]snapshot.UUID
+	oplog []changestream.Event
 	// written is closed and replaced at each tick.
 	written chan struct{}
 	// rejection is what reads by key fail with.
 	rejection error
+	// manyParents gives every brand more than a page of them, and the oplog has lost what lies before oplogStart.
+	manyParents  bool
+	smallBatches bool
+	oplogStart   bson.Timestamp
 }
 
 func (s *modelSource) now() int             { return len(s.history) - 1 }
@@ -86,10 +98,13 @@ func remove(id int32) write   { return write{documentKey: documentKey{items, id}
 
 // commit applies one change, or several as a transaction.
 func (s *modelSource) commit(writes ...write) {
-	next := maps.Clone(s.current())
+	next, existing := maps.Clone(s.current()), maps.Clone(s.uuids[s.now()])
 	for _, w := range writes {
+		if _, exists := existing[w.ns]; !exists && w.document != nil {
+			existing[w.ns] = snapshot.UUID{9, byte(s.now()), byte(s.now() >> 8)}
+		}
 		e := changestream.Event{
-			Kind: changestream.Inserted, Time: timeOf(len(s.history)), Namespace: w.ns, UUID: uuids[w.ns],
+			Kind: changestream.Inserted, Time: timeOf(len(s.history)), Namespace: w.ns, UUID: existing[w.ns],
 			Key: toBSON(bson.M{"_id": w.id}), InTransaction: len(writes) > 1,
 		}
 		before, existed := next[w.documentKey]
@@ -99,6 +114,7 @@ func (s *modelSource) commit(writes ...write) {
 		switch {
 		case w.document != nil:
 			next[w.documentKey], e.After = *w.document, toBSON(w.document)
+			e.Update = describeUpdate(e.Before, e.After)
 		case existed:
 			e.Kind = changestream.Deleted
 			delete(next, w.documentKey)
@@ -110,9 +126,48 @@ func (s *modelSource) commit(writes ...write) {
 		}
 		s.oplog = append(s.oplog, e)
 	}
-	s.history = append(s.history, next)
+	s.tick(next, existing)
+}
+
+func (s *modelSource) tick(next collections, existing map[mapping.Namespace]snapshot.UUID) {
+	s.history, s.uuids = append(s.history, next), append(s.uuids, existing)
 	close(s.written)
 	s.written = make(chan struct{})
+}
+
+func describeUpdate(before, after bson.Raw) bson.Raw {
+	updated, removed := bson.M{}, bson.A{}
+	for _, name := range []string{"sku", "active", "bad", "n", "brand", "views"} {
+		if value := after.Lookup(name); before == nil || value.Equal(before.Lookup(name)) {
+			continue
+		} else if value.IsZero() {
+			removed = append(removed, name)
+		} else {
+			updated[name] = value
+		}
+	}
+	return toBSON(bson.M{"updatedFields": updated, "removedFields": removed})
+}
+
+// rename drops a collection if the new name is zero. It does nothing unless the old name is taken and the new one free.
+func (s *modelSource) rename(from, to mapping.Namespace) {
+	next, existing := collections{}, maps.Clone(s.uuids[s.now()])
+	e := changestream.Event{Kind: changestream.Dropped, Time: timeOf(len(s.history)), Namespace: from, To: to, UUID: existing[from]}
+	if e.UUID == (snapshot.UUID{}) || existing[to] != (snapshot.UUID{}) {
+		return
+	}
+	if delete(existing, from); to != (mapping.Namespace{}) {
+		e.Kind, existing[to] = changestream.Renamed, e.UUID
+	}
+	for key, d := range s.current() {
+		if key.ns != from {
+			next[key] = d
+		} else if e.Kind == changestream.Renamed {
+			next[documentKey{to, key.id}] = d
+		}
+	}
+	s.oplog = append(s.oplog, e)
+	s.tick(next, existing)
 }
 
 func (s *modelSource) IsState(mapping.Namespace) bool { return false }
@@ -122,14 +177,24 @@ func (s *modelSource) Now(ctx context.Context) (now bson.Timestamp, err error) {
 	return now, s.wait(ctx, "reply to now")
 }
 
-func (s *modelSource) Collections(_ context.Context, m *mapping.Mapping) (listed []snapshot.Collection, _ error) {
-	for _, ns := range []mapping.Namespace{brands, items} {
-		joined := ns == brands && len(m.Joins()) > 0
-		if c := (snapshot.Collection{Namespace: ns, Kind: "collection", UUID: uuids[ns], Source: m.Matches(ns), Joined: joined}); c.Source || joined {
-			listed = append(listed, c)
+func (s *modelSource) Collections(ctx context.Context, m *mapping.Mapping) (listed []snapshot.Collection, _ error) {
+	s.locked("list", func() {
+		for _, ns := range slices.SortedFunc(maps.Keys(s.uuids[s.now()]), snapshot.Compare) {
+			c := snapshot.Collection{Namespace: ns, Kind: "collection", UUID: s.uuids[s.now()][ns], Source: m.Matches(ns)}
+			if c.Joined = ns == brands && len(m.Joins()) > 0; c.Source || c.Joined {
+				listed = append(listed, c)
+			}
 		}
-	}
-	return listed, nil
+	})
+	return listed, s.wait(ctx, "reply to list")
+}
+
+func (s *modelSource) CollectionsIn(ctx context.Context, m *mapping.Mapping, _ []string) ([]snapshot.Collection, error) {
+	return s.Collections(ctx, m)
+}
+
+func (s *modelSource) Collation(context.Context, snapshot.Query) (bson.Raw, error) {
+	return nil, nil
 }
 
 func (s *modelSource) Prepare(context.Context, *mapping.Mapping, []snapshot.Collection, *slog.Logger) (string, error) {
@@ -158,10 +223,12 @@ func (s *modelSource) read(
 		if s.faultPercent > 0 && s.chance(50) {
 			tick -= s.random.IntN(tick - tickOf(q.NotBefore) + 1)
 		}
-		page.At = timeOf(tick)
+		if page.At = timeOf(tick); q.UUID != (snapshot.UUID{}) && q.UUID != s.uuids[tick][q.Namespace] {
+			return snapshot.ErrReplaced
+		}
 		for id := range int32(itemIDs) {
-			if item, wanted := s.history[tick].shaped(id, definition); wanted && chosen(item) {
-				page.Rows = append(page.Rows, snapshot.Row{ID: rawID(id), Source: toBSON(s.history[tick][documentKey{items, id}]), Shaped: toBSON(item)})
+			if item, wanted := s.history[tick].shaped(q.Namespace, id, definition); wanted && chosen(item) {
+				page.Rows = append(page.Rows, snapshot.Row{ID: rawID(id), Source: toBSON(s.history[tick][documentKey{q.Namespace, id}]), Shaped: toBSON(item)})
 			}
 		}
 		return nil
@@ -208,6 +275,12 @@ func (s *modelSource) Search(ctx context.Context, q snapshot.Query, search snaps
 	for i, row := range page.Rows {
 		documents[i] = row.Source
 	}
+	// A parent that has been deleted since is found all the same, so these stand in for having many.
+	if len(search.Fields) == 0 && s.manyParents {
+		for id := range int32(apply.PageSize) {
+			documents = append(documents, toBSON(document{ID: itemIDs + id}))
+		}
+	}
 	return visit(documents)
 }
 
@@ -222,6 +295,9 @@ type modelStream struct {
 func (s *modelSource) open(ctx context.Context, scope changestream.Scope, from state.Position) (changestream.Stream, error) {
 	stream := &modelStream{modelSource: s, scope: scope, position: from}
 	return stream, s.call(ctx, "open stream", func() error {
+		if !from.Time.IsZero() && from.Time.Before(s.oplogStart) {
+			return mongo.CommandError{Code: 286, Name: "ChangeStreamHistoryLost"}
+		}
 		if from.Time.IsZero() {
 			stream.position = state.Position{Time: timeOf(s.now()), Through: timeOf(s.now()), CurrentAt: time.Now()}
 		}
@@ -252,7 +328,7 @@ func (s *modelStream) Next(ctx context.Context) (b changestream.Batch, err error
 	}
 	s.locked("", func() {
 		end := len(s.oplog)
-		if s.faultPercent > 0 {
+		if s.faultPercent > 0 || s.smallBatches {
 			end = min(end, s.next+1+s.random.IntN(4))
 		}
 		for _, e := range s.oplog[s.next:end] {
@@ -261,6 +337,9 @@ func (s *modelStream) Next(ctx context.Context) (b changestream.Batch, err error
 			}
 			if !s.scope.PostImages && e.Kind == changestream.Updated {
 				e.After = nil
+			}
+			if !s.scope.UpdateDescriptions {
+				e.Update = nil
 			}
 			b.Events = append(b.Events, e)
 		}

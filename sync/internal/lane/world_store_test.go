@@ -1,6 +1,7 @@
 package lane
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/apply"
 )
 
@@ -21,7 +23,7 @@ type modelStore struct {
 	catalog  state.Catalog
 	requests []state.Request
 	// letters is by generation and item.
-	letters map[int64]map[int32]state.Letter
+	letters map[int64]map[documentKey]state.Letter
 }
 
 func (s *modelStore) Layout() int64 { return 0 }
@@ -34,39 +36,28 @@ func (s *modelStore) BeginTerm(_ context.Context, _ string, above int64) (lane s
 	return lane, nil
 }
 
-func (s *modelStore) SaveCheckpoint(ctx context.Context, _ string, _ int64, previous, next state.Checkpoint) error {
+func (s *modelStore) SaveCheckpoint(ctx context.Context, _ state.Lane, previous, next state.Checkpoint) error {
 	return s.call(ctx, "save checkpoint", func() error {
 		s.lane.Previous, s.lane.Next = previous, next
 		return nil
 	}, nil)
 }
 
-func (s *modelStore) SaveProblem(context.Context, string, state.Problem) error { return nil }
-
-func cloneCatalog(c state.Catalog) *state.Catalog {
-	c.Targets = slices.Clone(c.Targets)
-	for i := range c.Targets {
-		c.Targets[i].Generations = slices.Clone(c.Targets[i].Generations)
-	}
-	for _, g := range c.Generations() {
-		g.Collections, g.Parts = slices.Clone(g.Collections), slices.Clone(g.Parts)
-	}
-	return &c
-}
+func (s *modelStore) SaveProblems(context.Context, string, state.Problems) error { return nil }
 
 func (s *modelStore) Catalog(context.Context, string, int64) (latest *state.Catalog, _ error) {
-	s.locked("read catalog", func() { latest = cloneCatalog(s.catalog) })
+	s.locked("read catalog", func() { latest = s.catalog.Clone() })
 	return latest, nil
 }
 
-func (s *modelStore) UpdateCatalog(ctx context.Context, _ string, change func(*state.Catalog)) (latest *state.Catalog, err error) {
+func (s *modelStore) UpdateCatalog(ctx context.Context, _ string, _ *state.Catalog, change func(*state.Catalog)) (latest *state.Catalog, err error) {
 	err = s.call(ctx, "update catalog", func() error {
-		latest = cloneCatalog(s.catalog)
+		latest = s.catalog.Clone()
 		change(latest)
 		if latest.Revision == 0 || !reflect.DeepEqual(*latest, s.catalog) {
 			latest.Revision++
 			s.traceChanges(latest)
-			s.catalog = *cloneCatalog(*latest)
+			s.catalog = *latest.Clone()
 		}
 		return nil
 	}, nil)
@@ -83,8 +74,10 @@ func (s *modelStore) traceChanges(latest *state.Catalog) {
 		}
 		if note(was == nil, "plan"); was != nil {
 			note(len(g.Collections) > len(was.Collections), "collection")
-			note(g.Gap != nil && was.Gap == nil, "gap")
-			note(g.HasDropped() && !was.HasDropped(), "drop")
+			if note(g.Gap != nil && was.Gap == nil, "gap"); g.Gap != nil && was.Gap == nil {
+				s.trace = append(s.trace, "because "+g.Gap.Text)
+			}
+			note(slices.ContainsFunc(g.Collections, func(c state.Collection) bool { return c.Dropped && !slices.Contains(was.Collections, c) }), "drop")
 			note(len(g.Parts) > len(was.Parts), "part")
 			note(g.Stage != was.Stage, []string{"planned", "copying", "publishing", "sweeping", "serving"}[g.Stage])
 		}
@@ -121,13 +114,13 @@ func (s *modelStore) DropLetters(context.Context, string, string, int64, []int64
 
 type modelLetters struct {
 	*world
-	stored map[int32]state.Letter
+	stored map[documentKey]state.Letter
 }
 
 func (s *modelStore) DeadLetters(_, _ string, generation int64) (letters apply.DeadLetters) {
 	s.locked("", func() {
 		if s.letters[generation] == nil {
-			s.letters[generation] = map[int32]state.Letter{}
+			s.letters[generation] = map[documentKey]state.Letter{}
 		}
 		letters = modelLetters{s.world, s.letters[generation]}
 	})
@@ -137,7 +130,7 @@ func (s *modelStore) DeadLetters(_, _ string, generation int64) (letters apply.D
 func (l modelLetters) Record(ctx context.Context, letters []state.Letter) error {
 	return l.call(ctx, "record letters", func() error {
 		for _, letter := range letters {
-			if id := letter.Document.ID.Int32(); l.stored[id].Version <= letter.Version {
+			if id := keyOf(letter.Document); l.stored[id].Version <= letter.Version {
 				l.stored[id] = letter
 			}
 		}
@@ -151,7 +144,7 @@ func (l modelLetters) Clear(ctx context.Context, outcomes []state.Outcome) error
 	}
 	return l.call(ctx, "clear letters", func() error {
 		for _, outcome := range outcomes {
-			if id := outcome.Document.ID.Int32(); l.stored[id].Version <= outcome.Version {
+			if id := keyOf(outcome.Document); l.stored[id].Version <= outcome.Version {
 				delete(l.stored, id)
 			}
 		}
@@ -163,7 +156,7 @@ func (l modelLetters) Versions(ctx context.Context, documents []state.Document) 
 	versions := make([]sinks.Version, len(documents))
 	return versions, l.call(ctx, "read letters", func() error {
 		for i, document := range documents {
-			versions[i] = l.stored[document.ID.Int32()].Version
+			versions[i] = l.stored[keyOf(document)].Version
 		}
 		return nil
 	}, nil)
@@ -171,9 +164,15 @@ func (l modelLetters) Versions(ctx context.Context, documents []state.Document) 
 
 func (l modelLetters) Page(context.Context, state.LetterID, int) (some []state.Letter, _ error) {
 	l.locked("", func() {
-		for _, id := range slices.Sorted(maps.Keys(l.stored)) {
+		for _, id := range slices.SortedFunc(maps.Keys(l.stored), compareKeys) {
 			some = append(some, l.stored[id])
 		}
 	})
 	return some, nil
+}
+
+func keyOf(d state.Document) documentKey { return documentKey{d.Namespace, d.ID.Int32()} }
+
+func compareKeys(a, b documentKey) int {
+	return cmp.Or(snapshot.Compare(a.ns, b.ns), cmp.Compare(a.id, b.id))
 }

@@ -61,9 +61,9 @@ func named(prefix string) func(string) bool {
 
 func newWorld(seed uint64) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), failing: never, held: never, uncancellable: never}
-	w.source = modelSource{world: w, history: []collections{{}}, written: make(chan struct{})}
-	w.store = modelStore{world: w, letters: map[int64]map[int32]state.Letter{}}
-	w.sink = modelSink{world: w, entries: map[int64]map[mapping.Location]entry{}, busy: never, blocked: only(0)}
+	w.source = modelSource{world: w, history: []collections{{}}, uuids: []map[mapping.Namespace]snapshot.UUID{uuids}, written: make(chan struct{})}
+	w.store = modelStore{world: w, letters: map[int64]map[documentKey]state.Letter{}}
+	w.sink = modelSink{world: w, entries: map[int64]map[mapping.Location]entry{}, busy: never, blocked: only(0), deleted: map[modelIndex]string{}, owners: map[int64]string{}}
 	return w
 }
 

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -29,13 +28,14 @@ func (c Config) Adopt(catalog *state.Catalog) {
 	if all {
 		catalog.ConfigFrom = c.StartedAt
 	}
+	named := map[string]bool{}
 	for _, definition := range c.Mappings {
-		if all || slices.Contains(c.Only, definition.Name) {
+		if named[definition.Name] = true; all || slices.Contains(c.Only, definition.Name) {
 			define(c.targetFor(catalog, definition), definition)
 		}
 	}
 	for i := range catalog.Targets {
-		if name := catalog.Targets[i].Definition.Name; !Has(c.Mappings, name) && (all || name == c.Removed) {
+		if name := catalog.Targets[i].Definition.Name; !named[name] && (all || name == c.Removed) {
 			leave(&catalog.Targets[i])
 		}
 	}
@@ -71,6 +71,11 @@ func define(target *state.Target, definition mapping.Definition) {
 		target.Hold, target.Kept = "", false
 	}
 	target.Definition, target.Left = definition, false
+	if newest := target.Newest(); len(target.Forgotten) > 0 && !definition.ForgetDeletedIndexes {
+		if target.Forgotten = nil; newest != nil {
+			newest.MarkGap(state.Reason{Cause: state.CauseMappingChanged, Text: "deleted indexes are no longer forgotten"})
+		}
+	}
 	for i := range target.Generations {
 		generation := &target.Generations[i]
 		// What needs no rebuild, such as a dynamic index setting, takes effect in place.
@@ -85,7 +90,7 @@ func define(target *state.Target, definition mapping.Definition) {
 }
 
 func leave(target *state.Target) {
-	target.Left, target.Requested, target.Hold, target.Kept = true, nil, "", false
+	target.Left, target.Requested, target.Hold, target.Kept, target.Paused = true, nil, "", false, false
 	gap := state.Reason{Cause: state.CauseMappingChanged, Text: "the mapping was out of the config for a time"}
 	for i := range target.Generations {
 		target.Generations[i].MarkGap(gap)
@@ -110,5 +115,5 @@ func StartedWith(difference string) string {
 
 // Equivalent reports whether a generation built from the one definition also serves the other.
 func Equivalent(a, b mapping.Definition) bool {
-	return reflect.DeepEqual(a, b) || a.Fingerprint() == b.Fingerprint()
+	return a.Equal(b) || a.Fingerprint() == b.Fingerprint()
 }

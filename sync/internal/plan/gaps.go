@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -31,43 +29,6 @@ func MarkGaps(catalog *state.Catalog, partition int, parts []state.Copy, gap *st
 	}
 }
 
-// Drop is the end of a collection, also by a rename To another name. A zero name is none, or one that is never synced.
-type Drop struct {
-	Time          bson.Timestamp
-	Namespace, To mapping.Namespace
-	UUID          snapshot.UUID
-}
-
-// MayConcern goes by names alone, so it may say yes too often.
-func (d Drop) MayConcern(m *mapping.Mapping) bool {
-	return slices.ContainsFunc([]mapping.Namespace{d.Namespace, d.To}, func(ns mapping.Namespace) bool {
-		looksUp := func(join *mapping.Join) bool { return join.From == ns.Collection }
-		return ns.Collection != "" && (m.Matches(ns) || slices.ContainsFunc(m.Joins(), looksUp))
-	})
-}
-
-// Record marks the collection as gone, and decides whether that is a gap.
-// A rename onto a collection brings documents that have no events.
-func (d Drop) Record(g *state.Generation, m *mapping.Mapping, keepOnDrop bool) {
-	gap := func(format string, ns mapping.Namespace) {
-		g.MarkGap(state.Reason{Cause: state.CauseCollection, Text: fmt.Sprintf(format, ns)})
-	}
-	joined := func(ns mapping.Namespace) bool { return len(g.JoinsOf(m, ns)) > 0 }
-	reads := func(ns mapping.Namespace) bool {
-		return d.Time.After(g.Listed) && ns.Collection != "" && (m.Matches(ns) || joined(ns))
-	}
-	if reads(d.To) {
-		gap("collection %s was replaced", d.To)
-		g.Learn(d.To, snapshot.UUID{}).Dropped = true
-	}
-	if reads(d.Namespace) {
-		g.Learn(d.Namespace, d.UUID).Dropped = true
-		if joined(d.Namespace) || !keepOnDrop || g.Stage < state.Publishing {
-			gap("collection %s was dropped or renamed", d.Namespace)
-		}
-	}
-}
-
 // Comparison is how the source's collections differ from those that a generation knows.
 type Comparison struct {
 	// Missing holds the known collections that are gone or have another UUID, though no drop was seen.
@@ -81,14 +42,19 @@ type Comparison struct {
 // MaybeWrongCluster reports whether collections are missing, and none is left to prove that the cluster is the same.
 func (c Comparison) MaybeWrongCluster() bool { return len(c.Missing) > 0 && !c.SameCluster }
 
-// Compare takes a listing in the order of snapshot.Compare.
-func Compare(g *state.Generation, m *mapping.Mapping, listed []snapshot.Collection) (c Comparison) {
+// Compare takes a listing in the order of snapshot.Compare. If that is of some databases only, because the oplog has
+// named them, it says nothing against the cluster.
+func Compare(g *state.Generation, m *mapping.Mapping, listed []snapshot.Collection, databases []string) (c Comparison) {
+	c.SameCluster = databases != nil
 	for _, known := range g.Collections {
+		if databases != nil && !slices.Contains(databases, known.Namespace.DB) {
+			continue
+		}
 		i, exists := slices.BinarySearchFunc(listed, known.Namespace, func(c snapshot.Collection, ns mapping.Namespace) int {
 			return snapshot.Compare(c.Namespace, ns)
 		})
 		switch {
-		case known.Dropped && exists:
+		case known.Gone() && exists:
 			c.Back = &known.Namespace
 		case known.Dropped:
 		case exists && listed[i].UUID == known.UUID:

@@ -67,6 +67,7 @@ func TestWhatNeedsARebuildAndWhatIsWorthWaitingFor(t *testing.T) {
 		"new":                   {target(nil), state.CauseFirst, true},
 		"being copied":          {target(nil, state.Serving, state.Copying), "", true},
 		"serving":               {target(nil, state.Serving), "", false},
+		"paused":                {target(func(t *state.Target) { t.Paused, t.Newest().Gap = true, someGap }, state.Serving), state.CauseSinkLost, false},
 		"left":                  {target(func(t *state.Target) { t.Left = true }), "", false},
 		"requested":             {target(func(t *state.Target) { t.Requested = &state.Permits{} }, state.Serving), state.CauseRequested, true},
 		"renamed":               {target(func(t *state.Target) { t.Definition.Name = "x" }, state.Serving), state.CauseMappingChanged, true},
@@ -109,11 +110,10 @@ func TestRebuildStartsWaitsOrKeeps(t *testing.T) {
 		"nothing left to keep":        {Rebuild{Target: target(func(t *state.Target) { dropped(t); t.Newest().Wiped = true }, state.Serving)}, "[1 8]"},
 	} {
 		catalog := &state.Catalog{LastGeneration: 7, Targets: []state.Target{*c.rebuild.Target}}
-		var startedAt time.Time
 		if c.rebuild.Hold == "" && !c.rebuild.Keeps() {
-			startedAt = time.Unix(1, 0)
+			c.rebuild.StartedAt = time.Unix(1, 0)
 		}
-		c.rebuild.Record(catalog, startedAt)
+		c.rebuild.Record(catalog)
 		after := &catalog.Targets[0]
 		got := fmt.Sprint(after.Numbers())
 		for i, set := range []bool{after.Newest().Permits.Force, after.Hold != "", after.Kept, after.Newest().Gap != nil, after.Requested != nil} {
@@ -185,6 +185,7 @@ func TestNextStep(t *testing.T) {
 		"serving, and held":           {target(func(t *state.Target) { t.Newest().Hold = "x" }, state.Serving), StepFacts{Published: true}, Republish, 1},
 		"serving, and put off":        {target(func(t *state.Target) { t.Newest().Waiting.Text = "x" }, state.Serving), StepFacts{Published: true}, Republish, 1},
 		"frozen":                      {target(func(t *state.Target) { t.Newest().Frozen = true }, state.Serving), StepFacts{}, NoStep, 0},
+		"paused":                      {target(func(t *state.Target) { t.Paused = true }, state.Publishing), StepFacts{}, NoStep, 0},
 		"left":                        {target(func(t *state.Target) { t.Left = true }, state.Sweeping), StepFacts{}, NoStep, 0},
 	} {
 		step, g := NextStep(c.target, 0, func(*state.Generation) StepFacts { return c.facts })
@@ -240,9 +241,9 @@ func TestWhatAListingMeansForAGeneration(t *testing.T) {
 	} {
 		g := &state.Generation{}
 		for _, ns := range []mapping.Namespace{brands, items, items2} {
-			g.Learn(ns, snapshot.UUID{1}).Dropped = c.dropped && ns == items2
+			g.Learn(ns, snapshot.UUID{1}, bson.Timestamp{}).Dropped = c.dropped && ns == items2
 		}
-		found := Compare(g, joinedMapping(t), c.listed)
+		found := Compare(g, joinedMapping(t), c.listed, nil)
 		var confirmed []mapping.Namespace
 		if c.confirmed {
 			confirmed = found.Missing
@@ -272,8 +273,8 @@ func TestWhatADropOrRenameMeansForAGeneration(t *testing.T) {
 		"before the listing":       {Drop{Time: bson.Timestamp{T: 1}, Namespace: items}, state.Serving, false, false, false},
 	} {
 		g, m := &state.Generation{Stage: c.stage, Listed: bson.Timestamp{T: 1}}, joinedMapping(t)
-		g.Learn(items, snapshot.UUID{1})
-		if c.drop.Record(g, m, c.keep); (g.Gap != nil) != c.gap || g.HasDropped() != c.dropped || c.dropped && !c.drop.MayConcern(m) {
+		g.Learn(items, snapshot.UUID{1}, bson.Timestamp{})
+		if c.drop.Record(g, m, c.keep, true); (g.Gap != nil) != c.gap || g.HasDropped() != c.dropped || c.dropped && !c.drop.MayConcern(m) {
 			t.Errorf("%s: the generation is %+v", name, g)
 		}
 	}

@@ -35,7 +35,7 @@ func WhyRebuild(target *state.Target, layout int64) *state.Reason {
 
 // Unfinished reports whether waiting will change anything about a target, which may be nil.
 func Unfinished(target *state.Target, layout int64) bool {
-	if target == nil || target.Left || target.Kept && target.Requested == nil {
+	if target == nil || target.Left || target.Paused || target.Kept && target.Requested == nil {
 		return false
 	}
 	if target.Hold != "" {
@@ -47,17 +47,6 @@ func Unfinished(target *state.Target, layout int64) bool {
 // Serves reports whether nothing is left to do for a generation, but for a sweep that the sink puts off.
 func Serves(g *state.Generation) bool {
 	return g.Stage == state.Serving || g.Stage == state.Sweeping && !g.Waiting.IsZero()
-}
-
-// GivesWay reports whether a resnapshot that a person has asked for is to replace a generation. If the sink blocks
-// that generation, the tail must not wait for it, or the resnapshot could never be published.
-func GivesWay(target *state.Target, g *state.Generation, requests []state.Request) bool {
-	newest := target.Newest()
-	underWay := newest.Number != g.Number && newest.Reason.Cause == state.CauseRequested && newest.Hold == ""
-	return underWay || target.Requested != nil || slices.ContainsFunc(requests, func(r state.Request) bool {
-		return r.Kind == state.Resnapshot && r.Mapping == target.Definition.Name &&
-			Disagreement(target, r.Mapping, r.Fingerprint) == ""
-	})
 }
 
 // WrongClusterHold returns the hold for a target whose source may be another cluster, unless a person has confirmed it.
@@ -78,6 +67,8 @@ type Rebuild struct {
 	ListedAt bson.Timestamp
 	// Hold says why no generation can be built.
 	Hold string
+	// StartedAt is zero if it may not start yet.
+	StartedAt time.Time
 }
 
 // Keeps reports whether a rebuild would throw away a last copy that on_drop says to keep, for nothing in return.
@@ -88,11 +79,11 @@ func (r Rebuild) Keeps() bool {
 		!slices.ContainsFunc(r.Listed, func(c snapshot.Collection) bool { return c.Source })
 }
 
-// Record notes why the target waits, or, unless startedAt is zero, adds its generation.
-func (r Rebuild) Record(catalog *state.Catalog, startedAt time.Time) {
+// Record notes why the target waits, or adds its generation.
+func (r Rebuild) Record(catalog *state.Catalog) {
 	target := catalog.Target(r.Target.Definition.Name)
 	// Another partition may have brought another definition meanwhile, which needs a listing of its own.
-	if target == nil || target.Left || !Equivalent(target.Definition, r.Target.Definition) {
+	if target == nil || target.Left || target.Paused || !Equivalent(target.Definition, r.Target.Definition) {
 		return
 	}
 	if target.Hold, target.Kept = r.Hold, r.Keeps(); r.Hold != "" {
@@ -101,15 +92,15 @@ func (r Rebuild) Record(catalog *state.Catalog, startedAt time.Time) {
 			newest.MarkGap(r.Reason)
 		}
 	}
-	if startedAt.IsZero() {
+	if r.StartedAt.IsZero() {
 		return
 	}
 	catalog.LastGeneration++
 	generation := state.Generation{
 		Number: catalog.LastGeneration, Definition: target.Definition, Layout: catalog.Layout,
-		Reason: r.Reason, StartedAt: startedAt, Listed: r.ListedAt,
+		Reason: r.Reason, StartedAt: r.StartedAt, Listed: r.ListedAt,
 	}
-	generation.LearnAll(r.Listed)
+	generation.LearnAll(r.Listed, r.ListedAt)
 	// It takes the place, and the permits, of one that is still being built.
 	if newest := target.Newest(); newest != nil && newest.Stage < state.Publishing {
 		generation.Permits = newest.Permits

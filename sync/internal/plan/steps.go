@@ -32,7 +32,7 @@ type StepFacts struct {
 
 // NextStep chooses the work on a target's newest generation that has any.
 func NextStep(target *state.Target, layout int64, facts func(*state.Generation) StepFacts) (Step, *state.Generation) {
-	for i := len(target.Generations) - 1; i >= 0 && !target.Left; i-- {
+	for i := len(target.Generations) - 1; i >= 0 && !target.Left && !target.Paused; i-- {
 		g := &target.Generations[i]
 		switch known := facts(g); {
 		case known.TooSoon, g.Wiped, g.Stage < state.Publishing && WhyRebuild(target, layout) != nil:

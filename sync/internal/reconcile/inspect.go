@@ -3,7 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,154 +14,198 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
-// holdRetry is how often a held mapping is tried again, in case a person has acted.
-const holdRetry = 3 * time.Second
+const (
+	// holdRetry is how often a held mapping is tried again, in case a person has acted.
+	holdRetry         = 3 * time.Second
+	inspectionsAtOnce = 32
+)
 
+// missingCollection is a generation's record of one that is gone or another.
 type missingCollection struct {
 	generation int64
-	ns         mapping.Namespace
+	state.Collection
 }
 
-// Inspect has a target's collections inspected at the next Reconcile.
+// Inspect has all of a target's collections inspected, before its next copy or publishing.
 func (r *Reconciler) Inspect(owner string) { r.memoryOf(owner).inspectionDue = true }
 
-// inspected reports whether nothing about a generation's collections is left to look into.
+// Changed has a target's collections inspected in the database of one that an event has named.
+func (r *Reconciler) Changed(owner string, ns mapping.Namespace) {
+	if ns.Collection != "" {
+		r.memoryOf(owner).changed[ns] = true
+	}
+}
+
+// inspectingAll reports whether an inspection of all the target's collections is due or under way.
+func (m *targetMemory) inspectingAll() bool {
+	return m.inspectionDue || m.inspection != nil && m.inspection.databases == nil
+}
+
+// inspected reports whether nothing about a generation's collections is left to look into. A change that an event has
+// named does not count, or collections that come and go would keep a copy from ending.
 func (m *targetMemory) inspected(generation int64) bool {
 	for missing := range m.missing {
 		if missing.generation == generation {
 			return false
 		}
 	}
-	return !m.inspectionDue
+	return !m.inspectingAll()
 }
 
 // dropMayFollow reports whether the tail may yet come to the drop of one of the target's missing collections.
 func (r *Reconciler) dropMayFollow(memory *targetMemory) bool {
-	for missing, noticed := range memory.missing {
-		if !r.Lane.Reached(missing.generation, noticed) {
+	for _, noticed := range memory.missing {
+		if !r.Lane.Passed(noticed) {
 			return true
 		}
 	}
 	return false
 }
 
-// missingConfirmed reports whether the tail has found no drop for a missing collection, and that is not yet recorded.
-func (r *Reconciler) missingConfirmed(memory *targetMemory) bool {
+// reviewMissing forgets the missing collections whose drop has been recorded, and has those inspected again for which
+// the tail has found none.
+func (r *Reconciler) reviewMissing(memory *targetMemory) {
 	for missing, noticed := range memory.missing {
-		_, g := r.Catalog.Current().Generation(missing.generation)
-		if r.Lane.Reached(missing.generation, noticed) && (g == nil || g.Gap == nil) {
-			return true
+		if _, g := r.Catalog.Current().Generation(missing.generation); !stillKnows(g, missing.Collection) {
+			delete(memory.missing, missing)
+			memory.inspectionDue = memory.inspectionDue || memory.maybeWrongCluster
+		} else if g.Gap == nil && r.Lane.Passed(noticed) && !memory.inspectingAll() {
+			memory.inspectionDue = true
 		}
 	}
-	return false
+}
+
+func stillKnows(g *state.Generation, c state.Collection) bool {
+	return g != nil && g.Collection(c.Namespace) != nil && *g.Collection(c.Namespace) == c
 }
 
 // whyRebuild returns why a target needs a new generation, if it does and this partition is the one to start it.
 func (r *Reconciler) whyRebuild(target *state.Target) *state.Reason {
-	if target == nil || !r.plans() || r.dropMayFollow(r.memoryOf(target.Owner)) {
+	if target == nil || target.Paused || !r.plans() || r.dropMayFollow(r.memoryOf(target.Owner)) {
 		return nil
 	}
 	return plan.WhyRebuild(target, r.Catalog.Store.Layout())
 }
 
-// inspectTargets inspects each target for which something has happened or has come due.
+// inspectTargets judges the inspections that have ended, and starts one for each target for which something has
+// happened or has come due.
 func (r *Reconciler) inspectTargets(ctx context.Context) error {
 	r.Lane.InspectUnknownUUIDs()
-	for _, target := range r.Catalog.Current().Targets {
+	running := 0
+	var rebuilds []plan.Rebuild
+	for _, memory := range r.targets {
+		if i := memory.inspection; i != nil && !i.job.running() && i.done {
+			memory.inspection = nil
+			wrongClusterReason, err := r.judge(i, memory)
+			if err != nil {
+				return err
+			}
+			if rebuild, needed := r.rebuildAfter(i, memory, wrongClusterReason); needed {
+				rebuilds = append(rebuilds, r.paceRebuild(rebuild))
+			}
+		} else if i != nil {
+			running++
+		}
+	}
+	if err := r.Catalog.RecordRebuilds(rebuilds); err != nil {
+		return err
+	}
+	current := r.Catalog.Current()
+	for n := range current.Targets {
+		target := &current.Targets[n]
 		memory := r.memoryOf(target.Owner)
-		rebuildDue := r.whyRebuild(&target) != nil && time.Now().After(memory.rebuildAt)
-		if target.Left || !memory.inspectionDue && !rebuildDue && !r.missingConfirmed(memory) {
+		if r.reviewMissing(memory); target.Left || memory.inspection != nil || running >= inspectionsAtOnce {
 			continue
 		}
-		if err := r.inspect(ctx, &target, memory); err != nil {
-			return fmt.Errorf("reviewing mapping %s: %w", target.Definition.Name, err)
+		needsRebuild := r.whyRebuild(target) != nil
+		all := memory.inspectionDue || needsRebuild && time.Now().After(memory.rebuildAt)
+		if !all && len(memory.changed) == 0 {
+			continue
 		}
+		i := &inspection{target: target, forRebuild: needsRebuild}
+		if !all && !needsRebuild && !memory.maybeWrongCluster {
+			for ns := range memory.changed {
+				i.databases = append(i.databases, ns.DB)
+			}
+		}
+		memory.inspection, memory.inspectionDue, running = i, false, running+1
+		clear(memory.changed)
+		i.job = r.Jobs.start(ctx, func(ctx context.Context) error { return i.run(ctx, r.Source, r.Catalog, r.Log) })
 	}
 	return nil
 }
 
-// inspect compares the target's generations with the collections that exist now, and then starts a new generation if
-// one is needed and can be built.
-func (r *Reconciler) inspect(ctx context.Context, target *state.Target, memory *targetMemory) error {
-	listedAt, err := r.Source.Now(ctx)
-	if err != nil {
-		return err
-	}
-	listings := map[*mapping.Mapping][]snapshot.Collection{}
-	list := func(definition mapping.Definition) (m *mapping.Mapping, listed []snapshot.Collection, err error) {
-		if m, err = r.Catalog.Compile(definition); err != nil {
-			return nil, nil, err
-		}
-		listed, found := listings[m]
-		if !found {
-			listed, err = r.Source.Collections(ctx, m)
-			listings[m] = listed
-		}
-		return m, listed, err
-	}
-
-	earlier := memory.missing
-	memory.inspectionDue, memory.missing = false, map[missingCollection]bson.Timestamp{}
-	var wrongClusterReason string
-	for _, g := range target.Generations {
-		m, listed, err := list(g.Definition)
-		if err == nil && r.Catalog.HasShare(m) {
-			wrongClusterReason, err = r.inspectGeneration(ctx, &g, m, listed, earlier, memory.missing)
-		}
-		if err != nil {
+// AwaitInspections comes before a term's first batch, which must not be written if the source is another cluster.
+func (r *Reconciler) AwaitInspections(ctx context.Context, wakeup <-chan struct{}) error {
+	for {
+		if err := r.Reconcile(ctx); err != nil {
 			return err
 		}
-	}
-
-	target = r.Catalog.Current().Target(target.Definition.Name)
-	reason := r.whyRebuild(target)
-	if reason == nil {
-		return nil
-	}
-	m, listed, err := list(target.Definition)
-	hold := plan.WrongClusterHold(target, wrongClusterReason)
-	if err == nil && hold == "" {
-		hold, err = r.Source.Prepare(ctx, m, listed, r.Log)
-	}
-	if err != nil {
-		return err
-	}
-	return r.rebuild(ctx, plan.Rebuild{Target: target, Reason: *reason, Listed: listed, ListedAt: listedAt, Hold: hold})
-}
-
-// inspectGeneration records what a listing means for a generation, and adds its missing collections to missing, with
-// their times from earlier if they were missing then. If the source looks like another cluster, it says why.
-func (r *Reconciler) inspectGeneration(
-	ctx context.Context, g *state.Generation, m *mapping.Mapping, listed []snapshot.Collection,
-	earlier, missing map[missingCollection]bson.Timestamp,
-) (wrongClusterReason string, err error) {
-	found := plan.Compare(g, m, listed)
-	r.Lane.SetCollectionFacts(g.Number, listed, found.MaybeWrongCluster())
-	var now bson.Timestamp
-	if len(found.Missing) > 0 {
-		// The listing may have shown a drop that came after the inspection began.
-		now, err = r.Source.Now(ctx)
-	}
-	var obstacle string
-	if err == nil && !found.MaybeWrongCluster() {
-		obstacle, err = r.Source.Prepare(ctx, m, listed, r.Log)
-	}
-	if err != nil {
-		return "", err
-	}
-	var confirmed []mapping.Namespace
-	for _, ns := range found.Missing {
-		key := missingCollection{g.Number, ns}
-		if missing[key] = cmp.Or(earlier[key], now); r.Lane.Reached(g.Number, missing[key]) {
-			confirmed = append(confirmed, ns)
+		if !slices.ContainsFunc(r.Catalog.Current().Targets, func(target state.Target) bool {
+			return !target.Left && len(target.Generations) > 0 && !r.memoryOf(target.Owner).wasInspected
+		}) {
+			return nil
+		}
+		select {
+		case <-wakeup:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	gap, freeze := found.DecideGap(confirmed, obstacle)
-	if gap == nil {
-		return "", nil
+}
+
+// judge records what an inspection means for the generations.
+func (r *Reconciler) judge(i *inspection, memory *targetMemory) (wrongClusterReason string, _ error) {
+	earlier := memory.missing
+	if i.databases == nil {
+		memory.missing, memory.maybeWrongCluster, memory.wasInspected = map[missingCollection]bson.Timestamp{}, false, true
 	}
-	if found.MaybeWrongCluster() {
-		wrongClusterReason = gap.Text
+	for _, found := range i.generations {
+		_, latest := r.Catalog.Current().Generation(found.Number)
+		var confirmed []mapping.Namespace
+		found.Missing = slices.DeleteFunc(found.Missing, func(ns mapping.Namespace) bool {
+			return !stillKnows(latest, *found.Collection(ns))
+		})
+		for _, ns := range found.Missing {
+			key := missingCollection{found.Number, *found.Collection(ns)}
+			// Only a listing of all can tell whether the cluster is the same.
+			if memory.missing[key] = cmp.Or(earlier[key], i.after); i.databases == nil && r.Lane.Passed(memory.missing[key]) {
+				confirmed = append(confirmed, ns)
+			}
+		}
+		if i.databases == nil {
+			r.Lane.SetMaybeWrongCluster(found.Number, found.MaybeWrongCluster())
+			memory.maybeWrongCluster = memory.maybeWrongCluster || found.MaybeWrongCluster()
+		}
+		gap, freeze := found.DecideGap(confirmed, found.obstacle)
+		if wrongClusterReason = ""; gap == nil {
+			continue
+		}
+		if found.MaybeWrongCluster() {
+			wrongClusterReason = gap.Text
+		}
+		if err := r.Catalog.MarkGap(found.Number, *gap, freeze); err != nil {
+			return "", err
+		}
 	}
-	return wrongClusterReason, r.Catalog.MarkGap(ctx, g.Number, *gap, freeze)
+	return wrongClusterReason, nil
+}
+
+func (r *Reconciler) rebuildAfter(i *inspection, memory *targetMemory, wrongClusterReason string) (plan.Rebuild, bool) {
+	target := r.Catalog.Current().Target(i.target.Definition.Name)
+	rebuild, reason := i.rebuild, r.whyRebuild(target)
+	if reason == nil {
+		return rebuild, false
+	}
+	if hold := plan.WrongClusterHold(target, wrongClusterReason); hold != "" {
+		rebuild.Hold = hold
+	} else if !i.forRebuild || !plan.Equivalent(i.target.Definition, target.Definition) {
+		memory.inspectionDue = true
+		return rebuild, false
+	}
+	// The tail has passed what has happened to these since, and the new generation would never hear of it. Its copy lists
+	// them again.
+	rebuild.Listed = slices.DeleteFunc(rebuild.Listed, func(c snapshot.Collection) bool { return memory.changed[c.Namespace] })
+	rebuild.Target, rebuild.Reason, rebuild.ListedAt = target, *reason, i.before
+	return rebuild, true
 }

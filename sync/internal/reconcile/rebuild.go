@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"context"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/retry"
@@ -15,18 +14,18 @@ const (
 	rebuildsForgotten = 2 * maxRebuildBackoff
 )
 
-// rebuild starts the generation that a target needs, or records why it does not and notes when to try again.
-func (r *Reconciler) rebuild(ctx context.Context, rebuild plan.Rebuild) error {
-	var retryAt, startedAt time.Time
+// paceRebuild lets the generation that a target needs start, or notes when to try again.
+func (r *Reconciler) paceRebuild(rebuild plan.Rebuild) plan.Rebuild {
+	var retryAt time.Time
 	if rebuild.Hold != "" || rebuild.Keeps() {
 		retryAt = time.Now().Add(holdRetry)
 	} else if rebuild.Target.Requested == nil {
 		retryAt = r.Pace.next(rebuild.Target.Owner)
 	}
 	if r.memoryOf(rebuild.Target.Owner).rebuildAt = retryAt; retryAt.IsZero() {
-		startedAt = state.Now()
+		rebuild.StartedAt = state.Now()
 	}
-	return r.Catalog.RecordRebuild(ctx, rebuild, startedAt)
+	return rebuild
 }
 
 // Pace keeps a sink that loses its data again and again from costing the source one copy after another. It is by

@@ -23,11 +23,13 @@ type Lane interface {
 	Follow(ctx context.Context, current *state.Catalog) error
 	// Parts is the number of partitions that copy a generation, or 0 if the tail does not write to it.
 	Parts(generation int64) int
+	// Passed reports whether the tail has come to a time, and Reached whether a generation has, with its jobs.
+	Passed(at bson.Timestamp) bool
 	Reached(generation int64, at bson.Timestamp) bool
-	SetCollectionFacts(generation int64, listed []snapshot.Collection, maybeWrongCluster bool)
+	SetMaybeWrongCluster(generation int64, maybe bool)
 	InspectUnknownUUIDs()
-	// Rewrite returns why it cannot be done, if so.
-	Rewrite(ctx context.Context, request state.Request) (refusal string, err error)
+	// Rewrite has no answer while it has to be repeated.
+	Rewrite(ctx context.Context, request state.Request) (*state.Answer, error)
 	RetryLetters(ctx context.Context) error
 	// Copy returns the job that copies a generation. DropPins follows if that was stopped for good.
 	Copy(generation int64) func(context.Context) error
@@ -39,6 +41,7 @@ type Lane interface {
 type Source interface {
 	Now(ctx context.Context) (bson.Timestamp, error)
 	Collections(ctx context.Context, m *mapping.Mapping) ([]snapshot.Collection, error)
+	CollectionsIn(ctx context.Context, m *mapping.Mapping, databases []string) ([]snapshot.Collection, error)
 	Prepare(ctx context.Context, m *mapping.Mapping, listed []snapshot.Collection, log *slog.Logger) (string, error)
 }
 
@@ -71,7 +74,12 @@ type Reconciler struct {
 
 // targetMemory is what a term knows of one target beyond the catalog.
 type targetMemory struct {
+	// inspectionDue asks for all collections to be inspected, and changed for those that events have named.
 	inspectionDue bool
+	changed       map[mapping.Namespace]bool
+	// inspection is under way, or not yet judged. The last one of all collections has set the two flags.
+	inspection                      *inspection
+	wasInspected, maybeWrongCluster bool
 	// missing has, for each known collection that is gone or another, the time at which that was noticed. If the tail
 	// gets that far without a drop or rename, the source is not what it was.
 	missing map[missingCollection]bson.Timestamp
@@ -91,7 +99,10 @@ func (r *Reconciler) memoryOf(owner string) *targetMemory {
 		r.targets = map[string]*targetMemory{}
 	}
 	if r.targets[owner] == nil {
-		r.targets[owner] = &targetMemory{inspectionDue: true, stepAt: map[int64]time.Time{}}
+		r.targets[owner] = &targetMemory{
+			inspectionDue: true, changed: map[mapping.Namespace]bool{}, missing: map[missingCollection]bson.Timestamp{},
+			stepAt: map[int64]time.Time{},
+		}
 	}
 	return r.targets[owner]
 }
@@ -147,8 +158,12 @@ func (r *Reconciler) follow(ctx context.Context) error {
 	if current == r.followed {
 		return nil
 	}
+	worthCopying := map[int64]bool{}
+	for _, g := range current.Generations() {
+		worthCopying[g.Number] = g.Gap == nil && g.Stage >= state.Copying
+	}
 	for number, copying := range r.Jobs.copies {
-		if _, g := current.Generation(number); g == nil || g.Gap != nil || g.Stage < state.Copying {
+		if !worthCopying[number] {
 			copying.cancel()
 			<-copying.done
 			delete(r.Jobs.copies, number)
@@ -161,7 +176,7 @@ func (r *Reconciler) follow(ctx context.Context) error {
 
 func (r *Reconciler) startCopies(ctx context.Context) {
 	for target, g := range r.followed.Generations() {
-		if g.Stage == state.Copying && g.Gap == nil && !g.HasPart(r.Catalog.Partition.Index) &&
+		if g.Stage == state.Copying && g.Gap == nil && !target.Paused && !g.HasPart(r.Catalog.Partition.Index) &&
 			r.Jobs.copies[g.Number] == nil && r.Lane.Parts(g.Number) > 0 && r.memoryOf(target.Owner).inspected(g.Number) {
 			r.Jobs.copies[g.Number] = r.Jobs.start(ctx, r.Lane.Copy(g.Number))
 		}

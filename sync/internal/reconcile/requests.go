@@ -25,12 +25,14 @@ func (r *Reconciler) serve(ctx context.Context, requests []state.Request) error 
 			r.waiting = append(r.waiting, request)
 		case state.Resnapshot:
 			answer = &state.Answer{}
-			if answer.Error, err = r.Catalog.RequestRebuild(ctx, request); err == nil && answer.Error == "" {
+			if answer.Error, err = r.Catalog.RequestRebuild(request); err == nil && answer.Error == "" {
 				r.Inspect(r.Catalog.Current().Target(request.Mapping).Owner)
 			}
 		case state.Rewrite:
+			answer, err = r.Lane.Rewrite(ctx, request)
+		case state.Pause, state.Resume:
 			answer = &state.Answer{}
-			answer.Error, err = r.Lane.Rewrite(ctx, request)
+			answer.Error, err = r.Catalog.SetPaused(request.Mapping, request.Kind == state.Pause)
 		case state.Retire:
 			answer = r.retire(ctx, request)
 		default:
@@ -51,12 +53,14 @@ func (r *Reconciler) AnswerWaiting(ctx context.Context) error {
 	if !slices.ContainsFunc(r.waiting, r.reached) {
 		return nil
 	}
-	if err := r.Reconcile(ctx); err != nil || slices.ContainsFunc(r.Catalog.Current().Targets, r.undecided) {
+	if err := r.Reconcile(ctx); err != nil {
 		return err
 	}
 	var left []state.Request
 	for _, request := range r.waiting {
-		if !r.reached(request) {
+		if !r.reached(request) || slices.ContainsFunc(r.Catalog.Current().Targets, func(target state.Target) bool {
+			return concerns(request, &target) && r.undecided(target)
+		}) {
 			left = append(left, request)
 		} else if err := r.Store.Answer(ctx, request.ID, state.Answer{}); err != nil {
 			return err
@@ -66,10 +70,16 @@ func (r *Reconciler) AnswerWaiting(ctx context.Context) error {
 	return nil
 }
 
-// reached reports whether every generation has come as far as a request's time.
+// concerns reports whether a request that waits for a time waits for a target.
+func concerns(request state.Request, target *state.Target) bool {
+	return !target.Left && !target.Paused &&
+		(len(request.Mappings) == 0 || slices.Contains(request.Mappings, target.Definition.Name))
+}
+
+// reached reports whether every generation that a request concerns has come as far as its time.
 func (r *Reconciler) reached(request state.Request) bool {
-	for _, g := range r.Catalog.Current().Generations() {
-		if !r.Lane.Reached(g.Number, request.Time) {
+	for target, g := range r.Catalog.Current().Generations() {
+		if concerns(request, target) && !r.Lane.Reached(g.Number, request.Time) {
 			return false
 		}
 	}
@@ -81,7 +91,8 @@ func (r *Reconciler) undecided(target state.Target) bool {
 	memory, newest := r.memoryOf(target.Owner), target.Newest()
 	republishing := r.plans() && newest != nil && newest.Stage == state.Serving && !newest.Frozen &&
 		newest.Waiting.IsZero() && (memory.step.running() || memory.published != newest.Number)
-	return !target.Left && (memory.inspectionDue || r.dropMayFollow(memory) || republishing)
+	inspecting := memory.inspectionDue || len(memory.changed) > 0 || memory.inspection != nil
+	return inspecting || r.dropMayFollow(memory) || republishing
 }
 
 // checkNow does at once the checks that otherwise run every few seconds.
@@ -94,7 +105,7 @@ func (r *Reconciler) checkNow(ctx context.Context) error {
 			memory.inspectionDue, memory.published = true, 0
 		}
 	}
-	return r.Catalog.LiftHolds(ctx)
+	return r.Catalog.LiftHolds()
 }
 
 // retire returns nil while the work goes on beside the tail. The request is then seen, and answered, at a later poll.

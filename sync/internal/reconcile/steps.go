@@ -13,19 +13,30 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
-// minWaitRetry is the least time between two tries of a step that the sink puts off.
-const minWaitRetry = 200 * time.Millisecond
+const (
+	// minWaitRetry is the least time between two tries of a step that the sink puts off.
+	minWaitRetry = 200 * time.Millisecond
+	// stepsAtOnce lets the first of many mappings be published before the last is created.
+	stepsAtOnce = 8
+)
 
 // startSteps starts the next step of each target that has one. A stage is recorded before its step starts, and the tail
 // has followed that record, so it has let go of the older generations before they are swept.
 func (r *Reconciler) startSteps(ctx context.Context) {
-	for _, target := range r.followed.Targets {
+	room := stepsAtOnce
+	for _, memory := range r.targets {
+		if memory.step.running() {
+			room--
+		}
+	}
+	for n := 0; n < len(r.followed.Targets) && room > 0; n++ {
+		target := &r.followed.Targets[n]
 		memory := r.memoryOf(target.Owner)
 		// A step that has just ended may have changed the catalog, and the tail must follow that first.
 		if !r.plans() || memory.step.running() || r.followed != r.Catalog.Current() {
 			continue
 		}
-		step, g := plan.NextStep(&target, r.Catalog.Store.Layout(), func(g *state.Generation) plan.StepFacts {
+		step, g := plan.NextStep(target, r.Catalog.Store.Layout(), func(g *state.Generation) plan.StepFacts {
 			parts := r.Lane.Parts(g.Number)
 			var pause time.Duration
 			if g.Hold != "" {
@@ -45,7 +56,8 @@ func (r *Reconciler) startSteps(ctx context.Context) {
 		if memory.stepAt[g.Number] = time.Now(); step >= plan.Sweep {
 			memory.published = g.Number
 		}
-		stepper := r.stepper(&target)
+		stepper := r.stepper(target)
+		room--
 		memory.step = r.Jobs.start(ctx, func(ctx context.Context) error { return stepper.run(ctx, step, g) })
 	}
 }
@@ -72,11 +84,11 @@ func (s stepper) run(ctx context.Context, step plan.Step, g *state.Generation) e
 	next, err := s.work(ctx, step, g)
 	switch {
 	case err == nil:
-		err = s.catalog.Advance(ctx, g.Number, next)
+		err = s.catalog.Advance(g.Number, next)
 	case errors.Is(err, sinks.ErrBusy):
-		err = s.catalog.Wait(ctx, g.Number, err.Error())
+		err = s.catalog.Wait(g.Number, err.Error())
 	case errors.As(err, new(heldError)), errors.Is(err, sinks.ErrNotOurs), errors.Is(err, sinks.ErrInvalid):
-		err = s.catalog.Hold(ctx, g.Number, err.Error())
+		err = s.catalog.Hold(g.Number, err.Error())
 	}
 	if err != nil {
 		return fmt.Errorf("mapping %s, generation %d: %w", s.target.Definition.Name, g.Number, err)
@@ -139,5 +151,5 @@ func (s stepper) retire(ctx context.Context, request state.Request) error {
 	case err != nil:
 		return err
 	}
-	return s.catalog.Retire(ctx, s.target.Definition.Name)
+	return s.catalog.Retire(s.target.Definition.Name)
 }

@@ -3,9 +3,12 @@ package tail
 import (
 	"context"
 	"reflect"
+	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/driftless-sync/driftless/internal/clustertime"
 	"github.com/driftless-sync/driftless/internal/state"
@@ -51,37 +54,76 @@ func (t *Tail) Follow(ctx context.Context, current *state.Catalog) error {
 		return err
 	}
 	progress := t.Checkpoints.Progress
-	var generations []*apply.Generation
-	started := false
+	now := sync.OnceValues(func() (bson.Timestamp, error) { return t.Source.Now(ctx) })
+	var generations, added []*apply.Generation
+	byNumber, started := map[int64]*apply.Generation{}, false
 	for target, record := range current.Generations() {
-		m, err := t.Catalog.Compile(record.Definition)
-		if err != nil {
-			return err
-		}
-		if target.Left || record.Stage < state.Copying || !t.Catalog.HasShare(m) {
+		g := t.Generation(record.Number)
+		if target.Left || record.Stage < state.Copying {
 			continue
 		}
-		g := t.Generation(record.Number)
 		if g == nil {
+			m, err := t.Catalog.Compile(record.Definition)
+			if err != nil {
+				return err
+			}
+			if !t.Catalog.HasShare(m) {
+				continue
+			}
 			if _, known := progress.CopyOf(record.Number); !known {
-				if started, err = true, t.startPart(ctx, record); err != nil {
+				if started, err = true, t.startPart(record, now); err != nil {
 					return err
 				}
 			}
 			g = t.newGeneration(target, record, m)
-			if err := g.Open(ctx); err != nil {
-				return err
-			}
+			added = append(added, g)
 			t.Inspect(target.Owner)
 		}
-		generations = append(generations, g)
+		generations, byNumber[record.Number] = append(generations, g), g
 	}
-	t.generations, t.followed = generations, current
-	progress.KeepCopies(func(number int64) bool { return t.Generation(number) != nil })
+	if err := t.replace(ctx, generations, added, byNumber); err != nil {
+		return err
+	}
+	t.followed = current
+	progress.KeepCopies(func(number int64) bool { return byNumber[number] != nil })
+	t.addRefills()
 	if started {
 		return t.Checkpoints.Commit()
 	}
 	return nil
+}
+
+// replace opens the added generations, and returns once no job is writing to one that is let go.
+func (t *Tail) replace(ctx context.Context, all, added []*apply.Generation, byNumber map[int64]*apply.Generation) error {
+	var group errgroup.Group
+	group.SetLimit(generationsAtOnce)
+	for _, g := range added {
+		group.Go(func() error { return g.Open(ctx) })
+	}
+	for _, g := range t.generations {
+		if byNumber[g.InSink.Number] == nil {
+			group.Go(func() error { return g.InTurn(ctx, func() error { return nil }) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	t.generations = all
+	t.byNumber.Store(&byNumber)
+	return nil
+}
+
+// addRefills makes a job of each deleted index whose share this partition has yet to fill.
+func (t *Tail) addRefills() {
+	for _, g := range t.generations {
+		for _, r := range g.Record.Load().Refills {
+			if !slices.Contains(r.Done, t.Catalog.Partition.Index) {
+				t.Checkpoints.Progress.AddJob(state.Job{
+					Generation: g.InSink.Number, Kind: state.Refill, Index: r.Index, IndexID: r.ID, Since: time.Now(),
+				})
+			}
+		}
+	}
 }
 
 // cover opens the stream, or opens it again if the catalog or the mode calls for another.
@@ -119,8 +161,8 @@ func (t *Tail) cover(ctx context.Context, current *state.Catalog) error {
 }
 
 // startPart gives the lane its part in a generation. If it should have had one already, its checkpoint is gone.
-func (t *Tail) startPart(ctx context.Context, record *state.Generation) error {
-	now, err := t.Source.Now(ctx)
+func (t *Tail) startPart(record *state.Generation, sourceTime func() (bson.Timestamp, error)) error {
+	now, err := sourceTime()
 	if err != nil {
 		return err
 	}
@@ -129,7 +171,7 @@ func (t *Tail) startPart(ctx context.Context, record *state.Generation) error {
 	if record.Stage > state.Copying || record.HasPart(t.Catalog.Partition.Index) {
 		part.Done = true
 		gap := state.Reason{Cause: state.CauseHistoryLost, Text: "the lane has no checkpoint for this generation"}
-		if err := t.Catalog.MarkGap(ctx, record.Number, gap, false); err != nil {
+		if err := t.Catalog.MarkGap(record.Number, gap, false); err != nil {
 			return err
 		}
 	}
@@ -140,9 +182,9 @@ func (t *Tail) startPart(ctx context.Context, record *state.Generation) error {
 func (t *Tail) newGeneration(target *state.Target, record *state.Generation, m *mapping.Mapping) *apply.Generation {
 	part, _ := t.Checkpoints.Progress.CopyOf(record.Number)
 	g := &apply.Generation{
-		InSink: target.InSink(record), Mapping: m, Since: part.Since, Record: t.Catalog.Track(record),
+		InSink: target.InSink(record), Mapping: m, Since: part.Since, Record: t.Catalog.Track(target, record),
 		Source: t.Source, Writer: t.Checkpoints.Writer, Letters: t.Letters(target.Owner, record.Number), Monitor: t.Monitor,
-		Stuck: t.Stuck,
+		Expires: t.Expires(target.InSink(record)),
 	}
 	if m.Exclusive() {
 		g.Partition = t.Catalog.Partition

@@ -1,17 +1,21 @@
 // Package tail feeds one change stream to a set of generations, and moves the position on once a batch is applied. It
-// writes to the sink through package apply, and records new collections, gaps and drops in the catalog.
+// writes to the sink through package apply, records new collections, gaps and drops in the catalog, and leaves as jobs
+// what would make other mappings wait.
 package tail
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/apply"
 	"github.com/driftless-sync/driftless/sync/internal/catalog"
@@ -31,13 +35,15 @@ type Tail struct {
 	Catalog     *catalog.Catalog
 	Checkpoints *checkpoint.Committer
 	Monitor     *health.Monitor
-	// Inspect asks for a target's collections to be inspected, as they may have changed.
+	// Inspect asks for all of a target's collections to be inspected, and Changed for one that an event concerns.
 	Inspect func(owner string)
-	// Stuck is called, by any goroutine, while the sink has long taken nothing for a generation. It may freeze that.
-	Stuck func(ctx context.Context, generation int64) error
+	Changed func(owner string, ns mapping.Namespace)
+	// Expires reports whether the sink lets a generation's documents expire.
+	Expires func(sinks.Generation) bool
 
-	// generations are those of followed in which this partition has a share.
+	// generations are those of followed in which this partition has a share. byNumber has the same for any goroutine.
 	generations []*apply.Generation
+	byNumber    atomic.Pointer[map[int64]*apply.Generation]
 	followed    *state.Catalog
 	// feed is nil while there is nothing to follow.
 	feed  *changestream.Feed
@@ -60,9 +66,14 @@ func (t *Tail) Take(ctx context.Context, b changestream.Batch, open, awaited boo
 		return t.feed.Err
 	}
 	b = t.feed.Gather(b)
-	worked, err := t.applyEvents(ctx, b.Events)
-	if err != nil {
-		return err
+	worked := false
+	for events := b.Events; len(events) > 0; {
+		run := untilNameIsFreed(events)
+		wrote, err := t.applyEvents(ctx, run)
+		if err != nil {
+			return err
+		}
+		worked, events = worked || wrote, events[len(run):]
 	}
 	t.Checkpoints.Progress.Advance(b.Position, worked)
 	if next := t.mode.after(b, awaited); next != t.mode {
@@ -72,68 +83,88 @@ func (t *Tail) Take(ctx context.Context, b changestream.Batch, open, awaited boo
 	return nil
 }
 
-// applyEvents returns once every event is acknowledged by the sink, a dead letter, or recorded as a gap.
+// applyEvents returns once every event is acknowledged by the sink, a dead letter, a job, or recorded as a gap.
 func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (worked bool, err error) {
-	if len(events) == 0 {
-		return false, nil
-	}
-	t.Checkpoints.Progress.See(events[len(events)-1].Time)
+	progress := t.Checkpoints.Progress
+	progress.See(events[len(events)-1].Time)
 	t.Monitor.Events.Add(int64(len(events)))
 	generations := slices.DeleteFunc(slices.Clone(t.generations), func(g *apply.Generation) bool {
 		return g.Record.Load().Frozen
 	})
-	if err := t.learnCollections(ctx, generations, events); err != nil {
+	if err := t.learnCollections(generations, events); err != nil {
 		return false, err
 	}
 
-	stopDeleting := t.deleteAheadIfDeferred(ctx, generations)
 	gaps := make([]*state.Reason, len(generations))
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(generationsAtOnce)
 	for i, g := range generations {
 		var changes *apply.Changes
-		if changes, gaps[i] = g.Collect(events); changes.Empty() {
+		changes, gaps[i] = g.Collect(events)
+		t.Monitor.Skipped.Add(int64(changes.Skipped))
+		if worked = worked || changes.Skipped > 0; changes.Empty() {
 			continue
 		}
 		worked = true
 		group.Go(func() error {
-			_, err := t.gapIfRejected(groupCtx, g, g.Apply(groupCtx, changes))
+			missed, err := g.Apply(groupCtx, changes)
+			for _, job := range missed.Jobs(g.InSink.Number, events, t.currentAt()) {
+				progress.AddJob(job)
+			}
+			_, err = t.gapIfRejected(g, err)
 			return err
 		})
 	}
-	if err := cmp.Or(group.Wait(), stopDeleting()); err != nil {
+	if err := group.Wait(); err != nil {
 		return false, err
 	}
 	for i, gap := range gaps {
 		if gap != nil {
-			if err := t.Catalog.MarkGap(ctx, generations[i].InSink.Number, *gap, false); err != nil {
+			if err := t.Catalog.MarkGap(generations[i].InSink.Number, *gap, false); err != nil {
 				return false, err
 			}
 		}
 	}
 	// Drops come last, so that the events before them still reach a copy that is to be kept.
-	return worked, t.noteCollectionEvents(ctx, events)
+	return worked, t.noteCollectionEvents(events)
+}
+
+// currentAt is when the source was where the tail is.
+func (t *Tail) currentAt() time.Time {
+	if at := t.Checkpoints.Progress.Position().CurrentAt; !at.IsZero() {
+		return at
+	}
+	return time.Now()
 }
 
 // gapIfRejected keeps the term going if MongoDB has come to reject a mapping's pipeline. The gap leads to its hold.
-func (t *Tail) gapIfRejected(ctx context.Context, g *apply.Generation, err error) (rejection string, _ error) {
+func (t *Tail) gapIfRejected(g *apply.Generation, err error) (rejection string, _ error) {
 	if !errors.Is(err, snapshot.ErrRejected) {
 		return "", err
 	}
 	gap := state.Reason{Cause: state.CauseHeld, Text: err.Error()}
-	return gap.Text, t.Catalog.MarkGap(ctx, g.InSink.Number, gap, false)
+	return gap.Text, t.Catalog.MarkGap(g.InSink.Number, gap, false)
 }
 
-// Rewrite serves a request, and returns why it cannot be done, if so.
-func (t *Tail) Rewrite(ctx context.Context, request state.Request) (refusal string, err error) {
+// Rewrite serves a request. It has no answer while the sink puts the writes off.
+func (t *Tail) Rewrite(ctx context.Context, request state.Request) (*state.Answer, error) {
+	var answer state.Answer
+	var err error
 	g := t.Generation(request.Generation)
-	if g != nil && !g.Record.Load().Frozen {
-		refusal, err = t.gapIfRejected(ctx, g, g.Rewrite(ctx, request.Documents, request.Locations, request.Time))
+	if g != nil && g.Record.Load().Writable() {
+		answer.Error, err = t.gapIfRejected(g, g.Rewrite(ctx, request.Documents, request.Locations, request.Time))
 	}
-	if g == nil || g.Record.Load().Frozen {
-		refusal = "the generation was replaced or is held"
+	switch deferred := errors.Is(err, apply.ErrDeferred); {
+	case err != nil && !deferred:
+		return nil, err
+	case g == nil || g.Record.Load().Frozen:
+		answer.Error = "the generation was replaced or is held"
+	case g.Record.Load().Target.Paused:
+		answer.Error = "mapping " + g.InSink.Definition.Name + " is paused"
+	case deferred:
+		return nil, nil
 	}
-	return refusal, err
+	return &answer, nil
 }
 
 // RetryLetters writes again a page of each generation's dead letters that are due for that.
@@ -143,24 +174,27 @@ func (t *Tail) RetryLetters(ctx context.Context) error {
 		if g.Record.Load().Layout != t.Catalog.Store.Layout() {
 			continue
 		}
-		if _, err := t.gapIfRejected(ctx, g, g.RetryLetters(ctx)); err != nil {
+		if _, err := t.gapIfRejected(g, g.RetryLetters(ctx)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Reached reports whether every event up to a time is applied to a generation. All share one position.
-func (t *Tail) Reached(_ int64, at bson.Timestamp) bool {
-	return t.feed == nil || t.Checkpoints.Progress.Reached(at)
+// Passed reports whether the tail has come to every event up to a time, so that the drops among them are recorded.
+func (t *Tail) Passed(at bson.Timestamp) bool {
+	return t.feed == nil || t.Checkpoints.Progress.Passed(at)
 }
 
-// Generation returns one that the tail writes to, or nil.
+// Reached reports whether every event up to a time is applied to a generation, by the tail or by a job.
+func (t *Tail) Reached(generation int64, at bson.Timestamp) bool {
+	return t.feed == nil || t.Checkpoints.Progress.Reached(generation, at)
+}
+
+// Generation returns one that the tail writes to, or nil. Any goroutine may call it.
 func (t *Tail) Generation(number int64) *apply.Generation {
-	for _, g := range t.generations {
-		if g.InSink.Number == number {
-			return g
-		}
+	if all := t.byNumber.Load(); all != nil {
+		return (*all)[number]
 	}
 	return nil
 }

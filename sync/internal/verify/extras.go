@@ -90,7 +90,7 @@ func (r *run) addSinkEntries(entries []sinks.Entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range entries {
-		if r.Hidden(e.Location.Index) {
+		if r.Hidden(e.Location.Index) || r.Forgotten(e.Location.Index) {
 			continue
 		}
 		if err := r.locations.add(entry{Location: e.Location, Source: inSink, Version: e.Version}); err != nil {

@@ -43,7 +43,7 @@ func (r *run) expect(ns mapping.Namespace, page snapshot.Page) []expectation {
 		if !row.Wanted() {
 			continue
 		}
-		if location, body, err := row.Render(r.Mapping, ns, &bodies); err == nil {
+		if location, body, err := row.Render(r.Mapping, ns, &bodies); err == nil && !r.Forgotten(location.Index) {
 			expected = append(expected, expectation{
 				Write:    sinks.Write{Location: location, Version: sinks.UpsertAt(page.At), Body: body},
 				document: state.Document{Namespace: ns, ID: row.ID},

@@ -40,6 +40,8 @@ type Job struct {
 	Partial bool
 	// Hidden reports whether readers cannot reach an index. Its documents are missing to them, and no repair helps.
 	Hidden func(index string) bool
+	// Forgotten reports whether an index is meant to be absent, with all its documents.
+	Forgotten func(index string) bool
 
 	Source  *snapshot.Reader
 	Sink    sinks.Reader

@@ -54,6 +54,14 @@ type Target struct {
 	Gapped                       bool
 	DeadLetters                  int `json:"dead_letters"`
 	Progress                     struct{ Done int }
+	Stuck                        *struct{ Reason string } `json:",omitempty"`
+	Jobs                         []Job                    `json:",omitempty"`
+}
+
+// Job is long work on a target.
+type Job struct {
+	Kind, Subject string
+	Done          int
 }
 
 // Status returns the targets by "mapping/sink".

@@ -50,10 +50,21 @@ func TestRefusedWritesMakeItUnreadyLongBeforeMaxLag(t *testing.T) {
 		return testenv.Fault{RejectItem: func(testenv.BulkItem) bool { return true }}
 	})
 	w.Insert("items", `{"_id": "during"}`)
-	s.awaitReadyz(503, "^elasticsearch is failing: ")
+	s.awaitReadyz(503, "^mapping items in elasticsearch is failing: .*injected")
+	const items = `mapping="items"`
 	s.awaitMetric(above(0), "retries_total", search, `kind="write"`)
-	proxy.SetHook(nil)
+	s.awaitMetric(is(1), "mapping_stuck", items, search)
+	s.awaitMetric(is(1), "jobs", items, search, `kind="catch_up"`)
+	s.awaitMetric(above(3), "mapping_lag_seconds", items, search)
+	s.awaitMetric(below(2), "mapping_lag_seconds", items, redis)
+
+	w.MustRun("pause", "items", "--sink", "elasticsearch")
 	s.awaitReadyz(200, "ready")
+	s.awaitMetric(is(1), "mapping_phase", items, search, `phase="paused"`)
+	proxy.SetHook(nil)
+	w.MustRun("resume", "items")
+	s.awaitReadyz(200, "ready")
+	s.awaitMetric(below(2), "mapping_lag_seconds", items, search)
 }
 
 func TestSilentSinksMakeItUnreadyLongBeforeMaxLag(t *testing.T) {

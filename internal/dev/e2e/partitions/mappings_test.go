@@ -102,7 +102,8 @@ func TestJoinsAndTradedLocationsSurviveAPartitionThatIsAway(t *testing.T) {
 
 	lead(w, 0)
 	w.AwaitExact(joined, bySku)
-	drill.Equal(t, "targets", status(w).phases(), slices.Repeat([]string{"tailing 1", "tailing 2"}, 2))
+	drill.Equal(t, "targets", slices.Sorted(slices.Values(status(w).phases())),
+		[]string{"tailing 1", "tailing 1", "tailing 2", "tailing 2"})
 }
 
 func TestLaggingPartitionAppliesItsWritesFromBeforeADropToTheKeptCopy(t *testing.T) {

@@ -88,7 +88,8 @@ func (d *draw) mapping(name string, search bool) (string, harness.Target) {
 		`{"$or": [{"tenant": "a"}, {"name": {"$exists": false}}]}`); filter != "" {
 		settings, stages = append(settings, "filter: "+filter), append(stages, `{"$match": `+filter+`}`)
 	}
-	if pipeline := pick(d, "", `{"$set": {"twice": {"$multiply": ["$price", 2]}}}, {"$unset": "sku"}`,
+	if pipeline := pick(d, "", `{"$set": {"twice": {"$multiply": ["$price", 2]}}}, {"$unset": ["sku", "price", "views"]}`,
+		`{"$match": {"views": {"$ne": 1}}}, {"$project": {"name": 1, "top": "$parts.cost"}}`,
 		oneLine(pick(d, joins...).stages), oneLine(pick(d, joins...).stages)); pipeline != "" {
 		settings, stages = append(settings, "pipeline: ["+pipeline+"]"), append(stages, pipeline)
 	}
@@ -98,8 +99,8 @@ func (d *draw) mapping(name string, search bool) (string, harness.Target) {
 		stages = append(stages,
 			`{"$project": {"name": 1, "parts.n": 1, "brand.name": 1, "reviews.stars": 1, "in": 1, "top": 1}}`)
 	case 1:
-		settings = append(settings, "exclude: [price, tenant, parts.cost, brand.name]")
-		stages = append(stages, `{"$unset": ["price", "tenant", "parts.cost", "brand.name"]}`)
+		const hidden = `["price", "tenant", "parts.cost", "brand.name", "views", "brand.views", "reviews.views"]`
+		settings, stages = append(settings, "exclude: "+hidden), append(stages, `{"$unset": `+hidden+`}`)
 	}
 	if d.IntN(3) == 0 {
 		settings = append(settings, "rename: {name: title}")
@@ -183,7 +184,7 @@ func (d *draw) write() func(context.Context) error {
 	id, fields := d.document(name)
 	collection, selector, one := d.w.Collection(name), bson.M{"_id": id}, pick(d, fields...)
 	update := bson.M{"$set": bson.D{one}}
-	switch d.IntN(8) {
+	switch d.IntN(10) {
 	case 0:
 		return func(ctx context.Context) error { return errorOf(collection.DeleteOne(ctx, selector)) }
 	case 1, 2, 3:
@@ -191,7 +192,9 @@ func (d *draw) write() func(context.Context) error {
 			return errorOf(collection.ReplaceOne(ctx, selector, fields, options.Replace().SetUpsert(true)))
 		}
 	case 4:
-		update = bson.M{"$unset": bson.M{pick(d, "name", "brand_id", "product", "country", "parts.0.n"): 1}}
+		update = bson.M{"$unset": bson.M{pick(d, "name", "brand_id", "product", "country", "parts.0.n", "views"): 1}}
+	case 5, 6: // many mappings leave these out, and may skip the write
+		update = bson.M{"$inc": bson.M{pick(d, "views", "views", "price"): 1}}
 	}
 	return func(ctx context.Context) error { return errorOf(collection.UpdateOne(ctx, selector, update)) }
 }

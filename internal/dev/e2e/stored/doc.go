@@ -7,7 +7,7 @@
 //	go test ./internal/dev/e2e/stored -run TestTodaysFormatsHaveAFixture -update
 //
 // A fixture comes from other servers, so restoring it replaces what binds it to them: the deployment's name, with the
-// dead letters' ids that are made from it, the UUIDs of collections and indexes, the checkpoints' place in the oplog,
-// and the epoch of all times and versions. The tests therefore do not show that a stored resume token is still
-// accepted. All else is restored as it was written.
+// dead letters' ids that are made from it, the UUIDs of collections and indexes, the place of checkpoints and jobs in
+// the oplog, and the epoch of all times and versions. The tests therefore do not show that a stored resume token is
+// still accepted. All else is restored as it was written.
 package stored

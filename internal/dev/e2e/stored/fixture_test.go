@@ -72,15 +72,21 @@ func (f *fixture) files() map[string]any {
 // formats names the fixture's directory.
 func (f *fixture) formats(t *testing.T) string {
 	t.Helper()
-	var leases struct{ Format int }
-	testenv.Must(t, bson.UnmarshalExtJSON(f.State["driftless_leases"][0], true, &leases))
+	state := 0
+	for _, documents := range f.State {
+		for _, text := range documents {
+			var document struct{ Format int }
+			testenv.Must(t, bson.UnmarshalExtJSON(text, true, &document))
+			state = max(state, document.Format)
+		}
+	}
 	var control struct {
 		Meta struct{ Driftless struct{ Format int } } `json:"_meta"`
 	}
 	testenv.Must(t, json.Unmarshal(f.Search[controlIndex(f.About.Name)].Mappings, &control))
 	ledger, err := hex.DecodeString(f.Redis[ledgerKey(f.About.Name)].Ledger["driftless:format"])
 	testenv.Must(t, err)
-	return fmt.Sprintf("state%d-search%d-redis%s", leases.Format, control.Meta.Driftless.Format, ledger)
+	return fmt.Sprintf("state%d-search%d-redis%s", state, control.Meta.Driftless.Format, ledger)
 }
 
 func controlIndex(deployment string) string { return "driftless-" + deployment + ".control" }

@@ -27,6 +27,8 @@ type restoration struct {
 	w drill.World
 	// shift is added to every time, in seconds. It puts the fixture an hour ago, whatever this machine's clock says.
 	shift int64
+	// from and until are the times around the restoring of the source, whose inserts stand in for a job's events.
+	from, until bson.Timestamp
 }
 
 // restore returns a world that holds the fixture in a directory, and that fixture under the world's name.
@@ -35,11 +37,21 @@ func restore(t *testing.T, dir string) (drill.World, *fixture) {
 	w := drill.New(t, config)
 	r := restoration{fixture: load(t, dir, w.Name), t: t, w: w}
 	r.shift = time.Now().Add(-time.Hour).Unix() - r.About.CapturedAt.Unix()
+	r.from = r.now()
 	r.source()
+	r.until = r.now()
 	r.state()
 	r.search()
 	r.redis()
 	return w, r.fixture
+}
+
+func (r restoration) now() bson.Timestamp {
+	var reply struct {
+		OperationTime bson.Timestamp `bson:"operationTime"`
+	}
+	testenv.Must(r.t, r.w.DB.RunCommand(r.t.Context(), bson.M{"ping": 1}).Decode(&reply))
+	return reply.OperationTime
 }
 
 func (r restoration) parse(text string) (document bson.D) {
@@ -62,12 +74,7 @@ func (r restoration) state() {
 		uuids = append(uuids, r.About.UUIDs[collection], uuid)
 	}
 	// The source is whole, so the checkpoints stand just after it.
-	var now struct {
-		OperationTime bson.Timestamp `bson:"operationTime"`
-	}
-	testenv.Must(r.t, r.w.DB.RunCommand(r.t.Context(), bson.M{"ping": 1}).Decode(&now))
-	through := now.OperationTime
-	position := bson.M{"time": bson.Timestamp{T: through.T, I: through.I + 1}, "through": through}
+	position := bson.M{"time": bson.Timestamp{T: r.until.T, I: r.until.I + 1}, "through": r.until}
 
 	for collection, documents := range r.State {
 		for _, text := range documents {
@@ -94,6 +101,11 @@ func (r restoration) rebind(value any, position bson.M) any {
 			switch field.Key {
 			case "position":
 				v[i].Value = position
+			case "jobs":
+				jobs, _ := r.rebind(field.Value, position).(bson.A)
+				for _, job := range jobs {
+					r.placeJob(job.(bson.D))
+				}
 			case "version":
 				v[i].Value = r.version(field.Value.(int64))
 			case "definition": // its dates are the user's
@@ -111,6 +123,14 @@ func (r restoration) rebind(value any, position bson.M) any {
 		}
 	}
 	return value
+}
+
+func (r restoration) placeJob(job bson.D) {
+	for i, field := range job {
+		if at, isTime := map[string]bson.Timestamp{"from": r.from, "until": r.until}[field.Key]; isTime {
+			job[i].Value = at
+		}
+	}
 }
 
 func (r restoration) version(stored int64) int64 { return stored + r.shift<<31 }

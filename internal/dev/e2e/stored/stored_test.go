@@ -80,6 +80,11 @@ func TestTodaysFormatsHaveAFixture(t *testing.T) {
 	drill.Mentions(t, w.Once().Stdout, `\b1 dead letter\b`)
 	w.AssertExact(targets()...)
 
+	drill.Equal(t, "formats with nothing set aside", capture(t, w).formats(t), "state1-search1-redis1")
+
+	w.MustRun("pause", "items", "--sink", "redis")
+	w.Update("items", "quiet", `{"$set": {"n": 7}}`)
+	w.Once()
 	f := capture(t, w)
 	dir := filepath.Join("testdata", f.formats(t))
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) && *update {
@@ -104,6 +109,15 @@ func eachFixture(t *testing.T, test func(*testing.T, drill.World, *fixture)) {
 	}
 }
 
+func resume(t *testing.T, w drill.World, f *fixture) {
+	t.Helper()
+	for _, target := range f.About.Targets {
+		if target.Phase == "paused" {
+			drill.Snapshots(t, w.MustRun("resume", target.Mapping).Stderr)
+		}
+	}
+}
+
 // change makes writes that only a deployment which knows the stored documents and keys as its own gets right.
 func change(w drill.World) {
 	w.Update("items", "changes", `{"$set": {"n": 0, "sku": "other", "tenant": "C"}}`)
@@ -117,6 +131,7 @@ func TestFixtureGoesOnWithoutARebuild(t *testing.T) {
 		drill.Equal(t, "targets", w.Status(), f.About.Targets)
 		drill.Equal(t, "dead letters", undated(w.Letters()), undated(f.About.DeadLetters))
 		drill.Mentions(t, w.MustRun("check").Stdout, "starts no snapshot")
+		resume(t, w, f)
 		w.MustRun("verify")
 
 		change(w)
@@ -126,7 +141,7 @@ func TestFixtureGoesOnWithoutARebuild(t *testing.T) {
 		drill.Equal(t, "dead letters once the document is mended", w.Letters(), nil)
 		for name, target := range w.Status() {
 			want := f.About.Targets[name]
-			want.DeadLetters = 0
+			want.DeadLetters, want.Phase, want.Jobs = 0, "tailing", nil
 			drill.Equal(t, name, target, want)
 		}
 	})
@@ -143,6 +158,7 @@ func undated(letters []drill.Letter) []drill.Letter {
 func TestFixtureIsRebuiltAndSweptWithThreePartitions(t *testing.T) {
 	t.Parallel()
 	eachFixture(t, func(t *testing.T, w drill.World, f *fixture) {
+		resume(t, w, f)
 		change(w)
 		w.Config(config + "partitions: 3")
 		log := w.MustRun("run", "--once", "--partition", "0").Stderr
