@@ -22,14 +22,12 @@ const longRun = 50
 func TestChaosLeavesNothingMissingStaleOrLeftOver(t *testing.T) {
 	layouts := []layout{{partitions: 1}, {partitions: 3}}
 	var shared *production
-	switch long := *faultCount >= longRun; {
-	case *topology == "production":
-		if shared = startProduction(t); long {
-			layouts = append(layouts, slices.Repeat([]layout{{partitions: 1}}, 4)...)
-		}
+	switch {
+	case *topology == "production": // more worlds would spend the run on the rebuilds that follow each other's rollovers
+		shared = startProduction(t)
 	case *topology != "single":
 		t.Fatalf("the topology is single or production, not %q", *topology)
-	case long:
+	case *faultCount >= longRun:
 		layouts = append(layouts, layout{partitions: 1, searchRestarts: 2}, layout{partitions: 3})
 	}
 	random := rand.New(rand.NewPCG(*seed, 0))

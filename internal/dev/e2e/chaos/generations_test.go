@@ -99,7 +99,7 @@ func (w *world) awaitServing() {
 				finished++
 			}
 		}
-		if finished != 2*len(shop.Mappings) {
+		if finished != 2*len(targets()) {
 			return fmt.Errorf("only %d targets are known", finished)
 		}
 		return nil

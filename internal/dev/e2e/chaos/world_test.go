@@ -104,9 +104,10 @@ func newWorld(t *testing.T, l layout, shared *production, worldSeed uint64, coun
 		}
 	})
 	w.Config(fmt.Sprintf("%spartitions: %d\nsnapshot: {rate: 600}\nstate:\n  lease: %s",
-		shop.Config, l.partitions, *lease))
+		shop.Config+partsConfig, l.partitions, *lease))
 	w.Patience = max(w.Patience, 30**lease)
 	w.shop.Stock(true)
+	w.Insert(parts[0], `{"_id": 0}`)
 
 	w.writer = w.shop.Write(w.random.Uint64())
 	for partition := range l.partitions {
@@ -172,7 +173,7 @@ func (w *world) settle() {
 	w.writer.Stop()
 	w.note("writes have stopped")
 	w.awaitServing()
-	w.AwaitExact(shop.Targets()...)
+	w.AwaitExact(targets()...)
 	w.note("exact")
 }
 
@@ -182,7 +183,7 @@ func (w *world) finish() {
 		defer w.shared.keepWhole()()
 		w.shop.AwaitFlow()
 		w.awaitServing()
-		w.AwaitExact(shop.Targets()...)
+		w.AwaitExact(targets()...)
 	}
 	w.MustRun("verify")
 	var report struct {
@@ -199,8 +200,8 @@ func (w *world) finish() {
 			process.Stop()
 		}
 	}
-	w.AssertExact(shop.Targets()...)
-	const want = 6 // one for each of three mappings and two regions, and the control index
+	w.AssertExact(targets()...)
+	const want = 7 // one for each of four mappings and two regions, and the control index
 	if indexes := w.Indexes(); len(indexes) != want {
 		w.t.Errorf("want %d indexes, got %v", want, indexes)
 	}
