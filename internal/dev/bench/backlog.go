@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -16,6 +17,8 @@ type backlog struct {
 	t      *trial
 	source *source
 	passes int
+	// field is the one that is updated, by default the revision.
+	field string
 
 	// These describe the present round.
 	since   bson.Timestamp
@@ -25,7 +28,7 @@ type backlog struct {
 func (b *backlog) compare(subjects ...subject) error {
 	return b.t.compare(b.t.options.Runs, func() (err error) {
 		if b.since, err = b.t.nextTime(); err == nil {
-			b.updates, err = b.source.revise(b.t.ctx, b.passes)
+			b.updates, err = b.source.revise(b.t.ctx, cmp.Or(b.field, "revision"), b.passes)
 		}
 		return err
 	}, subjects...)
@@ -66,8 +69,14 @@ func (b *backlog) drain(into replica, start func() (processes, error)) (sample, 
 // ours brings a deployment up to date, and returns it as a subject.
 func (b *backlog) ours(name string, p plan) (subject, error) {
 	d, _, err := b.t.deployAndSnapshot(p, b.source)
+	written := b.source.documents
 	return subject{name: name, run: func() (sample, error) {
 		measured, running, err := b.drain(d.replica(), d.start)
+		if err == nil && p.search {
+			before := written
+			written, err = d.index.writes(b.t.ctx)
+			measured[indexWrites] = float64(written - before)
+		}
 		if err == nil && p.shape["pipeline"] != nil {
 			err = b.t.each(d.replica(), span(0, markers), func(id int, got *document) bool {
 				return len(got.Brand) == 1 && got.Brand[0] == shop.NewBrand(shop.NewProduct(id).BrandID)
@@ -151,6 +160,32 @@ func backlogShaped(t *trial) error {
 	for _, name := range []string{plain, filtered, joined} {
 		p := toSearch(products)
 		p.shape = shapes[name]
+		s, err := b.ours(name, p)
+		if err != nil {
+			return err
+		}
+		subjects = append(subjects, s)
+	}
+	return b.compare(subjects...)
+}
+
+func backlogUnused(t *trial) error {
+	const used, unused = "Used field", "Unused field"
+	products, err := t.loadWithBrands(max(2*markers, t.scaled(50_000)), shop.NewProduct)
+	if err = errors.Join(err, t.warmSearch()); err != nil {
+		return err
+	}
+	t.result.describe(fmt.Sprintf("One update to the stock of each of %s products with a join, into search. One mapping "+
+		"excludes the stock. The last %d updates, which show the end, are to a field that both use.",
+		whole(products.documents), markers), rate, indexWrites)
+	t.result.want(ratio(unused, rate, used).atLeast(3), value(unused, indexWrites).atMost(markers))
+	b := &backlog{t: t, source: products, passes: 1, field: "stock"}
+	var subjects []subject
+	for _, name := range []string{used, unused} {
+		p := toSearch(products)
+		if p.shape = withBrand; name == unused {
+			p.shape = object{"pipeline": withBrand["pipeline"], "exclude": []string{"stock"}}
+		}
 		s, err := b.ours(name, p)
 		if err != nil {
 			return err

@@ -49,10 +49,13 @@ var rows = []row{
 	{"resume-watched", "Resuming past the watched database's oplog entries", resumeWatched},
 	{"idle", "Idle", idle},
 	{"backlog-shaped", "Backlog through a filter and through a join", backlogShaped},
+	{"backlog-unused", "Backlog of updates to an unused field", backlogUnused},
 	{"join-fanout", "A change to a joined document with many parents", joinFanout},
 	{"partitions-snapshot", "Snapshot in partitions", partitionsSnapshot},
 	{"partitions-backlog", "Backlog in partitions", partitionsBacklog},
 	{"wildcard", "Many collections under a wildcard", wildcard},
+	{"mappings-start", "First start with many mappings", mappingsStart},
+	{"mappings-disturbed", "Delay of 100 mappings beside a block and a fan-out", mappingsDisturbed},
 	{"memory", "Memory at ten times the documents", memory},
 }
 

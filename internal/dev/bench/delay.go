@@ -20,12 +20,14 @@ type traffic struct {
 	probeEvery int
 	// rest is the least pause between reads. Without one they would take a core wherever some write is always under way.
 	rest time.Duration
+	// together is how many updates share a command.
+	together int
 }
 
 var (
 	// The interval shares no rhythm with a flush every second.
-	trickle = traffic{documents: 100, interval: 47 * time.Millisecond, probeEvery: 1}
-	flood   = traffic{documents: 1000, interval: time.Millisecond, probeEvery: 5, rest: 3 * time.Millisecond}
+	trickle = traffic{documents: 100, interval: 47 * time.Millisecond, probeEvery: 1, together: 1}
+	flood   = traffic{documents: 1000, interval: time.Millisecond, probeEvery: 5, rest: 3 * time.Millisecond, together: 1}
 )
 
 const delayWindow = 5 * time.Second
@@ -107,11 +109,15 @@ func (t *trial) delays(load traffic, products *source, x *index, running process
 		return nil, err
 	}
 	// The first read by id of a fresh write makes the server refresh, and change how it tracks writes from then on.
-	if _, _, err := t.observe(load, products, x, 10); err != nil {
+	path := writePath{made: &products.revisions, fetch: x.fetch, update: func(ctx context.Context, ids []int) error {
+		_, err := products.UpdateByID(ctx, ids[0], nextRevision)
+		return err
+	}}
+	if _, _, err := t.observe(load, path, 10); err != nil {
 		return nil, running.explain(err)
 	}
 	watch, cpuBefore := t.startWatchNow(), running[0].cpu()
-	delays, achieved, err := t.observe(load, products, x, int(t.window(delayWindow)/load.interval))
+	delays, achieved, err := t.observe(load, path, int(t.window(delayWindow)/load.interval))
 	if err != nil {
 		return nil, running.explain(err)
 	}
@@ -125,28 +131,45 @@ func (t *trial) delays(load traffic, products *source, x *index, running process
 	return measured, nil
 }
 
+// writePath is where writes go in, and where they come out.
+type writePath struct {
+	// made counts the writes so far.
+	made   *int
+	update func(ctx context.Context, ids []int) error
+	fetch  func(ctx context.Context, ids []int) ([]*document, error)
+	// untimed, if set, selects the ids whose writes may never come out.
+	untimed func(id int) bool
+}
+
 // observe makes a number of writes. It returns the delays in milliseconds, and the writes per second.
-func (t *trial) observe(load traffic, products *source, x *index, writes int) ([]float64, float64, error) {
+func (t *trial) observe(load traffic, path writePath, writes int) ([]float64, float64, error) {
 	ctx, cancel := context.WithTimeout(t.ctx, 2*time.Minute)
 	defer cancel()
 	var delays []float64
 	commits := make(chan commit, writes)
 	watching, ctx := errgroup.WithContext(ctx)
 	watching.Go(func() (err error) {
-		delays, err = watchCommits(ctx, x, commits, load.rest)
+		delays, err = watchCommits(ctx, path, commits, load.rest)
 		return err
 	})
 	var writing errgroup.Group
 	writing.SetLimit(64)
 	began := time.Now()
-	for i := 0; i < writes && ctx.Err() == nil; i++ {
-		time.Sleep(time.Until(began.Add(time.Duration(i) * load.interval)))
+	for some := range slices.Chunk(span(*path.made, *path.made+writes), load.together) {
+		if time.Sleep(time.Until(began.Add(time.Duration(some[0]-*path.made) * load.interval))); ctx.Err() != nil {
+			break
+		}
 		writing.Go(func() error {
 			// The writes go round the documents, on from where the last ones stopped.
-			id, round := (products.revisions+i)%load.documents, (products.revisions+i)/load.documents
-			_, err := products.UpdateByID(ctx, id, nextRevision)
-			if err == nil && i%load.probeEvery == 0 {
-				commits <- commit{id, round + 1, time.Now()}
+			var ids []int
+			for _, n := range some {
+				ids = append(ids, n%load.documents)
+			}
+			err := path.update(ctx, ids)
+			for i, n := range some {
+				if err == nil && n%load.probeEvery == 0 && (path.untimed == nil || !path.untimed(ids[i])) {
+					commits <- commit{ids[i], n/load.documents + 1, time.Now()}
+				}
 			}
 			return err
 		})
@@ -154,14 +177,14 @@ func (t *trial) observe(load traffic, products *source, x *index, writes int) ([
 	err := writing.Wait()
 	achieved := float64(writes) / time.Since(began).Seconds()
 	close(commits)
-	products.revisions += writes
+	*path.made += writes
 	err = errors.Join(err, watching.Wait(), t.ctx.Err())
 	return delays, achieved, err
 }
 
 // watchCommits reads the documents of commits until each shows its write.
 func watchCommits(
-	ctx context.Context, x *index, commits <-chan commit, rest time.Duration,
+	ctx context.Context, path writePath, commits <-chan commit, rest time.Duration,
 ) (delays []float64, err error) {
 	const mostPerRead = 100
 	var pending []commit
@@ -177,7 +200,7 @@ func watchCommits(
 		for _, c := range pending[:min(len(pending), mostPerRead)] {
 			ids = append(ids, c.id)
 		}
-		documents, err := x.fetch(ctx, ids)
+		documents, err := path.fetch(ctx, ids)
 		if err != nil {
 			return nil, err
 		}

@@ -13,7 +13,7 @@ import (
 
 const driftless = "Driftless"
 
-// plan is a config of Driftless with one mapping. All that it does not name has its default.
+// plan is a config of Driftless. All that it does not name has its default.
 type plan struct {
 	collections   []string
 	search, redis bool
@@ -21,6 +21,8 @@ type plan struct {
 	location   string
 	shape      object // more keys of the mapping
 	partitions int
+	// others are the collections of more mappings, each into an index of its own.
+	others []string
 }
 
 func toSearch(s *source) plan { return plan{collections: []string{s.namespace()}, search: true} }
@@ -55,8 +57,16 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 		sinks["redis"] = object{"url": t.servers.RedisURL}
 		mapping["redis"] = object{"key": d.keys.prefix + d.location}
 	}
+	mappings := []object{mapping}
+	for i, collection := range p.others {
+		mappings = append(mappings, object{"name": fmt.Sprint("other", i), "collection": collection, "elasticsearch": object{
+			// A hundred refreshes a second would leave a small machine too little for the writes.
+			"index": d.other(i).name, "mappings": indexMappings,
+			"settings": object{"number_of_replicas": 0, "refresh_interval": "30s"},
+		}})
+	}
 	text, err := json.MarshalIndent(object{
-		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": []object{mapping},
+		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings,
 		"source": object{"uri": t.servers.MongoURI, "enable_images": p.shape["pipeline"] != nil},
 		"state":  object{"database": t.stateDatabase().Name()},
 	}, "", "  ")
@@ -65,6 +75,8 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 	}
 	return d, os.WriteFile(d.config, text, 0o600)
 }
+
+func (d *deployment) other(i int) *index { return &index{d.t.servers, fmt.Sprint(d.name, "-", i)} }
 
 func (d *deployment) replica() replica {
 	if d.search {
@@ -93,23 +105,23 @@ func (d *deployment) start() (running processes, err error) {
 	return running, nil
 }
 
-// publish starts the service and waits for its first snapshot in each sink.
+// publish starts the service and waits for the first snapshot of each target.
 func (d *deployment) publish() (processes, error) {
 	running, err := d.start()
 	if err != nil {
 		return nil, err
 	}
-	sinks := 1
+	targets := 1 + len(d.others)
 	if d.search && d.redis {
-		sinks = 2
+		targets++
 	}
 	return running, d.t.await(running, 10*time.Millisecond, func() error {
 		for _, p := range running {
-			if strings.Count(p.log(), "snapshot published") >= sinks {
+			if strings.Count(p.log(), "snapshot published") >= targets {
 				return nil
 			}
 		}
-		return fmt.Errorf("%w: no snapshot is published", errNotYet)
+		return fmt.Errorf("%w: not every snapshot is published", errNotYet)
 	})
 }
 

@@ -155,7 +155,11 @@ type mongoStatus struct {
 	Version       string
 	PID           int
 	OperationTime bson.Timestamp `bson:"operationTime"`
-	Metrics       struct {
+	Network       struct {
+		BytesIn  int `bson:"bytesIn"`
+		BytesOut int `bson:"bytesOut"`
+	}
+	Metrics struct {
 		Commands struct{ Find, Aggregate struct{ Total int } }
 	}
 }

@@ -124,8 +124,8 @@ func (x *index) expose(ctx context.Context) error {
 	return x.call(ctx, http.MethodPost, "/_refresh", nil, nil)
 }
 
-// received checks that the index has taken a number of writes, whether or not they are searchable.
-func (x *index) received(ctx context.Context, writes int) error {
+// writes returns how many the index has taken, whether or not they are searchable.
+func (x *index) writes(ctx context.Context) (int, error) {
 	var stats struct {
 		All struct {
 			Primaries struct {
@@ -136,7 +136,13 @@ func (x *index) received(ctx context.Context, writes int) error {
 		} `json:"_all"`
 	}
 	err := x.call(ctx, http.MethodGet, "/_stats/indexing", nil, &stats)
-	if total := stats.All.Primaries.Indexing.Total; err == nil && total < writes {
+	return stats.All.Primaries.Indexing.Total, err
+}
+
+// received checks that the index has taken a number of writes.
+func (x *index) received(ctx context.Context, writes int) error {
+	total, err := x.writes(ctx)
+	if err == nil && total < writes {
 		return fmt.Errorf("%w: %d of %d writes", errNotYet, total, writes)
 	}
 	return err
@@ -157,16 +163,21 @@ func (x *index) checkSettings(ctx context.Context) error {
 }
 
 func (x *index) fetch(ctx context.Context, ids []int) ([]*document, error) {
-	var names []string
+	return x.fetchFrom(ctx, ids, func(int) *index { return x })
+}
+
+// fetchFrom is fetch with an index for each id.
+func (x *index) fetchFrom(ctx context.Context, ids []int, indexOf func(id int) *index) ([]*document, error) {
+	var wanted []object
 	for _, id := range ids {
-		names = append(names, strconv.Itoa(id))
+		wanted = append(wanted, object{"_index": indexOf(id).name, "_id": strconv.Itoa(id)})
 	}
 	var reply struct {
 		Docs []struct {
 			Source *document `json:"_source"`
 		}
 	}
-	if err := x.call(ctx, http.MethodPost, "/_mget", object{"ids": names}, &reply); err != nil {
+	if err := x.call(ctx, http.MethodPost, "/_mget", object{"docs": wanted}, &reply); err != nil {
 		return nil, err
 	}
 	documents := make([]*document, len(ids))

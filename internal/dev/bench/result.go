@@ -28,6 +28,8 @@ const (
 	restartSeconds metric = "restart seconds"
 	streamsPerSink metric = "streams/sink"
 	coreShare      metric = "% of a core"
+	indexWrites    metric = "writes"
+	mongoTraffic   metric = "MongoDB traffic MB"
 
 	leastDocumentShare metric = "least % of documents"
 	mostDocumentShare  metric = "most % of documents"

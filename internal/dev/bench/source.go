@@ -71,19 +71,21 @@ func (t *trial) loadWithBrands(count int, generate func(int) shop.Product) (*sou
 
 var nextRevision = bson.M{"$inc": bson.M{"revision": 1}}
 
-// revise updates every document a number of times, and then the markers. It returns the number of updates.
-func (s *source) revise(ctx context.Context, passes int) (updates int, err error) {
+// revise raises a field of every document a number of times, and then the markers' revision. It returns the number of
+// updates.
+func (s *source) revise(ctx context.Context, field string, passes int) (updates int, err error) {
 	for pass := range passes + 1 {
 		ids := bson.M{"$gte": markers}
 		if pass == passes {
-			ids = bson.M{"$lt": markers}
+			ids, field = bson.M{"$lt": markers}, "revision"
 		}
-		done, err := s.UpdateMany(ctx, bson.M{"_id": ids}, nextRevision)
+		done, err := s.UpdateMany(ctx, bson.M{"_id": ids}, bson.M{"$inc": bson.M{field: 1}})
 		if err != nil {
 			return 0, fmt.Errorf("make a backlog: %w", err)
 		}
-		updates += int(done.ModifiedCount)
-		s.revisions += int(done.ModifiedCount)
+		if updates += int(done.ModifiedCount); field == "revision" {
+			s.revisions += int(done.ModifiedCount)
+		}
 	}
 	s.markerRevision++
 	return updates, nil
