@@ -45,8 +45,8 @@ type Definition struct {
 
 // Equal reports whether every field is the same. It is quick enough to ask of every mapping after every step of any.
 func (d Definition) Equal(other Definition) bool {
-	return d.Name == other.Name && slices.Equal(d.Collections, other.Collections) && slices.Equal(d.Except, other.Except) &&
-		d.UniqueIDs == other.UniqueIDs && d.KeepOnDrop == other.KeepOnDrop &&
+	return d.Name == other.Name && slices.Equal(d.Collections, other.Collections) &&
+		slices.Equal(d.Except, other.Except) && d.UniqueIDs == other.UniqueIDs && d.KeepOnDrop == other.KeepOnDrop &&
 		d.ForgetDeletedIndexes == other.ForgetDeletedIndexes && bytes.Equal(d.Filter, other.Filter) &&
 		slices.EqualFunc(d.Pipeline, other.Pipeline, slices.Equal) && slices.Equal(d.Include, other.Include) &&
 		slices.Equal(d.Exclude, other.Exclude) && slices.Equal(d.Rename, other.Rename) &&

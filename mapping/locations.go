@@ -16,7 +16,8 @@ type Locations struct {
 
 // LocationsOf returns those of a source collection.
 func (m *Mapping) LocationsOf(ns Namespace) Locations {
-	search, named := m.def.Format == FormatSearch, slices.ContainsFunc(m.key, func(p part) bool { return p.variable != "" })
+	search := m.def.Format == FormatSearch
+	named := slices.ContainsFunc(m.key, func(p part) bool { return p.variable != "" })
 	return Locations{index: m.index.pattern(ns), key: m.key.pattern(ns), search: search, hashesName: search && named}
 }
 

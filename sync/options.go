@@ -17,7 +17,7 @@ import (
 // DefaultPatience is how long a call that is meant to end waits for a server that is failing.
 const DefaultPatience = time.Minute
 
-// MaxMappings is how many mappings a lane can have. They share one document in the state, which MongoDB limits to 16 MB.
+// MaxMappings is how many mappings a lane can have. They share one document in the state, of at most 16 MB.
 const MaxMappings = 1000
 
 // Options configure a Service. Only Source and Lanes are required.

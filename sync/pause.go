@@ -13,8 +13,8 @@ func (s *Service) Pause(ctx context.Context, selection Selection) error {
 	return s.setPaused(ctx, selection, state.Pause, nil)
 }
 
-// Resume continues the writes to the selected targets. It returns once they have caught up, or have been rebuilt because
-// the oplog has moved on. A running service does the work if there is one.
+// Resume continues the writes to the selected targets. It returns once they have caught up, or have been rebuilt
+// because the oplog has moved on. A running service does the work if there is one.
 func (s *Service) Resume(ctx context.Context, selection Selection) (summary Summary, err error) {
 	err = s.setPaused(ctx, selection, state.Resume, func(ctx context.Context, c *command, targets []chosen) error {
 		all, err := c.waitForTargets(ctx, targets)

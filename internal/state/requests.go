@@ -49,7 +49,8 @@ const (
 	// Retire deletes what a Mapping that has left the config wrote.
 	Retire RequestKind = "retire"
 	// Pause stops the writes to Mapping, and Resume continues them.
-	Pause  RequestKind = "pause"
+	Pause RequestKind = "pause"
+	// Resume undoes Pause.
 	Resume RequestKind = "resume"
 )
 

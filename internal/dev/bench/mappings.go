@@ -37,8 +37,8 @@ func (t *trial) dealProducts(db *mongo.Database, count int) (collections []*mong
 
 func mappingsStart(t *trial) error {
 	few := max(2, t.scaled(30))
-	t.result.describe(fmt.Sprintf("Each mapping takes %d products into an index of its own. Timed until all are published.",
-		documentsPerMapping), seconds, mongoTraffic, peakMemory)
+	t.result.describe(fmt.Sprintf("Each mapping takes %d products into an index of its own. "+
+		"Timed until all are published.", documentsPerMapping), seconds, mongoTraffic, peakMemory)
 	first, err := t.load(t.newDatabase(), documentsPerMapping, shop.NewProduct)
 	if err = errors.Join(err, t.warmSearch()); err != nil {
 		return err

@@ -82,8 +82,8 @@ func (g *Generation) Open(ctx context.Context) error {
 }
 
 // InTurn runs work while no batch or page of a job is being written, so that a write that is being retried is never
-// overtaken by the next one to its location. After a failure that ends the term nothing gets another turn, since a write
-// may still be on its way.
+// overtaken by the next one to its location. After a failure that ends the term nothing gets another turn, since a
+// write may still be on its way.
 func (g *Generation) InTurn(ctx context.Context, work func() error) error {
 	select {
 	case g.turn <- struct{}{}:

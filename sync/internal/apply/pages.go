@@ -86,8 +86,8 @@ func (g *Generation) Page(ctx context.Context, work func() error) error {
 	})
 }
 
-// FillRange writes the documents of a range, or only those that belong in some indexes. It is in order with the tail, so
-// unlike a copy it is safe in a published generation. It can fail with ErrDeferred.
+// FillRange writes the documents of a range, or only those that belong in some indexes. It is in order with the tail,
+// so unlike a copy it is safe in a published generation. It can fail with ErrDeferred.
 func (g *Generation) FillRange(
 	ctx context.Context, progress *checkpoint.Progress, ns mapping.Namespace, span snapshot.Span, only map[string]bool,
 ) (documents int, err error) {

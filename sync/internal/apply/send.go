@@ -14,8 +14,8 @@ import (
 
 const (
 	maxDeferralBackoff = 2 * time.Second
-	// The patience is how long deferred writes are repeated while the sink takes none of them. In the tail, or in its turn,
-	// every other mapping waits meanwhile.
+	// The patience is how long deferred writes are repeated while the sink takes none of them. In the tail, or in its
+	// turn, every other mapping waits meanwhile.
 	turnPatience = 500 * time.Millisecond
 	copyPatience = 5 * time.Second
 	// maxUnansweredTries is how often in a row a request may go unanswered before the term ends.

@@ -159,7 +159,8 @@ func (r *Runner) deleteDocuments(ctx context.Context, t *task, jobs []state.Job)
 	return cmp.Or(failed, deferred)
 }
 
-func locationsBefore(entries []sinks.Entry, own mapping.Locations, at bson.Timestamp) (found []mapping.Location, _ error) {
+func locationsBefore(entries []sinks.Entry, own mapping.Locations, at bson.Timestamp) ([]mapping.Location, error) {
+	var found []mapping.Location
 	for _, e := range entries {
 		if has, sure := own.Has(e.Location); has && e.Version < sinks.DeleteAt(at) {
 			if found = append(found, e.Location); !sure {

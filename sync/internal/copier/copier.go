@@ -93,7 +93,8 @@ func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part s
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(listed, func(c snapshot.Collection) bool { return g.Record.Load().IsNew(c.Namespace, listedAt) }) {
+	isNew := func(c snapshot.Collection) bool { return g.Record.Load().IsNew(c.Namespace, listedAt) }
+	if slices.ContainsFunc(listed, isNew) {
 		if err := c.Catalog.LearnListed(part.Generation, listed, listedAt); err != nil {
 			return err
 		}

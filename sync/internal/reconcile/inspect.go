@@ -205,7 +205,8 @@ func (r *Reconciler) rebuildAfter(i *inspection, memory *targetMemory, wrongClus
 	}
 	// The tail has passed what has happened to these since, and the new generation would never hear of it. Its copy lists
 	// them again.
-	rebuild.Listed = slices.DeleteFunc(rebuild.Listed, func(c snapshot.Collection) bool { return memory.changed[c.Namespace] })
+	changed := func(c snapshot.Collection) bool { return memory.changed[c.Namespace] }
+	rebuild.Listed = slices.DeleteFunc(rebuild.Listed, changed)
 	rebuild.Target, rebuild.Reason, rebuild.ListedAt = target, *reason, i.before
 	return rebuild, true
 }

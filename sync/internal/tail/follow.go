@@ -94,7 +94,9 @@ func (t *Tail) Follow(ctx context.Context, current *state.Catalog) error {
 }
 
 // replace opens the added generations, and returns once no job is writing to one that is let go.
-func (t *Tail) replace(ctx context.Context, all, added []*apply.Generation, byNumber map[int64]*apply.Generation) error {
+func (t *Tail) replace(
+	ctx context.Context, all, added []*apply.Generation, byNumber map[int64]*apply.Generation,
+) error {
 	var group errgroup.Group
 	group.SetLimit(generationsAtOnce)
 	for _, g := range added {
