@@ -111,7 +111,9 @@ func (r *Runner) replayAll(ctx context.Context, replays []*replay) error {
 // replayBatch reports whether later batches concern the generation too.
 func (r *Runner) replayBatch(ctx context.Context, p *replay, b changestream.Batch) (more bool, _ error) {
 	events := slices.DeleteFunc(slices.Clone(b.Events), func(e changestream.Event) bool {
-		return e.Time.Before(p.from) || e.Time.After(p.until)
+		// A job can end inside a transaction. If the rest of that makes a collection, the tail has yet to learn of it.
+		known := p.Record.Load().Collection(e.Namespace)
+		return e.Time.Before(p.from) || e.Time.After(p.until) || known != nil && known.Purged && e.Time == p.until
 	})
 	changes, gap := p.Collect(events)
 	if gap != nil {

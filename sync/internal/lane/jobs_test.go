@@ -143,6 +143,26 @@ func TestJobIsInTheCheckpointThatPassesItsEventAndItsPagesTakeTurnsWithTheTail(t
 	})
 }
 
+func TestReplayLeavesToTheTailACollectionThatTheRestOfATransactionMakes(t *testing.T) {
+	play(t, func(s *scene) {
+		wild := itemMapping(mapping.Definition{Key: "{{$collection}}:{{_id}}", Collections: wildcard})
+		inScratch := write{documentKey{scratch[0], 0}, &document{}}
+		s.source.commit(inScratch)
+		s.serve(wild)
+		s.do(func() { s.source.rename(scratch[0], mapping.Namespace{}) })
+		s.catchUp(t)
+		s.do(func() {
+			s.sink.overloaded, s.source.smallBatches, s.held = true, true, named("update catalog")
+			s.source.commit(put(document{ID: 0}), put(document{ID: 1}), put(document{ID: 2}), put(document{ID: 3}), inScratch)
+		})
+		s.idle(10 * time.Second)
+		s.do(func() { s.sink.overloaded, s.held = false, never })
+		s.catchUp(t)
+		s.expectNo("store gap")
+		s.expectExact(wild, 1)
+	})
+}
+
 func TestPurgeWaitsForTheCopyAndShutsOutUnansweredWritesBeforeItListsTheSink(t *testing.T) {
 	play(t, func(s *scene) {
 		wild := itemMapping(mapping.Definition{Key: "{{$collection}}:{{_id}}", Collections: wildcard})
