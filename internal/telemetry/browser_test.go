@@ -126,7 +126,9 @@ func TestPageOfAReadyPartitionNamesTheOneThatNobodyRuns(t *testing.T) {
 
 func TestPageDoesNotCallAFirstSnapshotTrouble(t *testing.T) {
 	s := troubled("")
-	s.activity = sync.Activity{Leading: true, Targets: s.activity.Targets[1:]}
+	s.activity = sync.Activity{Leading: true, Targets: []sync.TargetStatus{
+		{Mapping: "items", Sink: "redis", Phase: sync.PhaseSnapshot, Progress: &sync.Progress{Done: 1, Total: 4}},
+	}}
 	s.status.Partitions, s.status.Targets = s.status.Partitions[:1], s.activity.Targets
 	s.status.Lanes, s.status.Stuck = []sync.LaneStatus{{Sink: "redis"}}, false
 	dom := browse(t, observe(s), func(string) bool { return true })
