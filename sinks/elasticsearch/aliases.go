@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,35 +35,64 @@ func removeAlias(index, alias string) action {
 
 func removeIndex(index string) action { return action{"remove_index": {"index": index}} }
 
-// commit applies all the actions, or none and fails with retry.ErrOvertaken if anyone has committed since v was read.
-// Lead commits too, so a writer whose term was current in v is still the leader when its actions apply.
-func (s *Sink) commit(ctx context.Context, v *view, actions []action) error {
+// commit applies all the actions, or none and fails with retry.ErrOvertaken if since v was read another writer has
+// committed, or this one has for the same owner or alias. Lead commits too, so a writer whose term was current in v is
+// still the leader when its actions apply.
+func (w *writer) commit(ctx context.Context, v *view, actions []action) error {
 	if len(actions) == 0 {
 		return nil
 	}
-	return s.commitAlways(ctx, v, actions)
+	return w.commitAlways(ctx, v, actions)
+}
+
+// aliasChange is one owner's part of a request.
+type aliasChange struct {
+	premise[string]
+	actions []action
 }
 
 // commitAlways also commits no actions. That proves that v is current, and that no earlier commit can still land.
-func (s *Sink) commitAlways(ctx context.Context, v *view, actions []action) error {
-	var guard []action
-	for alias := range v.control.Aliases {
-		if strings.HasPrefix(alias, s.names.revisionPrefix()) {
-			guard = append(guard, removeAlias(v.control.name, alias))
+func (w *writer) commitAlways(ctx context.Context, v *view, actions []action) error {
+	change := aliasChange{premise[string]{v.revision(), []string{"owner " + v.catalog.onlyOwner}}, actions}
+	for _, a := range actions {
+		if alias, adds := a["add"]["alias"].(string); adds {
+			change.subjects = append(change.subjects, alias)
 		}
 	}
-	unguarded := len(guard) == 0
-	if unguarded {
-		// Somebody removed the revision by hand. Nothing may change until there is one to compare again.
-		actions = nil
+	return w.aliasRequests.send(change, func(changes []aliasChange) error {
+		var premises []premise[string]
+		var all []action
+		for _, c := range changes {
+			premises, all = append(premises, c.premise), append(all, c.actions...)
+		}
+		return w.aliasRevisions.compareAndSet(premises, func(from string) (string, error) {
+			return w.sink.replaceRevision(ctx, from, all)
+		})
+	})
+}
+
+// revision has the revision aliases with spaces between. There is one, unless somebody has changed them by hand.
+func (v *view) revision() string {
+	return strings.Join(slices.DeleteFunc(slices.Sorted(maps.Keys(v.control.Aliases)), func(alias string) bool {
+		return !strings.HasPrefix(alias, v.names.revisionPrefix())
+	}), " ")
+}
+
+func (s *Sink) replaceRevision(ctx context.Context, from string, actions []action) (next string, _ error) {
+	next = s.names.newRevision()
+	all := []action{addAlias(s.names.control(), next, hiddenAlias)}
+	for alias := range strings.FieldsSeq(from) {
+		all = append(all, removeAlias(s.names.control(), alias))
 	}
-	guard = append(guard, addAlias(v.control.name, s.names.newRevision(), hiddenAlias))
-	request := esapi.IndicesUpdateAliasesRequest{Body: jsonBody(object{"actions": append(guard, actions...)})}
+	if from != "" { // or else nothing may change until there is a revision to compare again
+		all = append(all, actions...)
+	}
+	request := esapi.IndicesUpdateAliasesRequest{Body: jsonBody(object{"actions": all})}
 	_, err := s.change(ctx, "change aliases", request)
-	if k := kindOf(err); k == kindAliasMissing || k == kindGone || err == nil && unguarded {
-		return retry.ErrOvertaken
+	if k := kindOf(err); k == kindAliasMissing || k == kindGone || err == nil && from == "" {
+		return "", retry.ErrOvertaken
 	}
-	return err
+	return next, err
 }
 
 // termAliases gives the index an alias for each of the terms, in place of those of the partition's earlier ones.

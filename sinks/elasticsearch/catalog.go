@@ -42,17 +42,23 @@ type catalog struct {
 // cloneFor returns a catalog in which one owner's entries can be changed.
 func (c *catalog) cloneFor(owner string) *catalog {
 	clone := &catalog{c.Highest, maps.Clone(c.Generations), c.sequence, owner}
-	for number, e := range c.Generations {
+	clone.copyEntries(c, owner)
+	return clone
+}
+
+// copyEntries replaces an owner's entries by copies of those in another catalog.
+func (c *catalog) copyEntries(from *catalog, owner string) {
+	maps.DeleteFunc(c.Generations, func(_ int64, e *generationEntry) bool { return e.Owner == owner })
+	for number, e := range from.Generations {
 		if e.Owner == owner {
 			own := &generationEntry{e.Owner, map[string]*indexEntry{}, e.Sealed, slices.Clone(e.Tuned)}
 			for public, r := range e.Indexes {
 				own.Indexes[public] = new(*r)
 				own.Indexes[public].Aliases, own.Indexes[public].Parked = maps.Clone(r.Aliases), maps.Clone(r.Parked)
 			}
-			clone.Generations[number] = own
+			c.Generations[number] = own
 		}
 	}
-	return clone
 }
 
 // generationEntry is one generation in the catalog.
@@ -108,8 +114,10 @@ func (s *Sink) readCatalog(ctx context.Context) (*catalog, error) {
 	return c, err
 }
 
-// readCatalog fetches only the sequence, unless another partition has changed the catalog. The caller holds admin.
+// readCatalog fetches only the sequence, unless another partition has changed the catalog.
 func (w *writer) readCatalog(ctx context.Context, owner string) (*catalog, error) {
+	w.catalogRequests.turn.Lock()
+	defer w.catalogRequests.turn.Unlock()
 	at, err := w.sink.readDocument(ctx, catalogID, nil)
 	if err != nil {
 		return nil, err
@@ -124,12 +132,30 @@ func (w *writer) readCatalog(ctx context.Context, owner string) (*catalog, error
 	return w.lastCatalog.cloneFor(owner), nil
 }
 
-// writeCatalog fails with retry.ErrOvertaken if the catalog changed since c was read.
-func (w *writer) writeCatalog(ctx context.Context, c *catalog) (err error) {
-	if c.sequence, err = w.writeDocument(ctx, catalogID, c, c.sequence); err == nil && c.onlyOwner != "" {
-		w.lastCatalog = c.cloneFor(c.onlyOwner)
-	}
-	return err
+// writeCatalog stores the entries of c's owner. It fails with retry.ErrOvertaken if since c was read another writer has
+// changed the catalog, or this one has changed those entries.
+func (w *writer) writeCatalog(ctx context.Context, c *catalog) error {
+	return w.catalogRequests.send(c, func(changed []*catalog) error {
+		merged := &catalog{Highest: w.lastCatalog.Highest, Generations: maps.Clone(w.lastCatalog.Generations)}
+		var premises []premise[sequence]
+		for _, c := range changed {
+			premises = append(premises, premise[sequence]{c.sequence, []string{c.onlyOwner}})
+			merged.Highest = max(merged.Highest, c.Highest)
+			merged.copyEntries(c, c.onlyOwner)
+		}
+		return w.catalogRevisions.compareAndSet(premises, func(from sequence) (_ sequence, err error) {
+			if from != w.lastCatalog.sequence {
+				return from, retry.ErrOvertaken
+			}
+			if merged.sequence, err = w.writeDocument(ctx, catalogID, merged, from); err == nil {
+				w.lastCatalog = merged
+				for _, c := range changed {
+					c.sequence = merged.sequence
+				}
+			}
+			return merged.sequence, err
+		})
+	})
 }
 
 // readDocument leaves into alone if the document or the control index does not exist. It may be nil.

@@ -119,8 +119,7 @@ func (w *writer) needsMending(v *view, generation int64) bool {
 func (w *writer) inspect(
 	ctx context.Context, g sinks.Generation, shards shardMap,
 ) (lost bool, deleted []sinks.IndexFinding, err error) {
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	err = w.update(ctx, g, func(v *view) error {
 		if lost, deleted = v.hasLost(g, shards), v.onlyDeleted(g, shards); lost {
 			return w.proveLoss(ctx, v, g)
@@ -160,7 +159,7 @@ func (w *writer) proveLoss(ctx context.Context, v *view, g sinks.Generation) err
 			return retry.ErrOvertaken
 		}
 	}
-	if err := w.sink.commitAlways(ctx, v, nil); err != nil {
+	if err := w.commitAlways(ctx, v, nil); err != nil {
 		return err
 	}
 	return w.writeCatalog(ctx, v.catalog)

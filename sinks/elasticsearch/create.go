@@ -26,8 +26,7 @@ func (w *writer) create(ctx context.Context, g sinks.Generation, live []int64) e
 	if err != nil {
 		return err
 	}
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	// Abandoned generations go first, since they may hold the disk space or the shards that this one needs.
 	if err := w.deleteGenerations(ctx, g.Owner, func(v *view, number int64) bool {
 		return number != g.Number && !slices.Contains(live, number) && v.wasNeverPublished(number)

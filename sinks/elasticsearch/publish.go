@@ -32,8 +32,7 @@ func (w *writer) publish(ctx context.Context, g sinks.Generation) error {
 	if err := w.sink.refresh(ctx, g.Number); err != nil {
 		return err
 	}
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	if err := w.update(ctx, g, func(v *view) error { return w.swap(ctx, v, g) }); err != nil {
 		return err
 	}
@@ -42,8 +41,7 @@ func (w *writer) publish(ctx context.Context, g sinks.Generation) error {
 
 // prepare gives the generation's indexes their proper settings. For one that is serving, nothing else is left to do.
 func (w *writer) prepare(ctx context.Context, g sinks.Generation, p options) (serving bool, err error) {
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	err = w.update(ctx, g, func(v *view) error {
 		members, err := v.publishable(g)
 		if err != nil {
@@ -144,7 +142,7 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 	if err := w.hide(ctx, v, v.older(g.Owner, g.Number)); err != nil {
 		return err
 	}
-	return w.sink.commit(ctx, v, actions)
+	return w.commit(ctx, v, actions)
 }
 
 // hide comes before the swap, and show after it, so a wildcard finds only the index that the alias leads to.
@@ -155,19 +153,19 @@ func (w *writer) hide(ctx context.Context, v *view, indexes []*index) error {
 		actions = append(actions, x.termAliases(w.term)...) // it lacks ours if it was read-only when the term began
 	}
 	if len(actions) > 0 {
-		return cmp.Or(w.sink.commit(ctx, v, actions), retry.ErrOvertaken)
+		return cmp.Or(w.commit(ctx, v, actions), retry.ErrOvertaken)
 	}
 	return w.setHidden(ctx, indexes, true)
 }
 
-// show takes the hidden flag off the indexes of a serving generation. Only partition 0 may call it, holding admin.
+// show takes the hidden flag off the indexes of a serving generation. Only partition 0 may, with the owner locked.
 func (w *writer) show(ctx context.Context, v *view, g sinks.Generation) error {
 	hidden := v.stillHidden(g.Number)
 	if len(hidden) == 0 {
 		return nil
 	}
 	// A swap to the next generation may still be on its way.
-	if err := w.sink.commitAlways(ctx, v, nil); err != nil {
+	if err := w.commitAlways(ctx, v, nil); err != nil {
 		return err
 	}
 	return w.setHidden(ctx, hidden, false)

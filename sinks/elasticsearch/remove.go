@@ -12,8 +12,7 @@ var _ sinks.IndexWriter = (*writer)(nil)
 
 // ReleaseIndex implements [sinks.IndexWriter].
 func (w *writer) ReleaseIndex(ctx context.Context, g sinks.Generation, name, id string, forget bool) error {
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	w.dropRoutes(g.Number, func(public string) bool { return public == name })
 	return w.update(ctx, g, func(v *view) error {
 		e, err := v.entry(g)
@@ -31,8 +30,7 @@ func (w *writer) RemoveIndexes(ctx context.Context, g sinks.Generation, selected
 	if braces.Static(g.Definition.Index) {
 		return sinks.ErrInvalid
 	}
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	w.dropRoutes(g.Number, selected)
 	return busyIfBlocked(w.update(ctx, g, func(v *view) error {
 		e, err := v.entry(g)
@@ -49,7 +47,7 @@ func (w *writer) RemoveIndexes(ctx context.Context, g sinks.Generation, selected
 				actions = append(actions, removeIndex(name))
 			}
 		}
-		return w.sink.commit(ctx, v, actions)
+		return w.commit(ctx, v, actions)
 	}))
 }
 

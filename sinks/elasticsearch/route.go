@@ -39,7 +39,7 @@ func (r route) missing(publics []string) []string {
 
 // makeWritable makes the generation's indexes for the public names writable: it creates them, adds them to the
 // catalog, and gives them their aliases and copy settings. A name that gets no index has a result in unwritable, unless
-// its index is lost. The caller holds admin.
+// its index is lost. The caller locks the owner.
 func (w *writer) makeWritable(ctx context.Context, g sinks.Generation, p options, publics []string) (
 	r route, unwritable map[string]sinks.Result, err error,
 ) {
@@ -258,5 +258,5 @@ func (w *writer) addMissingAliases(ctx context.Context, v *view, g sinks.Generat
 			actions = append(actions, addAlias(members[public].name, public, nil))
 		}
 	}
-	return foreign, w.sink.commit(ctx, v, actions)
+	return foreign, w.commit(ctx, v, actions)
 }

@@ -130,14 +130,26 @@ type indexSetting struct {
 	index, name string
 }
 
-// putSettings sends one request for many indexes with the same change. It goes through the write aliases, to be fenced.
-// The caller holds admin.
+// putSettings changes the indexes of one owner, which the caller locks.
 func (w *writer) putSettings(ctx context.Context, changes map[*index]settings) error {
+	maps.DeleteFunc(changes, func(_ *index, change settings) bool { return len(change) == 0 })
+	if len(changes) == 0 {
+		return nil
+	}
+	return w.settingsRequests.send(changes, func(byOwner []map[*index]settings) error {
+		all := map[*index]settings{}
+		for _, some := range byOwner {
+			maps.Copy(all, some)
+		}
+		return w.sendSettings(ctx, all)
+	})
+}
+
+// sendSettings makes one request for many indexes with the same change. It goes through the write aliases, to be
+// fenced.
+func (w *writer) sendSettings(ctx context.Context, changes map[*index]settings) error {
 	groups := map[string][]*index{}
 	for x, change := range changes {
-		if len(change) == 0 {
-			continue
-		}
 		if !w.reaches(x) {
 			return busyf("%w", x.writeBlock())
 		}

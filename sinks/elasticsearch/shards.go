@@ -139,7 +139,7 @@ func (m shardMap) progress(index string) string {
 }
 
 // checkSafe fails with ErrBusy unless every shard of the generation still has all its writes, and as many copies as
-// what it replaces: the owner's older indexes, and those that match takenOver. The caller holds admin.
+// what it replaces: the owner's older indexes, and those that match takenOver. The caller locks the owner.
 func (w *writer) checkSafe(ctx context.Context, v *view, generation int64, takenOver ...string) error {
 	e := v.catalog.Generations[generation]
 	members, lost := v.members(generation)
@@ -188,8 +188,10 @@ func (w *writer) checkReplicas(v *view, x *index, shards shardMap, before int) e
 				"see GET _cluster/allocation/explain if this lasts",
 				shard, x.name, active, wanted, before, shards.progress(x.name))
 		}
+		w.mu.Lock()
 		since := cmp.Or(w.replicasAwaited[x.generation], time.Now())
 		w.replicasAwaited[x.generation] = since
+		w.mu.Unlock()
 		// The control index shows whether there is a node for another copy.
 		if recovering || active < shards.mostCopies(v.control.name) && time.Since(since) < replicaGrace {
 			return busyf("the replicas of the index %s are being made (%s)", x.name, shards.progress(x.name))

@@ -19,6 +19,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -68,6 +69,7 @@ func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Wri
 	w := &writer{
 		sink: s, term: term{partition, number}, routes: map[int64]route{},
 		unansweredSettings: map[indexSetting]any{}, replicasAwaited: map[int64]time.Time{}, owners: map[int64]string{},
+		locks: map[string]*sync.Mutex{},
 	}
 	err := retry.WhileOvertaken(ctx, func() error {
 		v, err := s.readView(ctx)
@@ -84,7 +86,7 @@ func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Wri
 			w.owners[x.generation] = cmp.Or(x.owner, w.owners[x.generation])
 		}
 		// Also if the aliases are in place, since the answer to the request that did it may be lost.
-		return s.commitAlways(ctx, v, w.replaceTermAliases(v))
+		return w.commitAlways(ctx, v, w.replaceTermAliases(v))
 	})
 	if err == nil {
 		err = w.loadEcho(ctx)

@@ -13,8 +13,7 @@ import (
 
 // Sweep implements [sinks.Writer].
 func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(owner)()
 	v, err := w.readView(ctx, sinks.Generation{Owner: owner})
 	if err != nil {
 		return err
@@ -30,7 +29,7 @@ func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 }
 
 // deleteGenerations deletes those of the owner's generations that are selected. They leave the catalog first, so that
-// an index which another partition is creating either is found here or cannot be listed. The caller holds admin.
+// an index which another partition is creating either is found here or cannot be listed. The caller locks the owner.
 func (w *writer) deleteGenerations(ctx context.Context, owner string, selected func(v *view, number int64) bool) error {
 	unlisted := map[int64]bool{}
 	return w.update(ctx, sinks.Generation{Owner: owner}, func(v *view) error {
@@ -47,7 +46,7 @@ func (w *writer) deleteGenerations(ctx context.Context, owner string, selected f
 			deletions := v.deletions(func(x *index) bool {
 				return x.owner == owner && (unlisted[x.generation] || selected(v, x.generation))
 			})
-			return w.sink.commit(ctx, v, append(deletions, v.staleServingAliases()...))
+			return w.commit(ctx, v, append(deletions, v.staleServingAliases()...))
 		}
 		for _, number := range found {
 			delete(v.catalog.Generations, number)
@@ -57,9 +56,9 @@ func (w *writer) deleteGenerations(ctx context.Context, owner string, selected f
 	})
 }
 
-// deleteIndexes deletes those of our unlisted indexes that are selected. The caller holds admin.
+// deleteIndexes deletes those of our unlisted indexes that are selected. The caller locks the owner.
 func (w *writer) deleteIndexes(ctx context.Context, g sinks.Generation, selected func(*index) bool) error {
-	return w.update(ctx, g, func(v *view) error { return w.sink.commit(ctx, v, v.deletions(selected)) })
+	return w.update(ctx, g, func(v *view) error { return w.commit(ctx, v, v.deletions(selected)) })
 }
 
 // deletions removes the indexes that are selected, if they have our marker and their generation is not listed.
@@ -74,13 +73,13 @@ func (v *view) deletions(selected func(*index) bool) []action {
 	return actions
 }
 
-// staleServingAliases removes the serving aliases of generations that are not listed. Only partition 0 can tell,
-// because nobody else lists or publishes a generation while it reads its view.
+// staleServingAliases removes the serving aliases of generations that are not listed, and are no other owner's. Only
+// partition 0 can tell, because nobody else lists or publishes one of those while it reads its view.
 func (v *view) staleServingAliases() []action {
 	var actions []action
 	for alias := range v.control.Aliases {
 		number, err := strconv.ParseInt(strings.TrimPrefix(alias, v.names.servingPrefix()), 10, 64)
-		if err == nil && alias == v.names.serving(number) && v.catalog.Generations[number] == nil {
+		if err == nil && alias == v.names.serving(number) && v.catalog.Generations[number] == nil && !v.isOthers(number) {
 			actions = append(actions, removeAlias(v.control.name, alias))
 		}
 	}

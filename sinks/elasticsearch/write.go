@@ -91,8 +91,7 @@ func (w *writer) routeFor(ctx context.Context, g sinks.Generation, writes []sink
 	if err != nil {
 		return r, nil, err
 	}
-	w.admin.Lock()
-	defer w.admin.Unlock()
+	defer w.lock(g.Owner)()
 	r, unwritable, err := w.makeWritable(ctx, g, p, missing)
 	if err != nil && !errors.Is(busyIfBlocked(err), sinks.ErrBusy) {
 		return r, nil, err

@@ -19,17 +19,26 @@ type writer struct {
 	sink *Sink
 	term term
 
-	// admin is held while this writer changes the catalog or aliases. Without it an index could get its copy settings
-	// after Publish has undone them, and several workers would create one index.
-	admin sync.Mutex
-	// unansweredSettings holds the values that a request of this term may still set. Admin guards it.
-	unansweredSettings map[indexSetting]any
-	// replicasAwaited holds when each generation first lacked a replica. Admin guards it.
-	replicasAwaited map[int64]time.Time
-	// owners holds the owner of every generation that has had an index or an entry during the term. Admin guards it.
-	owners map[int64]string
-	// lastCatalog is the last that was read or written, and is never changed. Admin guards it.
+	// The turn of each kind of request guards the fields that follow it.
+	aliasRequests  sharedRequests[aliasChange]
+	aliasRevisions ownRevisions[string]
+
+	catalogRequests  sharedRequests[*catalog]
+	catalogRevisions ownRevisions[sequence]
+	// lastCatalog is the last that was read or written, and is never changed.
 	lastCatalog *catalog
+
+	settingsRequests sharedRequests[map[*index]settings]
+	// unansweredSettings holds the values that a request of this term may still set.
+	unansweredSettings map[indexSetting]any
+
+	mu sync.Mutex
+	// locks is by owner.
+	locks map[string]*sync.Mutex
+	// replicasAwaited holds when each generation first lacked a replica.
+	replicasAwaited map[int64]time.Time
+	// owners holds the owner of every generation that has had an index or an entry during the term.
+	owners map[int64]string
 
 	routesMu sync.RWMutex
 	routes   map[int64]route
@@ -48,16 +57,28 @@ type echo struct {
 	Term int64  `json:"term"`
 }
 
+// lock comes before a change of an owner's indexes, aliases or entries. Without it an index could get its copy settings
+// after Publish has undone them, and several workers would create one index.
+func (w *writer) lock(owner string) (unlock func()) {
+	w.mu.Lock()
+	lock := cmp.Or(w.locks[owner], new(sync.Mutex))
+	w.locks[owner] = lock
+	w.mu.Unlock()
+	lock.Lock()
+	return lock.Unlock
+}
+
 // maxPatterns keeps the request for an owner's indexes short.
 const maxPatterns = 16
 
 // readView reads a view of g's owner in which this writer's term is the current one. Every step of every mapping needs
-// several, so views of the whole deployment would cost the square of their number. The caller holds admin.
+// several, so views of the whole deployment would cost the square of their number. The caller locks the owner.
 func (w *writer) readView(ctx context.Context, g sinks.Generation) (*view, error) {
 	c, err := w.readCatalog(ctx, g.Owner)
 	if err != nil {
 		return nil, err
 	}
+	w.mu.Lock()
 	if g.Number != 0 {
 		w.owners[g.Number] = g.Owner
 	}
@@ -71,6 +92,7 @@ func (w *writer) readView(ctx context.Context, g sinks.Generation) (*view, error
 			patterns = append(patterns, names.physical("*", number))
 		}
 	}
+	w.mu.Unlock()
 	if len(patterns) > maxPatterns {
 		patterns = names.patterns()
 	}
@@ -78,7 +100,10 @@ func (w *writer) readView(ctx context.Context, g sinks.Generation) (*view, error
 	if err != nil {
 		return nil, err
 	}
+	v.catalog.onlyOwner = g.Owner // it may have been read again
 	v.isOthers = func(generation int64) bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
 		owner, known := w.owners[generation]
 		return known && owner != g.Owner
 	}
@@ -92,7 +117,7 @@ func (w *writer) checkTerm(v *view) error {
 	return nil
 }
 
-// update repeats a step, each time with a fresh view, for as long as it is overtaken. The caller holds admin.
+// update repeats a step, each time with a fresh view, for as long as it is overtaken. The caller locks the owner.
 func (w *writer) update(ctx context.Context, g sinks.Generation, step func(*view) error) error {
 	return retry.WhileOvertaken(ctx, func() error {
 		v, err := w.readView(ctx, g)

@@ -16,8 +16,9 @@ import (
 const (
 	// minWaitRetry is the least time between two tries of a step that the sink puts off.
 	minWaitRetry = 200 * time.Millisecond
-	// stepsAtOnce lets the first of many mappings be published before the last is created.
-	stepsAtOnce = 8
+	// stepsAtOnce lets the first of many mappings be published before the last is created, and those between share
+	// their requests.
+	stepsAtOnce = 32
 )
 
 // startSteps starts the next step of each target that has one. A stage is recorded before its step starts, and the tail
