@@ -223,6 +223,10 @@ func (w *world) rollOplog(random *rand.Rand) (string, bool) {
 			w.links[inMongo].Refuse()
 		}
 	}
+	if target == "paused" {
+		// A poll that is already with the server lasts half a second, and moves its cursor past what is written meanwhile.
+		time.Sleep(time.Second)
+	}
 	w.retainOplog(primary, retention)
 	testenv.Must(w.t, w.mongo.RollOplog(w.t.Context()))
 	w.retainOplog(primary, time.Hour)
