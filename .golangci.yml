@@ -34,7 +34,7 @@ linters:
         - name: superfluous-else
         - name: unreachable-code
         - name: var-naming
-    # Imports point one way: cmd -> internal/wiring -> sync -> snapshot, sinks -> mapping.
+    # Imports point one way: cmd -> internal/drivers -> internal/wiring -> sync -> snapshot, sinks -> mapping.
     depguard:
       rules:
         mapping:

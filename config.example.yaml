@@ -53,6 +53,8 @@ mappings:
       - $unwind: {path: $brand, preserveNullAndEmptyArrays: true}
     include: [name, price, brand.name]
     rename: {name: title}
+    max_shrink: 50%              # a change that loses more documents waits for `driftless publish`
+    keep_previous: 1h            # reverting a change within this time needs no new copy
     elasticsearch:
       index: products            # an alias that Driftless owns
       settings: {number_of_shards: 1}

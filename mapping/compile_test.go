@@ -191,6 +191,10 @@ func TestEqualLooksAtEveryField(t *testing.T) {
 			field.SetBool(true)
 		case reflect.String:
 			field.SetString("a")
+		case reflect.Int64:
+			field.SetInt(1)
+		case reflect.Pointer:
+			field.Set(reflect.New(field.Type().Elem()))
 		default:
 			field.Set(reflect.MakeSlice(field.Type(), 1, 1))
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -23,6 +24,13 @@ type Definition struct {
 	KeepOnDrop bool `bson:"keep_on_drop,omitempty"`
 	// ForgetDeletedIndexes leaves an index of a templated name deleted, instead of filling it again.
 	ForgetDeletedIndexes bool `bson:"forget_deleted_indexes,omitempty"`
+
+	// ManualPublish makes a finished copy wait until a person publishes it. So does a changed definition that leaves over
+	// MaxShrink percent fewer documents, or with nil none at all.
+	ManualPublish bool     `bson:"manual_publish,omitempty"`
+	MaxShrink     *float64 `bson:"max_shrink,omitempty"`
+	// KeepPrevious is how long the copy of an earlier definition stays current once it is replaced.
+	KeepPrevious time.Duration `bson:"keep_previous,omitempty"`
 
 	// Filter and Pipeline are run by MongoDB, in that order. Include or Exclude follows, then Rename.
 	Filter   bson.Raw   `bson:"filter,omitempty"`
@@ -51,7 +59,9 @@ func (d Definition) Equal(other Definition) bool {
 		slices.EqualFunc(d.Pipeline, other.Pipeline, slices.Equal) && slices.Equal(d.Include, other.Include) &&
 		slices.Equal(d.Exclude, other.Exclude) && slices.Equal(d.Rename, other.Rename) &&
 		d.Index == other.Index && d.Key == other.Key && d.Routing == other.Routing && d.Format == other.Format &&
-		bytes.Equal(d.Options, other.Options) && bytes.Equal(d.Tuning, other.Tuning)
+		bytes.Equal(d.Options, other.Options) && bytes.Equal(d.Tuning, other.Tuning) &&
+		d.ManualPublish == other.ManualPublish && d.KeepPrevious == other.KeepPrevious &&
+		(d.MaxShrink == other.MaxShrink || d.MaxShrink != nil && other.MaxShrink != nil && *d.MaxShrink == *other.MaxShrink)
 }
 
 // Rename moves the field at the dotted path From to the dotted path To.

@@ -12,9 +12,9 @@ import (
 )
 
 // Fingerprint returns a digest that changes exactly when the targets need a rebuild. It covers Name. It ignores Tuning,
-// KeepOnDrop, ForgetDeletedIndexes and UniqueIDs, the order of Collections, Except, Include, Exclude and Rename, the
-// order of keys in Options, and that in Filter and Pipeline wherever MongoDB ignores it or it only orders the fields of
-// the result.
+// KeepOnDrop, ForgetDeletedIndexes, UniqueIDs and how a copy is published, the order of Collections, Except, Include,
+// Exclude and Rename, the order of keys in Options, and that in Filter and Pipeline wherever MongoDB ignores it or it
+// only orders the fields of the result.
 func (d Definition) Fingerprint() string {
 	// A command and a service of different releases compare fingerprints, so what is written here must not change.
 	var b []byte

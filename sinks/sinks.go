@@ -98,6 +98,11 @@ type Generation struct {
 	Definition mapping.Definition
 	// TakeOver allows claiming names that are not ours.
 	TakeOver bool
+	// Replaces is the generation that readers see, while this one is built from another definition. Where the two share
+	// a location, a delete may leave that one's document to be swept.
+	Replaces int64
+	// Restore lets a StagingWriter publish it in the place of a generation with a higher number.
+	Restore bool
 }
 
 // Write puts a body at a location, or empties the location if its version is that of a delete.

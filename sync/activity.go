@@ -91,15 +91,16 @@ func (s *Service) Activity() Activity {
 // Probe asks every sink what a term of the partition would ask it first, and returns the failures by sink. It shows
 // that a sink can be reached and lets this process in, but not that it would take writes. It changes nothing.
 func (s *Service) Probe(ctx context.Context, partition int) map[string]error {
-	errs, failures := make([]error, len(s.opts.Lanes)), map[string]error{}
+	lanes := s.configured()
+	errs, failures := make([]error, len(lanes)), map[string]error{}
 	var probes sync.WaitGroup
-	for i, l := range s.opts.Lanes {
+	for i, l := range lanes {
 		probes.Go(func() { _, errs[i] = l.Sink.Survey(ctx, partition) })
 	}
 	probes.Wait()
 	for i, err := range errs {
 		if err != nil {
-			failures[s.opts.Lanes[i].Name] = err
+			failures[lanes[i].Name] = err
 		}
 	}
 	return failures
@@ -120,12 +121,19 @@ type laneView struct {
 
 // ledLane returns a lane that this process leads, whose catalog is nil if there is none or it has had no term.
 func (s *Service) ledLane(sink string, partition int) laneView {
-	for _, b := range s.runningBids() {
-		if i := slices.Index(b.Bid.Sinks, sink); i >= 0 && b.Partition.Index == partition && b.Leading.Load() {
-			return liveView(b.lanes[i], partition)
-		}
+	if l := s.leadingLane(sink, partition); l != nil {
+		return liveView(l, partition)
 	}
 	return laneView{}
+}
+
+func (s *Service) leadingLane(sink string, partition int) *lane.Lane {
+	for _, b := range s.runningBids() {
+		if i := slices.Index(b.Bid.Sinks, sink); i >= 0 && b.Partition.Index == partition && b.Leading.Load() {
+			return b.lanes[i]
+		}
+	}
+	return nil
 }
 
 func liveView(l *lane.Lane, partition int) laneView {

@@ -27,14 +27,16 @@ func (s *Service) newBid(partition int, lanes []Lane, config plan.Config, oneSho
 	}
 	b := &bid{Runner: &leader.Runner{
 		Source: s.source, Store: s.store, Partition: share, Lease: s.opts.Lease, Created: s.created, OneShot: oneShot,
-		Bid:     state.Bid{Name: s.process, Partial: len(lanes) < len(s.opts.Lanes)},
-		Monitor: health.NewMonitor(log), Announce: func() { log.Info("leading", "deployment", s.opts.Name) },
+		Bid:           state.Bid{Name: s.process, Partial: len(lanes) < len(s.configured())},
+		ReloadProblem: s.whyNotReloaded,
+		Monitor:       health.NewMonitor(log), Announce: func() { log.Info("leading", "deployment", s.opts.Name) },
 	}}
 	for _, options := range lanes {
 		config.Mappings = options.Mappings
 		l := lane.New(lane.Options{
 			Sink: options.Sink, SinkName: options.Name, Partition: share, Config: config, Source: s.source, Open: s.openStream,
 			Parallelism: s.opts.Snapshot.Parallelism, Rate: s.opts.Snapshot.Rate, OneShot: oneShot, Log: log,
+			CheckStore: s.storeCheck(options),
 		})
 		b.lanes, b.Lanes, b.Bid.Sinks = append(b.lanes, l), append(b.Lanes, l), append(b.Bid.Sinks, options.Name)
 	}
@@ -51,6 +53,7 @@ func (s *Service) openStream(
 func (s *Service) runBid(ctx context.Context, b *bid) error {
 	s.mu.Lock()
 	s.running = append(s.running, b)
+	b.reload(s.reloaded.Load())
 	s.mu.Unlock()
 	defer func() {
 		s.mu.Lock()

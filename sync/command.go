@@ -57,13 +57,18 @@ func (s *Service) runCommand(
 	}
 	fail(nil)
 
-	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	for _, id := range c.submitted {
-		_ = s.store.Withdraw(cleanup, id) // one that stays expires by itself
-	}
+	c.withdraw(ctx)
 	c.background.Wait()
 	return err
+}
+
+// withdraw takes back the requests that are left, also after ctx has ended.
+func (c *command) withdraw(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for _, id := range c.submitted {
+		_ = c.store.Withdraw(ctx, id) // one that stays expires by itself
+	}
 }
 
 // lead bids for every partition until the command ends. If it prefers one, the others' own processes get a

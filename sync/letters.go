@@ -31,7 +31,7 @@ func deadLetter(name string, letter state.Letter) DeadLetter {
 }
 
 // reported returns the generations whose letters a person should see: the one being served, and one being built if it
-// is the first or is held. Otherwise a rebuild would show each letter twice.
+// is the first or needs a person. Otherwise a rebuild would show each letter twice.
 func reported(target *state.Target) (generations []*state.Generation) {
 	if target == nil {
 		return nil
@@ -40,7 +40,7 @@ func reported(target *state.Target) (generations []*state.Generation) {
 	if published != nil {
 		generations = append(generations, published)
 	}
-	if newest != published && (published == nil || newest.Hold != "") {
+	if newest != published && (published == nil || newest.Hold != "" || newest.Awaits != nil) {
 		generations = append(generations, newest)
 	}
 	return generations

@@ -19,6 +19,8 @@ type Summary struct {
 	DeadLetters int64 `json:"dead_letters"`
 	// Paused counts those of the targets that were left as they are.
 	Paused int `json:"paused,omitempty"`
+	// Waiting counts those whose new copy waits for Publish, as their mapping asks.
+	Waiting int `json:"waiting,omitempty"`
 }
 
 // RunOnce returns when every target is published and has applied all that was written before the snapshots ended or
@@ -29,7 +31,7 @@ func (s *Service) RunOnce(ctx context.Context, partition int) (summary Summary, 
 		return Summary{}, err
 	}
 	targets, _, _ := s.choose(Selection{})
-	err = s.runCommand(ctx, s.opts.Lanes, namesOf(targets), func(ctx context.Context, c *command) error {
+	err = s.runCommand(ctx, s.configured(), namesOf(targets), func(ctx context.Context, c *command) error {
 		c.lead(ctx, plan.Config{All: true}, partition)
 		if _, err := c.catchUp(ctx, state.Review, c.lanes); err != nil {
 			return err
@@ -80,12 +82,19 @@ func (s *Service) Resnapshot(ctx context.Context, opts ResnapshotOptions) (summa
 }
 
 // Retire deletes the targets of a mapping that has left the config.
-func (s *Service) Retire(ctx context.Context, name string) error {
-	lanes, err := s.retirable(ctx, name)
+func (s *Service) Retire(ctx context.Context, name string) error { return s.RetireFrom(ctx, name, "") }
+
+// RetireFrom is Retire for one sink, to which the mapping no longer goes. With "" it is for all of those.
+func (s *Service) RetireFrom(ctx context.Context, name, sink string) error {
+	targets, _, err := s.choose(Selection{Sink: sink})
 	if err != nil {
 		return err
 	}
-	if len(lanes) == 0 && slices.ContainsFunc(s.opts.Lanes, func(l Lane) bool { return plan.Has(l.Mappings, name) }) {
+	lanes, err := s.retirable(ctx, name, sink)
+	if err != nil {
+		return err
+	}
+	if len(lanes) == 0 && slices.Contains(namesOf(targets), name) {
 		return usagef("mapping %s is still in the config: take it out first", name)
 	}
 	if len(lanes) == 0 {
@@ -105,22 +114,22 @@ func (s *Service) Retire(ctx context.Context, name string) error {
 }
 
 // retirable returns the lanes that hold targets of a mapping which they no longer have.
-func (s *Service) retirable(ctx context.Context, name string) (lanes []Lane, err error) {
+func (s *Service) retirable(ctx context.Context, name, only string) (lanes []Lane, err error) {
 	all, err := s.readCatalogs(ctx)
 	if err != nil {
 		return nil, failure.WithAdvice(err)
 	}
 	for sink, catalog := range all {
-		if catalog.Target(name) == nil {
+		if catalog.Target(name) == nil || only != "" && sink != only {
 			continue
 		}
-		i := slices.IndexFunc(s.opts.Lanes, func(l Lane) bool { return l.Name == sink })
+		i := slices.IndexFunc(s.configured(), func(l Lane) bool { return l.Name == sink })
 		if i < 0 {
 			return nil, usagef("mapping %s has targets in %s, which the config lacks: put the sink back to retire them",
 				name, sink)
 		}
-		if !plan.Has(s.opts.Lanes[i].Mappings, name) {
-			lanes = append(lanes, s.opts.Lanes[i])
+		if !plan.Has(s.configured()[i].Mappings, name) {
+			lanes = append(lanes, s.configured()[i])
 		}
 	}
 	return lanes, nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
@@ -31,16 +32,11 @@ func (s *Service) Outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 	if err != nil {
 		return nil, err
 	}
-	for _, l := range s.opts.Lanes {
-		catalog := cmp.Or(all[l.Name], &state.Catalog{}).Clone()
-		layout := catalog.Layout
-		if len(catalog.Leases) != s.opts.Partitions {
-			layout++
-		}
-		plan.Config{Mappings: l.Mappings, All: true, StartedAt: catalog.ConfigFrom}.Adopt(catalog)
+	for _, l := range s.configured() {
+		catalog := s.afterStart(all, l)
 		for _, target := range catalog.Targets {
 			outlook := Outlook{Mapping: target.Definition.Name, Sink: l.Name, Left: target.Left}
-			if reason := plan.WhyRebuild(&target, layout); reason != nil {
+			if reason := plan.WhyRebuild(&target, catalog.Layout); reason != nil {
 				outlook.Snapshot = reason.Text
 			}
 			if !target.Left {
@@ -52,6 +48,17 @@ func (s *Service) Outlooks(ctx context.Context) (outlooks []Outlook, err error) 
 		}
 	}
 	return outlooks, nil
+}
+
+// afterStart returns a lane's catalog as a service with these options would first make it.
+func (s *Service) afterStart(all catalogs, l Lane) *state.Catalog {
+	catalog := cmp.Or(all[l.Name], &state.Catalog{}).Clone()
+	if len(catalog.Leases) != s.opts.Partitions {
+		catalog.Layout++
+	}
+	_, staged := l.Sink.(sinks.Stager)
+	plan.Config{Mappings: l.Mappings, All: true, StartedAt: catalog.ConfigFrom, Staged: staged}.Adopt(catalog)
+	return catalog
 }
 
 // findObstacle lists a mapping's collections and says what would hold it, with withImages as if all had them on.

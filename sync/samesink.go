@@ -3,10 +3,12 @@ package sync
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 // checkSameSinks fails if the process that leads a lane writes to another store than this command's options name. The
@@ -62,4 +64,36 @@ func (c *command) ledAndUnechoed(ctx context.Context, sink string, store sinks.E
 		return nil
 	})
 	return lanes, err
+}
+
+// storeCheck returns a lane's CheckStore, which is nil unless another lane has a sink of its kind.
+func (s *Service) storeCheck(ours Lane) func(context.Context) error {
+	echoers := map[string]sinks.Echoer{}
+	for _, l := range s.configured() {
+		if echoer, ok := l.Sink.(sinks.Echoer); ok && reflect.TypeOf(l.Sink) == reflect.TypeOf(ours.Sink) {
+			echoers[l.Name] = echoer
+		}
+	}
+	if len(echoers) < 2 {
+		return nil
+	}
+	writerOf := func(ctx context.Context, sink string) (string, error) {
+		echo, err := echoers[sink].Echo(ctx, 0)
+		if err != nil {
+			return "", err
+		}
+		return s.store.SinkOf(ctx, echo)
+	}
+	return func(ctx context.Context) error {
+		other, err := writerOf(ctx, ours.Name)
+		if err != nil || other == ours.Name || echoers[other] == nil {
+			return err
+		}
+		// If the other sink has moved to a new address, its old server is free.
+		if writer, err := writerOf(ctx, other); err != nil || writer != other {
+			return err
+		}
+		return fmt.Errorf("%w: %s finds the checkpoint of %s; remove one of them, or correct its address",
+			failure.ErrSharedStore, ours.Name, other)
+	}
 }

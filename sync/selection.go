@@ -26,7 +26,7 @@ type chosen struct {
 // choose resolves a selection, and returns the lanes that it touches too.
 func (s *Service) choose(selection Selection) (targets []chosen, lanes []Lane, err error) {
 	var sinkNames, names []string
-	for _, l := range s.opts.Lanes {
+	for _, l := range s.configured() {
 		sinkNames = append(sinkNames, l.Name)
 		if selection.Sink != "" && l.Name != selection.Sink {
 			continue

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/source"
@@ -39,6 +40,12 @@ type Service struct {
 	running []*bid
 	// lastCatalogs holds, by sink, what readCatalogs has last returned.
 	lastCatalogs sync.Map
+	// reloaded, once it is set, replaces the lanes of opts.
+	reloaded      atomic.Pointer[reloaded]
+	reloadProblem atomic.Pointer[string]
+	// waits counts the calls of Wait, which share catchUps by their selection, and refreshes by generation.
+	waits               atomic.Int64
+	catchUps, refreshes rounds
 }
 
 // New checks the options. It talks to no server.
@@ -63,7 +70,7 @@ func (s *Service) Run(ctx context.Context, partition int) error {
 	if err := s.checkPartition(partition); err != nil {
 		return err
 	}
-	return s.runBid(ctx, s.newBid(partition, s.opts.Lanes, plan.Config{All: true}, false))
+	return s.runBid(ctx, s.newBid(partition, s.configured(), plan.Config{All: true}, false))
 }
 
 func (s *Service) checkPartition(partition int) error {

@@ -28,6 +28,8 @@ type PartitionStatus struct {
 	Partition int `json:"partition"`
 	// Leader is the host and process id of the leader, or empty if nobody runs the partition.
 	Leader string `json:"leader"`
+	// ReloadProblem says why the leader has not adopted the config that it was last asked to read.
+	ReloadProblem string `json:"reload_problem,omitempty"`
 }
 
 // LaneStatus is how far one partition has come in one sink.
@@ -60,9 +62,10 @@ func (s *Service) Status(ctx context.Context) (_ Status, err error) {
 	oldest := s.oldestOplogEntry(ctx)
 	var views []laneView
 	for partition := range cmp.Or(leases.Partitions, s.opts.Partitions) {
-		leader := leases.Leader(partition).Name
-		status.Partitions = append(status.Partitions, PartitionStatus{Partition: partition, Leader: leader})
-		for _, l := range s.opts.Lanes {
+		leader := leases.Leader(partition)
+		status.Partitions = append(status.Partitions,
+			PartitionStatus{Partition: partition, Leader: leader.Name, ReloadProblem: leader.ReloadProblem})
+		for _, l := range s.configured() {
 			view := s.ledLane(l.Name, partition)
 			if view.catalog == nil && stored == nil {
 				if stored, err = s.store.Lanes(ctx); err != nil {

@@ -22,6 +22,8 @@ const (
 	// PhaseSnapshot is being copied, and PhasePublishing is complete and replacing the generation before it.
 	PhaseSnapshot   Phase = "snapshot"
 	PhasePublishing Phase = "publishing"
+	// PhaseWaiting has a complete copy that is kept current until a person publishes it.
+	PhaseWaiting Phase = "waiting"
 	// PhaseTailing is published and follows the source.
 	PhaseTailing Phase = "tailing"
 	// PhaseKept serves the last copy of a dropped collection.
@@ -41,10 +43,14 @@ type TargetStatus struct {
 	// Stuck is set while the work of the phase does not get on.
 	Stuck *Stuck `json:"stuck,omitempty"`
 	Phase Phase  `json:"phase"`
-	// Reason says why the target is held, or why it is being copied.
+	// Reason says why the target is held or waiting, or why it is being copied.
 	Reason string `json:"reason,omitempty"`
 	// Waiting says why the sink puts off creating or publishing a copy, or deleting the one before.
 	Waiting string `json:"waiting,omitempty"`
+	// WaitingIndex is the name under which the copy of PhaseWaiting can be searched.
+	WaitingIndex string `json:"waiting_index,omitempty"`
+	// PreviousUntil is how long a replaced copy is kept current, so that reverting the config serves it at once.
+	PreviousUntil time.Time `json:"previous_until,omitzero"`
 	// Generation is the number of the one that readers see, or 0. Gapped says that it may have missed changes.
 	Generation int64 `json:"generation"`
 	Gapped     bool  `json:"gapped"`
@@ -124,6 +130,11 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 	if newest != nil {
 		status.Waiting = newest.Waiting.Text
 	}
+	for _, g := range target.Generations {
+		if g.IsPrevious() && g.Gap == nil {
+			status.PreviousUntil = g.ReplacedAt.Add(target.Definition.KeepPrevious).UTC()
+		}
+	}
 	views = slices.DeleteFunc(slices.Clone(views), func(v laneView) bool { return v.sink != catalog.Sink })
 	switch rebuild := plan.WhyRebuild(target, catalog.Layout); {
 	case target.Left:
@@ -136,6 +147,11 @@ func targetStatus(catalog *state.Catalog, target *state.Target, views []laneView
 		status.Phase = PhaseKept
 	case rebuild != nil:
 		status.Phase, status.Reason = PhasePending, rebuild.Text
+	case newest.Awaits != nil:
+		status.Phase, status.Reason = PhaseWaiting, plan.Advice(status.Mapping, newest.Awaits)
+		status.WaitingIndex = newest.Awaits.Name
+	case newest.Restores > 0 && !plan.Serves(newest):
+		status.Phase, status.Reason = PhasePublishing, newest.Reason.Text
 	case newest.Stage <= state.Copying:
 		status.Phase, status.Reason, status.Progress = PhaseSnapshot, newest.Reason.Text, progressOf(newest, views)
 	case !plan.Serves(newest):

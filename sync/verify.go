@@ -77,6 +77,9 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 				err := errors.Join(held, c.addLetters(ctx, target, &result))
 				return result, err
 			}
+			if target != nil && target.Awaits() != nil {
+				return result, errors.New(plan.Advice(result.Mapping, target.Awaits()))
+			}
 			return result, errors.New("it has not been published yet: run `driftless run --once` first")
 		}
 		verifyErr := c.verifyGeneration(ctx, want, target, opts, &result)

@@ -61,7 +61,11 @@ func (c *command) finish(ctx context.Context, targets []chosen) (Summary, error)
 	return summary, errors.Join(append(failures, err)...)
 }
 
-// summarize fails if one of the targets is held.
+func heldError(want chosen, reason string) error {
+	return fmt.Errorf("mapping %s is %w in %s: %s", want.definition.Name, ErrHeld, want.lane.Name, reason)
+}
+
+// summarize fails if one of the targets is held, or has shrunk.
 func (c *command) summarize(ctx context.Context, all catalogs, targets []chosen) (summary Summary, _ error) {
 	var failures []error
 	for _, want := range targets {
@@ -70,7 +74,11 @@ func (c *command) summarize(ctx context.Context, all catalogs, targets []chosen)
 			summary.Paused++
 			c.opts.Logger.Warn("mapping is paused, and so not in sync", "mapping", name, "sink", want.lane.Name)
 		} else if held := target.Held(); held != "" {
-			failures = append(failures, fmt.Errorf("mapping %s is %w in %s: %s", name, ErrHeld, want.lane.Name, held))
+			failures = append(failures, heldError(want, held))
+		} else if awaits := target.Awaits(); awaits != nil && awaits.Shrunk {
+			failures = append(failures, heldError(want, plan.Advice(name, awaits)))
+		} else if awaits != nil {
+			summary.Waiting++
 		}
 		var count int64
 		err := c.withRetry(ctx, func() (err error) {

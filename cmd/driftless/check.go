@@ -10,6 +10,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/check"
 	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/drivers"
 	"github.com/driftless-sync/driftless/internal/wiring"
 )
 
@@ -60,7 +61,7 @@ func (a *app) check(command *cobra.Command, offline bool) (*check.Report, error)
 	// A check says what is wrong now, so it does not wait for DNS to come back.
 	a.patience = time.Second
 	return report, a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {
-		return report.Servers(ctx, d)
+		return report.Servers(ctx, d, drivers.All.Check)
 	})
 }
 

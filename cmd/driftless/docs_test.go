@@ -9,6 +9,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
+	"github.com/driftless-sync/driftless/internal/drivers"
 )
 
 var repository = os.DirFS("../..")
@@ -43,7 +44,7 @@ func TestConfigInTheREADMELoads(t *testing.T) {
 	t.Setenv("MONGODB_URI", "mongodb://localhost:27017")
 	_, rest, _ := strings.Cut(readFromRepository(t, "README.md"), "```yaml\n")
 	text, _, _ := strings.Cut(rest, "```")
-	cfg, err := config.Parse("README.md", []byte(text))
+	cfg, err := config.Parse("README.md", []byte(text), drivers.All.Types()...)
 	testenv.Must(t, err)
 	if len(cfg.Definitions(config.Elasticsearch)) != 1 || len(cfg.Definitions(config.Redis)) != 1 {
 		t.Errorf("the mapping does not reach both sinks: %v", cfg.MappingNames())

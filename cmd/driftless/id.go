@@ -9,7 +9,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
@@ -45,7 +44,10 @@ func readingsOfID(text string) []bson.RawValue {
 // collection, as for a hashed id, so try readingsOfID first.
 func idsKnownAs(ctx context.Context, d *wiring.Deployment, name, text string) (ids []bson.RawValue, err error) {
 	reader := snapshot.NewReader(d.Clients.Source, nil)
-	definitions := slices.Concat(d.Config.Definitions(config.Elasticsearch), d.Config.Definitions(config.Redis))
+	var definitions []mapping.Definition
+	for _, sink := range d.Sinks {
+		definitions = append(definitions, d.Config.Definitions(sink.Name)...)
+	}
 	for _, definition := range definitions {
 		if definition.Name != name || len(ids) > 0 {
 			continue

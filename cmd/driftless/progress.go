@@ -74,6 +74,9 @@ func (a *app) withSummary(
 	if summary.Paused > 0 {
 		outcome += " but for " + counted(int64(summary.Paused), "paused target")
 	}
+	if summary.Waiting > 0 {
+		outcome = "Ready to publish " + counted(int64(summary.Waiting), "target") + " (see `driftless status`)"
+	}
 	switch {
 	case err != nil:
 		return err

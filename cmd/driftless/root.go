@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/drivers"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sync"
 )
@@ -52,7 +53,7 @@ Results go to standard output, logs and progress to standard error. The exit sta
 	root.AddCommand(
 		a.runCommand(), a.resnapshotCommand(), a.verifyCommand(), a.deadLettersCommand(), a.statusCommand(),
 		a.checkCommand(), a.previewCommand(), a.initCommand(), a.importCommand(), a.retireCommand(), a.versionCommand(),
-		a.pauseCommand(), a.resumeCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.planCommand(), a.publishCommand(), a.explainCommand(), a.waitCommand(),
 	)
 	describeCompletion(root)
 	return root
@@ -86,7 +87,7 @@ func (a *app) addPatienceFlag(command *cobra.Command) {
 }
 
 func addSinkFlag(command *cobra.Command, sink *string) {
-	command.Flags().StringVar(sink, "sink", "", "only this sink: elasticsearch or redis")
+	command.Flags().StringVar(sink, "sink", "", "only the sink with this `NAME`, such as elasticsearch or redis")
 }
 
 // withDeployment runs work with the config's service.
@@ -95,7 +96,7 @@ func (a *app) withDeployment(command *cobra.Command, work func(context.Context, 
 	if err != nil {
 		return err
 	}
-	opts := wiring.Options{Log: wiring.NewLogger(cfg, a.stderr), Patience: a.patience}
+	opts := wiring.Options{OpenSink: drivers.All.Open, Log: wiring.NewLogger(cfg, a.stderr), Patience: a.patience}
 	d, err := wiring.Open(command.Context(), cfg, opts)
 	if err != nil {
 		return err
@@ -117,7 +118,7 @@ func (a *app) configFile() string {
 
 func (a *app) loadConfig() (cfg *config.Config, err error) {
 	if a.config == nil {
-		a.config, err = config.Load(a.configFile())
+		a.config, err = config.Load(a.configFile(), drivers.All.Types()...)
 	}
 	return a.config, err
 }

@@ -2,13 +2,18 @@ package main
 
 import (
 	"context"
+	"os"
+	"os/signal"
 	gosync "sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/driftless-sync/driftless/internal/drivers"
 	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -19,17 +24,23 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Snapshot what needs it, and follow the change stream",
 		Long: `Run the service. A second instance waits as a standby. Servers that are down are retried for as long as
-it runs. SIGINT and SIGTERM drain, checkpoint and release the lease. With http.listen set, it serves health checks,
-metrics and a status page.
+it runs. SIGINT and SIGTERM drain, checkpoint and release the lease. SIGHUP reloads the mappings. With http.listen set,
+it serves health checks, metrics, a status page and /wait.
 
 With --once it exits when everything is published and applied up to the moment the snapshots ended or it started,
-whichever is later. Beside a running service it only waits for that. It fails if a mapping is held, or if that
-service writes to another server than this config names. A paused mapping is left as it is.`,
+whichever is later. Beside a running service it only waits for that. It fails if a mapping is held or has shrunk
+by more than max_shrink, or if that service writes to another server than this config names. A paused mapping is left as
+it is, and so is a copy that waits because of publish: manual.`,
 		Example: `  driftless run
   driftless run --once
   driftless run --partition 2`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			hangUps := make(chan os.Signal, 1)
+			if !once {
+				signal.Notify(hangUps, syscall.SIGHUP)
+				defer signal.Stop(hangUps)
+			}
 			cfg, err := a.loadConfig()
 			if err != nil {
 				return err
@@ -42,7 +53,7 @@ service writes to another server than this config names. A paused mapping is lef
 				return a.withSummary(command, sync.Selection{}, "In sync",
 					func(ctx context.Context, s *sync.Service) (sync.Summary, error) { return s.RunOnce(ctx, partition) })
 			}
-			err = a.serve(command.Context(), cfg, partition)
+			err = a.serve(command.Context(), cfg, partition, hangUps)
 			if command.Context().Err() != nil {
 				return nil
 			}
@@ -57,7 +68,7 @@ service writes to another server than this config names. A paused mapping is lef
 }
 
 // serve runs the service. Its endpoints are up from before MongoDB is looked up until the service has drained.
-func (a *app) serve(ctx context.Context, cfg *config.Config, partition int) error {
+func (a *app) serve(ctx context.Context, cfg *config.Config, partition int, hangUps <-chan os.Signal) error {
 	log := wiring.NewLogger(cfg, a.stderr)
 	observer := telemetry.New(telemetry.Options{
 		Deployment: cfg.Name, Partition: partition, Version: buildVersion(),
@@ -69,7 +80,9 @@ func (a *app) serve(ctx context.Context, cfg *config.Config, partition int) erro
 		return err
 	}
 	defer stopListening()
-	d, err := wiring.Open(ctx, cfg, wiring.Options{Log: log, Patience: wiring.Forever, Retrying: observer.Unopened})
+	d, err := wiring.Open(ctx, cfg, wiring.Options{
+		OpenSink: drivers.All.Open, Log: log, Patience: wiring.Forever, Retrying: observer.Unopened,
+	})
 	if err != nil {
 		return err
 	}
@@ -80,5 +93,20 @@ func (a *app) serve(ctx context.Context, cfg *config.Config, partition int) erro
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { observer.Run(ctx, d.Service) })
+	background.Go(func() { reloadOn(ctx, hangUps, d) })
 	return d.Service.Run(ctx, partition)
+}
+
+func reloadOn(ctx context.Context, hangUps <-chan os.Signal, d *wiring.Deployment) {
+	for {
+		select {
+		case <-hangUps:
+			// The service logs a failure, and shows it in its status.
+			_ = d.Service.Reload(func() (map[string][]mapping.Definition, error) {
+				return d.Config.Reload(drivers.All.Types()...)
+			})
+		case <-ctx.Done():
+			return
+		}
+	}
 }

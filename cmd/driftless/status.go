@@ -91,6 +91,8 @@ func leaderRemarks(status sync.Status) (remarks []string) {
 	partitioned := len(status.Partitions) > 1
 	for _, p := range status.Partitions {
 		switch {
+		case p.ReloadProblem != "":
+			remarks = append(remarks, plain(p.Leader)+" goes on with its old config: "+plain(p.ReloadProblem))
 		case p.Leader != "":
 		case partitioned:
 			remarks = append(remarks,
@@ -162,6 +164,8 @@ func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
 			remark(text + ".")
 		case target.Phase == sync.PhaseHeld:
 			remark("is held: " + plain(target.Reason))
+		case target.Phase == sync.PhaseWaiting:
+			remark("is waiting: " + plain(target.Reason) + ".")
 		case target.Phase == sync.PhaseKept:
 			remark("serves the last copy of a collection that is gone.")
 		case target.Phase == sync.PhasePending && target.Reason != "":
@@ -176,6 +180,9 @@ func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
 			if target.Phase != sync.PhasePaused {
 				remark(describeJob(job))
 			}
+		}
+		if until := target.PreviousUntil; !until.IsZero() {
+			remark("keeps its previous copy current until " + until.Format(time.RFC3339) + ": reverting the config serves it.")
 		}
 		if target.Gapped {
 			remark("may have missed changes, until a new snapshot is published.")

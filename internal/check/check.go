@@ -30,21 +30,28 @@ func Offline(cfg *config.Config) (*Report, error) {
 	}
 	r := &Report{}
 	r.add(OK, topicConfig, fmt.Sprintf("%s is valid, and maps %s", cfg.File, firstFew(cfg.MappingNames())), "")
-	if sink := cfg.Sinks.Elasticsearch; sink != nil && sink.TLS != nil {
-		for _, address := range sink.URLs {
-			if address.Scheme == "http" {
+	for _, sink := range cfg.Sinks {
+		search, ok := sink.Settings.(*config.SearchSink)
+		if !ok {
+			continue
+		}
+		for _, address := range search.URLs {
+			if sink.TLS != nil && address.Scheme == "http" {
 				r.add(Warning, topicSearch, fmt.Sprintf("tls has no effect on %s, so nothing sent there is encrypted", address),
-					"start sinks.elasticsearch.url with https://, or remove tls")
+					"start sinks."+sink.Name+".url with https://, or remove tls")
 			}
 		}
+		r.rollover(cfg.Definitions(sink.Name))
 	}
-	r.rollover(cfg)
 	return r, nil
 }
 
-type checker struct {
+// Checker tests one deployment.
+type Checker struct {
 	*Report
 	*wiring.Deployment
+	// Sink is the one that is being tested, if any.
+	Sink    wiring.Sink
 	targets []*target
 	// user is the source's, and is known once sourceRights has passed.
 	user account
@@ -52,41 +59,49 @@ type checker struct {
 	oplogRolled bool
 }
 
-// Servers adds what the deployment's servers show.
-func (r *Report) Servers(ctx context.Context, d *wiring.Deployment) error {
-	c := &checker{Report: r, Deployment: d}
-	for _, sink := range []string{config.Elasticsearch, config.Redis} {
-		for _, definition := range d.Config.Definitions(sink) {
+// Servers adds what the deployment's servers show. checkSink is drivers.List.Check.
+func (r *Report) Servers(ctx context.Context, d *wiring.Deployment, checkSink func(context.Context, *Checker)) error {
+	c := &Checker{Report: r, Deployment: d}
+	for _, sink := range d.Sinks {
+		for _, definition := range d.Config.Definitions(sink.Name) {
 			m, err := mapping.Compile(definition)
 			if err != nil {
 				return err
 			}
-			c.targets = append(c.targets, &target{Mapping: m, name: definition.Name, sink: sink})
+			c.targets = append(c.targets, &target{Mapping: m, name: definition.Name, sink: sink.Name})
 		}
 	}
 	c.mongo(ctx)
-	if d.Clients.Search != nil {
-		c.search(ctx)
-	}
-	if d.Clients.Redis != nil {
-		c.redis(ctx)
+	for _, c.Sink = range d.Sinks {
+		checkSink(ctx, c)
 	}
 	return ctx.Err()
 }
 
+// Add records a finding. One about a sink with a name of its own begins with that.
+func (c *Checker) Add(level Level, topic, message, fix string) {
+	if c.Sink.Name != c.Sink.Type {
+		message = c.Sink.Name + ": " + message
+	}
+	c.add(level, topic, message, fix)
+}
+
+// key is that of the sink's section in the config.
+func (c *Checker) key() string { return "sinks." + c.Sink.Name }
+
 // step runs some requests under a time limit. An error that they return becomes a finding with a general fix.
-func (c *checker) step(ctx context.Context, topic, what string, run func(context.Context) error) (ok bool) {
+func (c *Checker) step(ctx context.Context, topic, what string, run func(context.Context) error) (ok bool) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	err := run(ctx)
 	if err != nil {
-		c.add(Error, topic, fmt.Sprintf("cannot %s: %v", what, err),
+		c.Add(Error, topic, fmt.Sprintf("cannot %s: %v", what, err),
 			"see to the server, or to the rights in docs/privileges.md, then run `driftless check` again")
 	}
 	return err == nil
 }
 
-func (c *checker) targetsIn(sink string) []*target {
+func (c *Checker) targetsIn(sink string) []*target {
 	return slices.DeleteFunc(slices.Clone(c.targets), func(t *target) bool { return t.sink != sink })
 }
 

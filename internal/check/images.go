@@ -10,7 +10,7 @@ import (
 )
 
 // images covers what outlooks cannot know: whether enable_images has the right to work, and whether images last.
-func (c *checker) images(ctx context.Context) error {
+func (c *Checker) images(ctx context.Context) error {
 	needed := false
 	for _, t := range c.targets {
 		for _, listed := range t.collections {
@@ -19,16 +19,16 @@ func (c *checker) images(ctx context.Context) error {
 			switch {
 			case !listed.Watchable():
 			case listed.Images && needs:
-				c.add(OK, topicImages, fmt.Sprintf("%s has the pre-images that mapping %s needs", ns, t.name), "")
+				c.Add(OK, topicImages, fmt.Sprintf("%s has the pre-images that mapping %s needs", ns, t.name), "")
 			case listed.Images || !c.Config.Source.EnableImages:
 			case c.user.may("collMod", ns):
-				c.add(Note, topicImages, fmt.Sprintf("enable_images will turn images on for %s", ns), "")
+				c.Add(Note, topicImages, fmt.Sprintf("enable_images will turn images on for %s", ns), "")
 			default:
 				level := Warning
 				if needs {
 					level = Error
 				}
-				c.add(level, topicImages, fmt.Sprintf("enable_images lacks the collMod right on %s", ns),
+				c.Add(level, topicImages, fmt.Sprintf("enable_images lacks the collMod right on %s", ns),
 					c.user.grantAction("driftlessImages_"+ns.DB, "collMod", mapping.Namespace{DB: ns.DB}))
 			}
 		}
@@ -39,17 +39,17 @@ func (c *checker) images(ctx context.Context) error {
 	return nil
 }
 
-func (c *checker) imageExpiry(ctx context.Context) {
+func (c *Checker) imageExpiry(ctx context.Context) {
 	var reply bson.Raw
 	command := bson.D{{Key: "getClusterParameter", Value: "changeStreamOptions"}}
 	if err := admin(ctx, c.Clients.Source, command, &reply); err != nil {
-		c.add(Note, topicImages, "cannot see whether images expire before the oplog does",
+		c.Add(Note, topicImages, "cannot see whether images expire before the oplog does",
 			`as an administrator: db.adminCommand({getClusterParameter: "changeStreamOptions"})`)
 		return
 	}
 	seconds, set := reply.Lookup("clusterParameters", "0", "preAndPostImages", "expireAfterSeconds").AsInt64OK()
 	if set && seconds < int64(safeOplogWindow.Seconds()) {
-		c.add(Warning, topicImages,
+		c.Add(Warning, topicImages,
 			fmt.Sprintf("images expire after %d s: a longer outage can cost a full snapshot", seconds),
 			`db.adminCommand({setClusterParameter: {changeStreamOptions: {preAndPostImages: {expireAfterSeconds: "off"}}}})`)
 	}

@@ -23,7 +23,7 @@ type index struct {
 
 type indexCache map[mapping.Namespace][]index
 
-func (c *checker) indexes(ctx context.Context, t *target, cache indexCache) error {
+func (c *Checker) indexes(ctx context.Context, t *target, cache indexCache) error {
 	for _, listed := range t.collections {
 		ns := listed.Namespace
 		if _, known := cache[ns]; known || !listed.Watchable() {
@@ -54,14 +54,14 @@ func (c *checker) indexes(ctx context.Context, t *target, cache indexCache) erro
 	return nil
 }
 
-func (c *checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, path, occasion string) {
+func (c *Checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, path, occasion string) {
 	exists := slices.ContainsFunc(t.collections, func(c snapshot.Collection) bool {
 		return c.Namespace == ns && c.Watchable()
 	})
 	if !exists || path == "_id" || slices.ContainsFunc(cache[ns], func(x index) bool { return x.servesLookup(path) }) {
 		return
 	}
-	c.add(Warning, topicIndexes,
+	c.Add(Warning, topicIndexes,
 		fmt.Sprintf("mapping %s joins on %s of %s, which has no index: %s scans the collection", t.name, path, ns, occasion),
 		fmt.Sprintf("%s.createIndex({%s: 1})", inMongosh(ns), literal(path)))
 }
@@ -124,7 +124,7 @@ func (x index) keepsApart(shown map[string]exactness, filter bson.Raw) bool {
 	})
 }
 
-func (c *checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
+func (c *Checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 	definition := t.Definition()
 	shown := shownFields(definition)
 	// Documents may share a key that is only ever deleted.
@@ -148,6 +148,6 @@ func (c *checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 		fix = fmt.Sprintf("%s.createIndex({%s}, {%s})", inMongosh(ns), strings.Join(keys, ", "), options)
 	}
 	location := mapping.Location{Index: definition.Index, Key: definition.Key}
-	c.add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the location %s of mapping %s: "+
+	c.Add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the location %s of mapping %s: "+
 		"documents that share one hide each other", ns, location, t.name), fix)
 }

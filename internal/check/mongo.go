@@ -17,7 +17,7 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
-func (c *checker) mongo(ctx context.Context) {
+func (c *Checker) mongo(ctx context.Context) {
 	sharded, sourceFit := c.topology(ctx, c.Clients.Source, "source.uri")
 	stateFit := sourceFit
 	if c.Config.State.URI != "" {
@@ -55,22 +55,22 @@ func admin(ctx context.Context, client *mongo.Client, command bson.D, reply any)
 }
 
 // topology reports whether the server that the config key names can be used.
-func (c *checker) topology(ctx context.Context, client *mongo.Client, key string) (sharded, fit bool) {
+func (c *Checker) topology(ctx context.Context, client *mongo.Client, key string) (sharded, fit bool) {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	hello, err := source.Hello(ctx, client)
 	if why := source.Imitation(ctx, client, hello, err); why != "" && key == "source.uri" {
-		c.add(Error, topicMongo, why, "sync from MongoDB itself, 6.0.9 or later, self-hosted or on Atlas")
+		c.Add(Error, topicMongo, why, "sync from MongoDB itself, 6.0.9 or later, self-hosted or on Atlas")
 		return false, false
 	}
 	if err != nil {
 		if mongoerr.FailedLogin(err) || strings.Contains(err.Error(), "auth error") {
-			c.add(Error, topicRights, "MongoDB refuses the login in "+key,
+			c.Add(Error, topicRights, "MongoDB refuses the login in "+key,
 				"correct the user and password, and add authSource=admin unless the user is of the URI's database")
 		} else {
 			fix := "start it or correct " + key + "; run rs.initiate() on a new replica set; " +
 				"add directConnection=true if its members' names do not resolve here"
-			c.add(Error, topicMongo, fmt.Sprintf("cannot reach MongoDB at %s: %v", key, err),
+			c.Add(Error, topicMongo, fmt.Sprintf("cannot reach MongoDB at %s: %v", key, err),
 				reachFix(err, strings.TrimSuffix(key, ".uri"), fix))
 		}
 		return false, false
@@ -81,14 +81,14 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 	server := strings.TrimSpace("MongoDB " + build.Version)
 	switch sharded = hello.Sharded(); {
 	case hello.TooOld(), key == "source.uri" && build.Version != "" && !atLeast(build.Version, 6, 0, 9):
-		c.add(Error, topicMongo, fmt.Sprintf("%s is %s, which is too old", key, server), "upgrade it to 6.0.9 or later")
+		c.Add(Error, topicMongo, fmt.Sprintf("%s is %s, which is too old", key, server), "upgrade it to 6.0.9 or later")
 	case hello.Uninitiated:
-		c.add(Error, topicMongo, key+" is a member of a replica set that has not been initiated", "rs.initiate()")
+		c.Add(Error, topicMongo, key+" is a member of a replica set that has not been initiated", "rs.initiate()")
 	case hello.Standalone() && key == "source.uri":
-		c.add(Error, topicMongo, key+" is a standalone server, which has no change streams",
+		c.Add(Error, topicMongo, key+" is a standalone server, which has no change streams",
 			"restart mongod with --replSet rs0, then run rs.initiate(); one member is enough")
 	case !hello.Writable:
-		c.add(Error, topicMongo, key+" connects directly to a member that is not the primary",
+		c.Add(Error, topicMongo, key+" connects directly to a member that is not the primary",
 			"remove directConnection=true from "+key)
 	default:
 		kind := "a standalone server"
@@ -97,13 +97,13 @@ func (c *checker) topology(ctx context.Context, client *mongo.Client, key string
 		} else if hello.SetName != "" {
 			kind = "replica set " + hello.SetName
 		}
-		c.add(OK, topicMongo, fmt.Sprintf("%s is %s, %s", key, server, kind), "")
+		c.Add(OK, topicMongo, fmt.Sprintf("%s is %s, %s", key, server, kind), "")
 		return sharded, true
 	}
 	return sharded, false
 }
 
-func (c *checker) collections(ctx context.Context, t *target) (err error) {
+func (c *Checker) collections(ctx context.Context, t *target) (err error) {
 	synced := source.New(c.Clients.Source, nil, state.NewStore(c.Clients.State, c.Config.Name))
 	if t.collections, err = synced.Collections(ctx, t.Mapping); err != nil {
 		return err
@@ -112,7 +112,7 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 		if !slices.ContainsFunc(t.collections, func(listed snapshot.Collection) bool {
 			return glob.Match(ns.DB, listed.Namespace.DB) && glob.Match(ns.Collection, listed.Namespace.Collection)
 		}) {
-			c.add(Warning, topicCollections, fmt.Sprintf("mapping %s reads %s, which does not exist yet", t.name, ns),
+			c.Add(Warning, topicCollections, fmt.Sprintf("mapping %s reads %s, which does not exist yet", t.name, ns),
 				"if it should, compare the spelling with what `show dbs` and `show collections` print in mongosh")
 		}
 	}
@@ -121,7 +121,7 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 		if !slices.ContainsFunc(t.Patterns(), func(p mapping.Namespace) bool {
 			return glob.IsWild(p.String()) && glob.Overlap(p.DB, db) && glob.Overlap(p.Collection, collection)
 		}) {
-			c.add(Warning, topicCollections, fmt.Sprintf("mapping %s excepts %s, which none of its wildcards takes",
+			c.Add(Warning, topicCollections, fmt.Sprintf("mapping %s excepts %s, which none of its wildcards takes",
 				t.name, except), "compare its spelling with collection, or remove it")
 		}
 	}
@@ -130,7 +130,7 @@ func (c *checker) collections(ctx context.Context, t *target) (err error) {
 		if hazard.Severe {
 			level = Error
 		}
-		c.add(level, topicCollections, hazard.Text, hazard.Fix)
+		c.Add(level, topicCollections, hazard.Text, hazard.Fix)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // infix is in the name of every index that holds this deployment's documents.
-func (c *checker) infix() string { return sinkfacts.IndexInfix(c.Config.Name) }
+func (c *Checker) infix() string { return sinkfacts.IndexInfix(c.Config.Name) }
 
 // resolved is an index, an alias or a data stream.
 type resolved struct {
@@ -24,7 +24,7 @@ type resolved struct {
 
 // names finds what others have put under the target's names. It is an error where a run would be held or would refuse
 // documents, and a warning where that is still to come.
-func (c *checker) names(ctx context.Context, t *target) error {
+func (c *Checker) names(ctx context.Context, t *target) error {
 	var reply struct {
 		Indices, Aliases []resolved
 		Streams          []resolved `json:"data_streams"`
@@ -44,7 +44,7 @@ func (c *checker) names(ctx context.Context, t *target) error {
 			continue
 		}
 		if slices.ContainsFunc(x.Indices, ours) {
-			c.add(Warning, topicNames, fmt.Sprintf("the alias %s of mapping %s also points at %s, so its next rebuild "+
+			c.Add(Warning, topicNames, fmt.Sprintf("the alias %s of mapping %s also points at %s, so its next rebuild "+
 				"would be held", x.Name, t.name, firstFew(slices.DeleteFunc(x.Indices, ours))),
 				"remove the alias there with POST _aliases, and search both through an alias of your own")
 			continue
@@ -63,12 +63,12 @@ func (c *checker) names(ctx context.Context, t *target) error {
 	}{{Error, "cannot"}, {Warning, "may be unable to"}} {
 		effect := fmt.Sprintf("so mapping %s %s publish under that name", t.name, outcome.verb)
 		if names := taken[outcome.level]; len(names) > 0 {
-			c.add(outcome.level, topicNames, fmt.Sprintf("Driftless did not create %s, %s", firstFew(names), effect),
+			c.Add(outcome.level, topicNames, fmt.Sprintf("Driftless did not create %s, %s", firstFew(names), effect),
 				fmt.Sprintf("%s, or run `driftless resnapshot %s --take-over`, which moves an alias and DELETES an index",
 					rename, shellWord(t.name)))
 		}
 		if names := streams[outcome.level]; len(names) > 0 {
-			c.add(outcome.level, topicNames, fmt.Sprintf("%s is a data stream, %s", firstFew(names), effect), rename)
+			c.Add(outcome.level, topicNames, fmt.Sprintf("%s is a data stream, %s", firstFew(names), effect), rename)
 		}
 	}
 	return nil

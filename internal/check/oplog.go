@@ -15,9 +15,9 @@ import (
 // safeOplogWindow covers an outage that nobody sees until the next day.
 const safeOplogWindow = 24 * time.Hour
 
-func (c *checker) oplog(ctx context.Context, sharded bool) error {
+func (c *Checker) oplog(ctx context.Context, sharded bool) error {
 	if sharded {
-		c.add(Note, topicOplog, "the oplog window cannot be read through mongos, so status shows no headroom",
+		c.Add(Note, topicOplog, "the oplog window cannot be read through mongos, so status shows no headroom",
 			"run rs.printReplicationInfo() on each shard")
 		return nil
 	}
@@ -35,7 +35,7 @@ func (c *checker) oplog(ctx context.Context, sharded bool) error {
 		{Key: "limit", Value: 1}, {Key: "singleBatch", Value: true},
 	}).Decode(&reply)
 	if mongoerr.Unauthorized(err) {
-		c.add(Note, topicOplog, "the user may not read the oplog, so its window is unknown and status shows no headroom",
+		c.Add(Note, topicOplog, "the user may not read the oplog, so its window is unknown and status shows no headroom",
 			c.user.grantAction("driftlessOplog", "find", mapping.Namespace{DB: "local", Collection: "oplog.rs"}))
 		return nil
 	}
@@ -49,12 +49,12 @@ func (c *checker) oplog(ctx context.Context, sharded bool) error {
 	window := time.Duration(max(0, int64(reply.Now.T)-int64(oldest.TS.T))) * time.Second
 	switch c.oplogRolled = oldest.O.Msg != "initiating set"; {
 	case !c.oplogRolled:
-		c.add(OK, topicOplog, fmt.Sprintf("the oplog still holds all %s since the replica set began", window), "")
+		c.Add(OK, topicOplog, fmt.Sprintf("the oplog still holds all %s since the replica set began", window), "")
 	case window < safeOplogWindow:
-		c.add(Warning, topicOplog, fmt.Sprintf("the oplog reaches back %s: a longer outage costs a full snapshot", window),
+		c.Add(Warning, topicOplog, fmt.Sprintf("the oplog reaches back %s: a longer outage costs a full snapshot", window),
 			"on each member: db.adminCommand({replSetResizeOplog: 1, minRetentionHours: 24})")
 	default:
-		c.add(OK, topicOplog, fmt.Sprintf("the oplog reaches back %s", window), "")
+		c.Add(OK, topicOplog, fmt.Sprintf("the oplog reaches back %s", window), "")
 	}
 	return nil
 }

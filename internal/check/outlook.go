@@ -7,17 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
-	"github.com/driftless-sync/driftless/sinks/elasticsearch"
-	"github.com/driftless-sync/driftless/sinks/redis"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync"
 )
 
 // outlooks names the holds and snapshots that a start would bring.
-func (c *checker) outlooks(ctx context.Context) error {
+func (c *Checker) outlooks(ctx context.Context) error {
 	outlooks, err := c.Service.Outlooks(ctx)
 	if err != nil {
 		return err
@@ -37,7 +34,7 @@ func (c *checker) outlooks(ctx context.Context) error {
 		subject := fmt.Sprintf("mapping %s in %s", o.Mapping, o.Sink)
 		switch {
 		case o.Left:
-			c.add(Note, topicSnapshots, subject+" has left the config, and its target stays as it was",
+			c.Add(Note, topicSnapshots, subject+" has left the config, and its target stays as it was",
 				"driftless retire "+shellWord(o.Mapping))
 			continue
 		case o.Hold != "":
@@ -45,16 +42,16 @@ func (c *checker) outlooks(ctx context.Context) error {
 			if cause == snapshot.ErrRejected.Error() || fix == "" {
 				cause, fix = o.Hold, "correct the mapping, and try it with `driftless preview "+shellWord(o.Mapping)+"`"
 			}
-			c.add(Error, topicHolds, fmt.Sprintf("mapping %s would be held: %s", o.Mapping, cause), fix)
+			c.Add(Error, topicHolds, fmt.Sprintf("mapping %s would be held: %s", o.Mapping, cause), fix)
 			noSnapshot = false
 			continue
 		case now.Phase == sync.PhaseHeld:
-			c.add(Warning, topicHolds, subject+" was held when it last ran: "+now.Reason,
+			c.Add(Warning, topicHolds, subject+" was held when it last ran: "+now.Reason,
 				"if that has been seen to, `driftless run` takes it up again")
 		}
 		if o.Snapshot != "" {
 			noSnapshot = false
-			c.add(Note, topicSnapshots, subject+" would start a snapshot: "+o.Snapshot, "")
+			c.Add(Note, topicSnapshots, subject+" would start a snapshot: "+o.Snapshot, "")
 		}
 		for _, t := range c.targets {
 			t.wouldRun = t.wouldRun || t.name == o.Mapping && t.sink == o.Sink
@@ -63,24 +60,23 @@ func (c *checker) outlooks(ctx context.Context) error {
 	for _, lane := range status.Lanes {
 		if headroom := lane.OplogHeadroomSeconds; c.oplogRolled && headroom != nil && *headroom <= 0 {
 			noSnapshot = false
-			c.add(Note, topicSnapshots, "every mapping in "+lane.Sink+" would start a snapshot: its checkpoint is "+
+			c.Add(Note, topicSnapshots, "every mapping in "+lane.Sink+" would start a snapshot: its checkpoint is "+
 				"at or before the start of the oplog", "")
 		}
 	}
 	if noSnapshot {
-		c.add(OK, topicSnapshots, "this config starts no snapshot", "")
+		c.Add(OK, topicSnapshots, "this config starts no snapshot", "")
 	}
 	return nil
 }
 
 // sameSinks reports whether every sink is known to hold the checkpoints in the state.
-func (c *checker) sameSinks(ctx context.Context, status sync.Status) bool {
+func (c *Checker) sameSinks(ctx context.Context, status sync.Status) bool {
 	stores := map[string]sinks.Echoer{}
-	if c.Clients.Search != nil {
-		stores[config.Elasticsearch] = elasticsearch.New(c.Clients.Search, c.Config.Name)
-	}
-	if c.Clients.Redis != nil {
-		stores[config.Redis] = redis.New(c.Clients.Redis, c.Config.Name)
+	for _, sink := range c.Sinks {
+		if echoer, ok := sink.Store.(sinks.Echoer); ok {
+			stores[sink.Name] = echoer
+		}
 	}
 	running := slices.ContainsFunc(status.Partitions, func(p sync.PartitionStatus) bool { return p.Leader != "" })
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
@@ -90,7 +86,7 @@ func (c *checker) sameSinks(ctx context.Context, status sync.Status) bool {
 		lanes, err := state.NewStore(c.Clients.State, c.Config.Name).UnechoedLanes(ctx, sink, stores[sink])
 		same = same && err == nil && len(lanes) == 0
 		if err != nil {
-			c.add(Note, topicSnapshots, "cannot see whether "+sink+" holds the last checkpoint", "")
+			c.Add(Note, topicSnapshots, "cannot see whether "+sink+" holds the last checkpoint", "")
 		}
 		if len(lanes) == 0 {
 			continue
@@ -101,7 +97,7 @@ func (c *checker) sameSinks(ctx context.Context, status sync.Status) bool {
 		if running {
 			fix = "a running service keeps its own address: restart it with this config, or correct sinks." + sink + ".url"
 		}
-		c.add(Warning, topicSnapshots, message, fix)
+		c.Add(Warning, topicSnapshots, message, fix)
 	}
 	return same
 }

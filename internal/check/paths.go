@@ -86,11 +86,11 @@ func queryPaths(prefix string, value bson.RawValue, inExpression bool) (paths []
 
 // paths warns of each path that is in none of the sampled documents. Nothing else would: a misspelt exclude lets the
 // field through, and a misspelt filter or join finds nothing.
-func (c *checker) paths(t *target, setting, documents string, have pathSet, paths ...string) {
+func (c *Checker) paths(t *target, setting, documents string, have pathSet, paths ...string) {
 	for _, path := range paths {
 		if len(have) > 0 && !have.has(path) {
 			nearest := have.nearest(path)
-			c.add(Warning, topicFields, fmt.Sprintf("%s of mapping %s names %s, which no sampled %s has; the nearest field "+
+			c.Add(Warning, topicFields, fmt.Sprintf("%s of mapping %s names %s, which no sampled %s has; the nearest field "+
 				"is %s", setting, t.name, path, documents, nearest),
 				fmt.Sprintf("write %s if that is meant; a field that is rare, or still to come, needs no change", nearest))
 		}

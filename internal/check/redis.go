@@ -14,24 +14,26 @@ import (
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
-	redissink "github.com/driftless-sync/driftless/sinks/redis"
 )
 
 // mayRun asks the ACL about a command without running it. Redis 7 brought the function.
 const mayRun = `if not redis.acl_check_cmd then return -1 end
 return redis.acl_check_cmd(unpack(ARGV)) and 1 or 0`
 
-func (c *checker) redis(ctx context.Context) {
+func (c *Checker) redisSettings() *config.RedisSink { return c.Sink.Settings.(*config.RedisSink) }
+
+// Redis tests a sink of config.RedisType.
+func Redis(ctx context.Context, c *Checker) {
 	nodes, err := c.redisNodes(ctx)
 	switch {
 	case redis.IsAuthError(err):
-		c.add(Error, topicRights, "Redis refuses the login", "set username and password under sinks.redis")
+		c.Add(Error, topicRights, "Redis refuses the login", "set username and password under "+c.key())
 	case redis.IsPermissionError(err):
-		c.add(Error, topicRights, fmt.Sprintf("the Redis user cannot connect: %v", err),
+		c.Add(Error, topicRights, fmt.Sprintf("the Redis user cannot connect: %v", err),
 			c.setUser(sinkfacts.Rules(sinkfacts.ConnectCalls...)...))
 	case err != nil:
-		c.add(Error, topicRedis, fmt.Sprintf("cannot reach Redis: %v", err),
-			reachFix(err, "sinks.redis", "start it, or correct url, cluster, sentinel and tls under sinks.redis"))
+		c.Add(Error, topicRedis, fmt.Sprintf("cannot reach Redis: %v", err),
+			reachFix(err, c.key(), "start it, or correct url, cluster, sentinel and tls under "+c.key()))
 	}
 	before := c.Errors
 	for _, node := range nodes {
@@ -39,7 +41,7 @@ func (c *checker) redis(ctx context.Context) {
 			if fit, err := c.redisInfo(ctx, node); !fit {
 				return err
 			}
-			if !c.Config.Sinks.Redis.Cluster && !c.oneShard(ctx, node) {
+			if !c.redisSettings().Cluster && !c.oneShard(ctx, node) {
 				return nil
 			}
 			return c.redisRights(ctx, node)
@@ -47,22 +49,23 @@ func (c *checker) redis(ctx context.Context) {
 	}
 	if err == nil && c.Errors == before {
 		c.step(ctx, topicRedis, "read the ledger", func(ctx context.Context) error {
-			_, err := redissink.New(c.Clients.Redis, c.Config.Name).Survey(ctx, 0)
+			_, err := c.Sink.Store.Survey(ctx, 0)
 			return err
 		})
 	}
 }
 
 // redisNodes returns a client for each master, if all of them answer.
-func (c *checker) redisNodes(ctx context.Context) ([]redis.Cmdable, error) {
+func (c *Checker) redisNodes(ctx context.Context) ([]redis.Cmdable, error) {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	cluster, ok := c.Clients.Redis.(*redis.ClusterClient)
+	client := c.Sink.Client.(redis.UniversalClient)
+	cluster, ok := client.(*redis.ClusterClient)
 	if !ok {
-		if err := c.Clients.Redis.Ping(ctx).Err(); err != nil {
+		if err := client.Ping(ctx).Err(); err != nil {
 			return nil, err
 		}
-		return []redis.Cmdable{c.Clients.Redis}, nil
+		return []redis.Cmdable{client}, nil
 	}
 	var mu sync.Mutex
 	var nodes []redis.Cmdable
@@ -78,8 +81,8 @@ func (c *checker) redisNodes(ctx context.Context) ([]redis.Cmdable, error) {
 	return nodes, nil
 }
 
-func (c *checker) setUser(rules ...string) string {
-	words := []string{"redis-cli ACL SETUSER", shellWord(cmp.Or(c.Config.Sinks.Redis.Username, "default"))}
+func (c *Checker) setUser(rules ...string) string {
+	words := []string{"redis-cli ACL SETUSER", shellWord(cmp.Or(c.redisSettings().Username, "default"))}
 	for _, rule := range rules {
 		words = append(words, shellWord(rule))
 	}
@@ -87,10 +90,10 @@ func (c *checker) setUser(rules ...string) string {
 }
 
 // redisInfo reports whether the node is of the kind that the config takes it for.
-func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, err error) {
+func (c *Checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, err error) {
 	text, err := node.Info(ctx).Result()
 	if redis.IsPermissionError(err) {
-		c.add(Note, topicEviction, "the Redis user may not see the version and the eviction policy", c.setUser("+info"))
+		c.Add(Note, topicEviction, "the Redis user may not see the version and the eviction policy", c.setUser("+info"))
 		return true, nil
 	}
 	if err != nil {
@@ -101,20 +104,20 @@ func (c *checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, 
 	if version := info["valkey_version"]; version != "" {
 		server = "Valkey " + version
 	}
-	if sink := c.Config.Sinks.Redis; sink.Cluster {
+	if sink := c.redisSettings(); sink.Cluster {
 		server += ", a cluster"
 	} else if sink.Sentinel != "" {
 		server += ", the master " + sink.Sentinel
 	}
 	switch {
 	case info["redis_mode"] == "sentinel" || info["server_mode"] == "sentinel":
-		c.add(Error, topicRedis, "sinks.redis.url is a sentinel", "set sentinel: MASTER_NAME under sinks.redis")
-	case info["cluster_enabled"] == "1" && !c.Config.Sinks.Redis.Cluster:
-		c.add(Error, topicRedis, "sinks.redis.url is a node of a cluster", "set cluster: true under sinks.redis")
+		c.Add(Error, topicRedis, c.key()+".url is a sentinel", "set sentinel: MASTER_NAME under "+c.key())
+	case info["cluster_enabled"] == "1" && !c.redisSettings().Cluster:
+		c.Add(Error, topicRedis, c.key()+".url is a node of a cluster", "set cluster: true under "+c.key())
 	case info["role"] == "slave":
-		c.add(Error, topicRedis, "sinks.redis.url is a replica", "give the address of its master, "+info["master_host"])
+		c.Add(Error, topicRedis, c.key()+".url is a replica", "give the address of its master, "+info["master_host"])
 	default:
-		c.add(OK, topicRedis, "the cache is "+server, "")
+		c.Add(OK, topicRedis, "the cache is "+server, "")
 		c.eviction(info["maxmemory_policy"])
 		return true, nil
 	}
@@ -127,7 +130,7 @@ return type(info) == 'string' and info:match('run_id:(%w+)') or ''`
 
 // oneShard finds a proxy in front of several shards. The sink's scripts take the ledger and any keys together, which
 // some proxies refuse. Others send them to the shard of the first key, where readers would never look.
-func (c *checker) oneShard(ctx context.Context, node redis.Cmdable) bool {
+func (c *Checker) oneShard(ctx context.Context, node redis.Cmdable) bool {
 	const probes = 16
 	var keys []string
 	servers := map[string]bool{}
@@ -147,33 +150,33 @@ func (c *checker) oneShard(ctx context.Context, node redis.Cmdable) bool {
 	} else {
 		return true
 	}
-	c.add(Error, topicRedis, "sinks.redis.url is a sharded Redis behind one address, which "+why,
+	c.Add(Error, topicRedis, c.key()+".url is a sharded Redis behind one address, which "+why,
 		sinkfacts.CrossSlotAdvice)
 	return false
 }
 
-func (c *checker) eviction(policy string) {
+func (c *Checker) eviction(policy string) {
 	switch {
 	case strings.HasPrefix(policy, "allkeys-"):
-		c.add(Warning, topicEviction, "at its memory limit, the policy "+policy+" evicts keys that nothing writes again, "+
+		c.Add(Warning, topicEviction, "at its memory limit, the policy "+policy+" evicts keys that nothing writes again, "+
 			"and can evict the ledger, which costs a rebuild", "redis-cli CONFIG SET maxmemory-policy noeviction "+
 			"(or volatile-lru, if the mappings have a ttl)")
 	case policy != "":
-		c.add(OK, topicEviction, "the policy "+policy+" never evicts the ledger", "")
+		c.Add(OK, topicEviction, "the policy "+policy+" never evicts the ledger", "")
 	}
 }
 
-func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
+func (c *Checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 	verdict, err := node.Eval(ctx, mayRun, nil, "ping").Int()
 	switch {
 	case redis.IsPermissionError(err):
-		c.add(Error, topicRights, "the Redis user may not run scripts",
+		c.Add(Error, topicRights, "the Redis user may not run scripts",
 			c.setUser(sinkfacts.Rules(sinkfacts.ScriptCalls...)...))
 		return nil
 	case err != nil:
 		return err
 	case verdict < 0:
-		c.add(Error, topicRedis, "Redis is older than 7.0", "upgrade it to Redis 7 or Valkey")
+		c.Add(Error, topicRedis, "Redis is older than 7.0", "upgrade it to Redis 7 or Valkey")
 		return nil
 	}
 	before := c.Errors
@@ -181,7 +184,7 @@ func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 		slices.Concat(sinkfacts.ScriptCalls, sinkfacts.LedgerCalls)); err != nil {
 		return err
 	}
-	for _, t := range c.targetsIn(config.Redis) {
+	for _, t := range c.targetsIn(c.Sink.Name) {
 		for _, pattern := range t.patterns(t.Definition().Key) {
 			calls := sinkfacts.KeyCalls
 			if t.Definition().Format == mapping.FormatNone {
@@ -193,14 +196,14 @@ func (c *checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 		}
 	}
 	if c.Errors == before {
-		c.add(OK, topicRights, "the Redis user may write the ledger and the mappings' keys", "")
+		c.Add(OK, topicRights, "the Redis user may write the ledger and the mappings' keys", "")
 	}
 	return nil
 }
 
 var globEscapes = strings.NewReplacer(`\`, `\\`, "?", `\?`, "[", `\[`, "]", `\]`, " ", "?")
 
-func (c *checker) redisCalls(ctx context.Context, node redis.Cmdable, pattern, key string, calls []string) error {
+func (c *Checker) redisCalls(ctx context.Context, node redis.Cmdable, pattern, key string, calls []string) error {
 	var denied []string
 	for _, call := range calls {
 		var args []any
@@ -219,7 +222,7 @@ func (c *checker) redisCalls(ctx context.Context, node redis.Cmdable, pattern, k
 		}
 	}
 	if rules := sinkfacts.Rules(denied...); len(rules) > 0 {
-		c.add(Error, topicRights, fmt.Sprintf("the Redis user lacks %s on the keys %s", strings.Join(rules, " "), pattern),
+		c.Add(Error, topicRights, fmt.Sprintf("the Redis user lacks %s on the keys %s", strings.Join(rules, " "), pattern),
 			c.setUser(append([]string{"~" + globEscapes.Replace(pattern)}, rules...)...))
 	}
 	return nil

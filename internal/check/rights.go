@@ -10,7 +10,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/mongoerr"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
@@ -65,7 +64,7 @@ func (a account) grantAction(role, action string, on mapping.Namespace) string {
 }
 
 // stateRights reports whether the state can be read.
-func (c *checker) stateRights(ctx context.Context) (readable bool) {
+func (c *Checker) stateRights(ctx context.Context) (readable bool) {
 	c.step(ctx, topicRights, "test the rights on the state", func(ctx context.Context) error {
 		db := c.Clients.State
 		user, err := readAccount(ctx, db.Client())
@@ -85,9 +84,9 @@ func (c *checker) stateRights(ctx context.Context) (readable bool) {
 			}
 		}
 		if len(lacking) == 0 {
-			c.add(OK, topicRights, "the state database "+db.Name()+" can be written", "")
+			c.Add(OK, topicRights, "the state database "+db.Name()+" can be written", "")
 		} else {
-			c.add(Error, topicRights, fmt.Sprintf("the user lacks %s on the state database %s",
+			c.Add(Error, topicRights, fmt.Sprintf("the user lacks %s on the state database %s",
 				strings.Join(lacking, ", "), db.Name()), user.grant("readWrite", db.Name()))
 		}
 		return nil
@@ -96,14 +95,14 @@ func (c *checker) stateRights(ctx context.Context) (readable bool) {
 }
 
 // sourceRights opens the change stream that each lane would, and reports whether all could be opened.
-func (c *checker) sourceRights(ctx context.Context) bool {
+func (c *Checker) sourceRights(ctx context.Context) bool {
 	allowed := true
 	return c.step(ctx, topicRights, "open a change stream", func(ctx context.Context) (err error) {
 		if c.user, err = readAccount(ctx, c.Clients.Source); err != nil {
 			return err
 		}
-		for _, sink := range []string{config.Elasticsearch, config.Redis} {
-			databases := databasesOf(c.targetsIn(sink))
+		for _, sink := range c.Sinks {
+			databases := databasesOf(c.targetsIn(sink.Name))
 			if len(databases) == 0 {
 				continue
 			}
@@ -116,13 +115,13 @@ func (c *checker) sourceRights(ctx context.Context) bool {
 			switch {
 			case mongoerr.Unauthorized(err):
 				allowed = false
-				c.add(Error, topicRights, fmt.Sprintf("the user may not watch %s, which the mappings of %s need",
+				c.Add(Error, topicRights, fmt.Sprintf("the user may not watch %s, which the mappings of %s need",
 					scope, firstFew(databases)), fix)
 			case err != nil:
 				return err
 			default:
 				_ = stream.Close(ctx)
-				c.add(OK, topicRights, scope+" can be read and watched", "")
+				c.Add(OK, topicRights, scope+" can be read and watched", "")
 			}
 		}
 		return nil

@@ -27,7 +27,7 @@ type sample struct {
 
 // sample renders random documents, so that the sinks' checks see real names and values. It also compares the mapping's
 // paths with theirs.
-func (c *checker) sample(ctx context.Context, t *target) error {
+func (c *Checker) sample(ctx context.Context, t *target) error {
 	sources := t.sources()
 	sources = sources[:min(len(sources), sampleCollections)]
 	reader, size := snapshot.NewReader(c.Clients.Source, nil), 0
@@ -67,7 +67,7 @@ func (c *checker) sample(ctx context.Context, t *target) error {
 		c.indexName(t, ns)
 	}
 	if len(refusals) > 0 {
-		c.add(Warning, topicFields, fmt.Sprintf("%d of %d sampled documents of mapping %s would be dead letters in %s, "+
+		c.Add(Warning, topicFields, fmt.Sprintf("%d of %d sampled documents of mapping %s would be dead letters in %s, "+
 			"as in: %v", len(refusals), len(refusals)+len(t.samples), t.name, t.sink, refusals[0]),
 			"correct the mapping or the documents, and try it with `driftless preview "+shellWord(t.name)+"`")
 	}
@@ -87,7 +87,7 @@ func (c *checker) sample(ctx context.Context, t *target) error {
 	return c.joinPaths(ctx, t, stored)
 }
 
-func (c *checker) joinPaths(ctx context.Context, t *target, stored pathSet) error {
+func (c *Checker) joinPaths(ctx context.Context, t *target, stored pathSet) error {
 	joined := map[string]pathSet{}
 	for _, listed := range t.collections {
 		if ns := listed.Namespace; listed.Joined && listed.Watchable() && len(joined[ns.Collection]) == 0 {
@@ -109,7 +109,7 @@ func (c *checker) joinPaths(ctx context.Context, t *target, stored pathSet) erro
 }
 
 // randomIDs takes a collection's share of a sample, whatever the filter, and adds the documents' paths to the set.
-func (c *checker) randomIDs(
+func (c *Checker) randomIDs(
 	ctx context.Context, ns mapping.Namespace, shares int, paths pathSet,
 ) (ids []bson.RawValue, err error) {
 	cursor, err := c.Clients.Source.Database(ns.DB).Collection(ns.Collection).Aggregate(ctx,
@@ -128,7 +128,7 @@ func (c *checker) randomIDs(
 }
 
 // indexName reports whether the collection's name, or its database's, can stand in the target's index.
-func (c *checker) indexName(t *target, ns mapping.Namespace) bool {
+func (c *Checker) indexName(t *target, ns mapping.Namespace) bool {
 	definition := t.Definition()
 	// Only the variables are left to the mapping, so that no document is needed.
 	index := braces.Replace(definition.Index, func(p braces.Piece) string {
@@ -150,7 +150,7 @@ func (c *checker) indexName(t *target, ns mapping.Namespace) bool {
 	if err != nil {
 		fault := strings.TrimPrefix(err.Error(), "index "+index+": ")
 		fault = fault[:max(0, strings.LastIndex(fault, ": "))] // The rest is advice for a field.
-		c.add(Error, topicNames, fmt.Sprintf("every document of %s would be a dead letter, since %s of mapping %s "+
+		c.Add(Error, topicNames, fmt.Sprintf("every document of %s would be a dead letter, since %s of mapping %s "+
 			"can never be an index name there: %s", ns, definition.Index, t.name, fault),
 			fmt.Sprintf("add except: [%s] to the mapping, and give that collection a mapping with an index of its own; "+
 				"or rename it", literal(ns.String())))

@@ -10,7 +10,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/driftless-sync/driftless/internal/config"
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 )
 
@@ -59,20 +60,20 @@ const (
 )
 
 // askSearch sends a GET, or a POST if there is a body.
-func (c *checker) askSearch(ctx context.Context, path, body string, reply any) error {
+func (c *Checker) askSearch(ctx context.Context, path, body string, reply any) error {
 	if body != "" {
 		return c.callSearch(ctx, http.MethodPost, path, body, reply)
 	}
 	return c.callSearch(ctx, http.MethodGet, path, "", reply)
 }
 
-func (c *checker) callSearch(ctx context.Context, method, path, body string, reply any) error {
+func (c *Checker) callSearch(ctx context.Context, method, path, body string, reply any) error {
 	request, err := http.NewRequestWithContext(ctx, method, path, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	response, err := c.Clients.Search.Perform(request)
+	response, err := c.Sink.Client.(esapi.Transport).Perform(request)
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,8 @@ type searchOptions struct {
 	IngestPipeline string `json:"ingest_pipeline"`
 }
 
-func (c *checker) search(ctx context.Context) {
+// Search tests a sink of config.SearchType.
+func Search(ctx context.Context, c *Checker) {
 	if !c.searchVersion(ctx) || !c.step(ctx, topicSearch, "read our indexes", c.searchRights) {
 		return
 	}
@@ -99,7 +101,7 @@ func (c *checker) search(ctx context.Context) {
 		templates, err = c.readTemplates(ctx)
 		return err
 	})
-	for _, t := range c.targetsIn(config.Elasticsearch) {
+	for _, t := range c.targetsIn(c.Sink.Name) {
 		c.step(ctx, topicSearch, "look at the index of mapping "+t.name, func(ctx context.Context) error {
 			var options searchOptions
 			if raw := t.Definition().Options; len(raw) > 0 {
@@ -116,7 +118,7 @@ func (c *checker) search(ctx context.Context) {
 }
 
 // searchVersion reports whether the server can be used.
-func (c *checker) searchVersion(ctx context.Context) bool {
+func (c *Checker) searchVersion(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	var info struct {
@@ -129,41 +131,41 @@ func (c *checker) searchVersion(ctx context.Context) bool {
 	}
 	switch version := info.Version.Number; {
 	case errors.Is(err, unauthorized):
-		c.add(Error, topicRights, "the search server refuses the login",
-			"set username and password, api_key or aws under sinks.elasticsearch")
+		c.Add(Error, topicRights, "the search server refuses the login",
+			"set username and password, api_key or aws under "+c.key())
 	case errors.Is(err, forbidden):
-		c.add(Note, topicSearch, "the user may not see the search server's version", "grant the cluster privilege monitor")
+		c.Add(Note, topicSearch, "the user may not see the search server's version", "grant the cluster privilege monitor")
 		return true
 	case errors.Is(err, methodNotAllowed):
-		c.add(Note, topicSearch, "the search server does not tell its version", "")
+		c.Add(Note, topicSearch, "the search server does not tell its version", "")
 		return true
 	case err != nil:
-		c.add(Error, topicSearch, fmt.Sprintf("cannot reach the search server: %v", err),
-			reachFix(err, "sinks.elasticsearch", "start it, or correct url and tls under sinks.elasticsearch"))
+		c.Add(Error, topicSearch, fmt.Sprintf("cannot reach the search server: %v", err),
+			reachFix(err, c.key(), "start it, or correct url and tls under "+c.key()))
 	case version == "":
-		c.add(Error, topicSearch, "sinks.elasticsearch.url answers, but not as a search server",
+		c.Add(Error, topicSearch, c.key()+".url answers, but not as a search server",
 			"give the address of the REST API, which is on port 9200 as a rule")
 	case !atLeast(version, oldest...):
-		c.add(Error, topicSearch, fmt.Sprintf("%s %s is too old", product, version),
+		c.Add(Error, topicSearch, fmt.Sprintf("%s %s is too old", product, version),
 			"upgrade to Elasticsearch 8 or OpenSearch 2.12; if this is OpenSearch posing as 7.10.2, turn "+
 				"compatibility.override_main_response_version off")
 	default:
-		c.add(OK, topicSearch, fmt.Sprintf("the search server is %s %s", product, version), "")
+		c.Add(OK, topicSearch, fmt.Sprintf("the search server is %s %s", product, version), "")
 		return true
 	}
 	return false
 }
 
-func (c *checker) pipeline(ctx context.Context, t *target, id string) error {
+func (c *Checker) pipeline(ctx context.Context, t *target, id string) error {
 	if id == "" || id == "_none" {
 		return nil
 	}
 	switch err := c.askSearch(ctx, "/_ingest/pipeline/"+sinkfacts.InPath(id), "", &struct{}{}); {
 	case errors.Is(err, notFound):
-		c.add(Error, topicSearch, fmt.Sprintf("the ingest pipeline %s of mapping %s does not exist", id, t.name),
+		c.Add(Error, topicSearch, fmt.Sprintf("the ingest pipeline %s of mapping %s does not exist", id, t.name),
 			"PUT _ingest/pipeline/"+sinkfacts.InPath(id)+` {"processors": [...]}, or remove ingest_pipeline`)
 	case errors.Is(err, forbidden):
-		c.add(Note, topicSearch, "the user may not see whether the ingest pipeline "+id+" exists",
+		c.Add(Note, topicSearch, "the user may not see whether the ingest pipeline "+id+" exists",
 			"grant the cluster privilege read_pipeline")
 	default:
 		return err

@@ -13,7 +13,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/glob"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
-	"github.com/driftless-sync/driftless/sinks/elasticsearch"
 )
 
 // grant is one entry of an Elasticsearch role.
@@ -27,7 +26,7 @@ func roleFix(grants ...grant) string {
 }
 
 // lackingRights returns the names on which the user lacks a privilege. Only Elasticsearch with security on answers.
-func (c *checker) lackingRights(ctx context.Context, g grant) (names []string, answered bool) {
+func (c *Checker) lackingRights(ctx context.Context, g grant) (names []string, answered bool) {
 	var reply struct{ Index map[string]map[string]bool }
 	if c.askSearch(ctx, "/_security/user/_has_privileges", `{"index": [`+literal(g)+`]}`, &reply) != nil {
 		return nil, false
@@ -41,9 +40,9 @@ func (c *checker) lackingRights(ctx context.Context, g grant) (names []string, a
 }
 
 // ownNames returns the fewest patterns that cover all that the deployment creates.
-func (c *checker) ownNames() []string {
+func (c *Checker) ownNames() []string {
 	all := []string{sinkfacts.ControlPrefix(c.Config.Name) + "*"}
-	for _, t := range c.targetsIn(config.Elasticsearch) {
+	for _, t := range c.targetsIn(c.Sink.Name) {
 		all = append(all, braces.Prefix(t.Definition().Index)+"*")
 	}
 	slices.Sort(all)
@@ -52,29 +51,29 @@ func (c *checker) ownNames() []string {
 	})
 }
 
-func (c *checker) searchRights(ctx context.Context) error {
+func (c *Checker) searchRights(ctx context.Context) error {
 	own := grant{c.ownNames(), []string{"manage", "read", "write"}}
 	lacking, answered := c.lackingRights(ctx, own)
-	_, err := elasticsearch.New(c.Clients.Search, c.Config.Name).Survey(ctx, 0)
-	switch sink := c.Config.Sinks.Elasticsearch; {
+	_, err := c.Sink.Store.Survey(ctx, 0)
+	switch sink := c.Sink.Settings.(*config.SearchSink); {
 	case len(lacking) > 0:
-		c.add(Error, topicRights, "the search user lacks manage, read or write on "+firstFew(lacking), roleFix(own))
+		c.Add(Error, topicRights, "the search user lacks manage, read or write on "+firstFew(lacking), roleFix(own))
 	case errors.Is(err, sinks.ErrDenied):
-		c.add(Error, topicRights, err.Error(),
+		c.Add(Error, topicRights, err.Error(),
 			"grant the privileges in docs/privileges.md on "+strings.Join(own.Names, ", "))
 	case err != nil:
 		return err
 	case answered:
-		c.add(OK, topicRights, "the search user may manage, read and write our indexes", "")
+		c.Add(OK, topicRights, "the search user may manage, read and write our indexes", "")
 		return c.aliasRights(ctx, own)
 	case sink.Username != "" || sink.APIKey != "" || sink.AWS != nil || sink.TLS != nil:
-		c.add(Note, topicRights, "the search server does not tell whether the user may write", "driftless run --once")
+		c.Add(Note, topicRights, "the search server does not tell whether the user may write", "driftless run --once")
 	}
 	return nil
 }
 
 // aliasRights covers the aliases that others have put on our indexes, which each rebuild must move.
-func (c *checker) aliasRights(ctx context.Context, own grant) error {
+func (c *Checker) aliasRights(ctx context.Context, own grant) error {
 	var indexes map[string]struct{ Aliases map[string]struct{} }
 	// _alias would leave out the very ones that the user has no right to.
 	path := "/" + sinkfacts.InPath("*"+c.infix()+"*") + "?expand_wildcards=all&features=aliases"
@@ -94,7 +93,7 @@ func (c *checker) aliasRights(ctx context.Context, own grant) error {
 	}
 	theirs := grant{slices.Sorted(maps.Keys(carried)), []string{"manage"}}
 	if lacking, _ := c.lackingRights(ctx, theirs); len(lacking) > 0 {
-		c.add(Warning, topicRights, fmt.Sprintf("the search user lacks manage on %s, an alias of our indexes that the "+
+		c.Add(Warning, topicRights, fmt.Sprintf("the search user lacks manage on %s, an alias of our indexes that the "+
 			"next rebuild must move", firstFew(lacking)), roleFix(own, theirs))
 	}
 	return nil

@@ -35,7 +35,7 @@ func TestImitationsOfMongoDBAreNamed(t *testing.T) {
 			testenv.Must(t, err)
 			return client
 		}
-		checked := &checker{Report: &Report{}}
+		checked := &Checker{Report: &Report{}}
 		if _, fit := checked.topology(t.Context(), connect(), "source.uri"); fit || checked.Errors != 1 ||
 			!strings.Contains(checked.Findings[0].Message, c.want) || !strings.Contains(checked.Findings[0].Message, "not supported") {
 			t.Errorf("%s: got %+v", c.want, checked.Findings)
@@ -59,7 +59,7 @@ func TestShardedRedisBehindOneAddressIsRefused(t *testing.T) {
 		}),
 		"": redis.NewClient(&redis.Options{Addr: one.Nodes[0].Addr}),
 	} {
-		c := &checker{Report: &Report{}, Deployment: &wiring.Deployment{Config: &config.Config{Name: "shop"}}}
+		c := &Checker{Report: &Report{}, Deployment: &wiring.Deployment{Config: &config.Config{Name: "shop"}}}
 		if fit := c.oneShard(t.Context(), client); fit != (want == "") ||
 			!fit && (!strings.Contains(c.Findings[0].Message, want) || !strings.Contains(c.Findings[0].Fix, "OSS Cluster API")) {
 			t.Errorf("want %q, got %+v", want, c.Findings)

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/driftless-sync/driftless/internal/braces"
-	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/mapping"
 )
@@ -38,8 +37,8 @@ const (
 )
 
 // rollover covers the settings of both Elasticsearch's and OpenSearch's lifecycle management.
-func (r *Report) rollover(cfg *config.Config) {
-	for _, definition := range cfg.Definitions(config.Elasticsearch) {
+func (r *Report) rollover(definitions []mapping.Definition) {
+	for _, definition := range definitions {
 		for name := range indexBodyOf(definition).Settings {
 			if strings.HasSuffix(name, "."+rolloverSetting) {
 				r.add(Error, topicSearch, fmt.Sprintf("mapping %s sets index.%s, but %s", definition.Name, name, rolloverFault),
@@ -53,7 +52,7 @@ func (r *Report) rollover(cfg *config.Config) {
 //
 // It asks to create an index with an alias whose filter is no query. The server checks aliases last, and before it
 // stores anything, so the request always fails, and needs no right that a run does not need.
-func (c *checker) settings(ctx context.Context, t *target) error {
+func (c *Checker) settings(ctx context.Context, t *target) error {
 	body := indexBodyOf(t.Definition())
 	if len(body.Settings)+len(body.Mappings) == 0 {
 		return nil
@@ -75,12 +74,12 @@ func (c *checker) settings(ctx context.Context, t *target) error {
 	case err == nil:
 		return c.callSearch(ctx, http.MethodDelete, "/"+sinkfacts.InPath(index), "", &struct{}{})
 	case strings.Contains(refusal.reason, "filter for alias ["+alias+"]"):
-		c.add(OK, topicTypes, "the search server accepts the settings and mappings of mapping "+t.name, "")
+		c.Add(OK, topicTypes, "the search server accepts the settings and mappings of mapping "+t.name, "")
 	case errors.Is(err, forbidden), strings.Contains(refusal.reason, "this action would add"):
-		c.add(Note, topicTypes, fmt.Sprintf("the search server would create no index now, so the settings and mappings of "+
+		c.Add(Note, topicTypes, fmt.Sprintf("the search server would create no index now, so the settings and mappings of "+
 			"mapping %s are not checked: %v", t.name, err), "")
 	case errors.Is(err, badRequest):
-		c.add(Error, topicTypes, fmt.Sprintf("the search server rejects the settings or mappings of mapping %s: %v",
+		c.Add(Error, topicTypes, fmt.Sprintf("the search server rejects the settings or mappings of mapping %s: %v",
 			t.name, err), "correct elasticsearch.settings or elasticsearch.mappings of the mapping")
 	default:
 		return err

@@ -26,7 +26,7 @@ type template struct {
 }
 
 // readTemplates returns the composable templates by falling priority, and then the legacy ones.
-func (c *checker) readTemplates(ctx context.Context) (templates []template, err error) {
+func (c *Checker) readTemplates(ctx context.Context) (templates []template, err error) {
 	var composable struct {
 		Templates []struct {
 			Name     string
@@ -37,7 +37,7 @@ func (c *checker) readTemplates(ctx context.Context) (templates []template, err 
 	for path, reply := range map[string]any{"/_index_template": &composable, "/_template": &legacy} {
 		switch err := c.askSearch(ctx, path, "", reply); {
 		case errors.Is(err, forbidden):
-			c.add(Note, topicTemplates, "the user may not see whether index templates match our indexes",
+			c.Add(Note, topicTemplates, "the user may not see whether index templates match our indexes",
 				"grant the cluster privilege monitor, or run this check as an administrator")
 		case err != nil && !errors.Is(err, notFound):
 			return nil, err
@@ -65,17 +65,17 @@ func (x template) appliesTo(hidden string) bool {
 }
 
 // templates finds those that match the public name but not the index behind it. It reports whether any applies.
-func (c *checker) templates(t *target, templates []template) (applies bool) {
+func (c *Checker) templates(t *target, templates []template) (applies bool) {
 	for _, ours := range t.patterns(t.Definition().Index) {
 		example, first := t.example(ours), true
 		for _, x := range templates {
 			if x.appliesTo(example + c.infix() + "1") {
 				if first && x.DataStream != nil {
-					c.add(Error, topicTemplates, fmt.Sprintf("%s reserves the indexes of mapping %s for data streams",
+					c.Add(Error, topicTemplates, fmt.Sprintf("%s reserves the indexes of mapping %s for data streams",
 						x.path, t.name), "choose an elasticsearch.index that does not match "+firstFew(x.Patterns))
 				}
 				if first && strings.Contains(string(x.Template.Settings)+string(x.Settings), rolloverSetting+`"`) {
-					c.add(Warning, topicTemplates, fmt.Sprintf("%s gives the indexes of mapping %s a %s, but %s",
+					c.Add(Warning, topicTemplates, fmt.Sprintf("%s gives the indexes of mapping %s a %s, but %s",
 						x.path, t.name, rolloverSetting, rolloverFault), rolloverFix)
 				}
 				first, applies = false, true
@@ -92,7 +92,7 @@ func (c *checker) templates(t *target, templates []template) (applies bool) {
 			if slices.Contains(x.Patterns, "*") {
 				fix = "copy what you need of it to the mapping's elasticsearch.settings and elasticsearch.mappings"
 			}
-			c.add(Warning, topicTemplates, fmt.Sprintf("%s matches %s, but not the hidden indexes of mapping %s behind "+
+			c.Add(Warning, topicTemplates, fmt.Sprintf("%s matches %s, but not the hidden indexes of mapping %s behind "+
 				"that alias, so it has no effect on them", x.path, ours, t.name), fix)
 		}
 	}

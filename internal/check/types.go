@@ -69,7 +69,7 @@ func (n numbers) see(path string, value any) {
 
 // types finds fractions that an integer field drops. The server takes them without a word and keeps them in _source,
 // so verify cannot see it: only ranges, sorts and sums are wrong.
-func (c *checker) types(ctx context.Context, t *target, configured fields, templated bool) error {
+func (c *Checker) types(ctx context.Context, t *target, configured fields, templated bool) error {
 	seen := numbers{map[string]bool{}, map[string]bool{}}
 	for _, sample := range t.samples {
 		decoder := json.NewDecoder(bytes.NewReader(sample.body))
@@ -101,10 +101,10 @@ func (c *checker) types(ctx context.Context, t *target, configured fields, templ
 			"the next start rebuilds the index", literal(path))
 		switch {
 		case isInteger(kind):
-			c.add(Warning, topicTypes, fmt.Sprintf("%s of mapping %s has fractions, which its index type %s drops in "+
+			c.Add(Warning, topicTypes, fmt.Sprintf("%s of mapping %s has fractions, which its index type %s drops in "+
 				"ranges, sorts and sums", path, t.name, kind), fix)
 		case kind == "" && guessed && !templated && seen.whole[path]:
-			c.add(Warning, topicTypes, fmt.Sprintf("%s of mapping %s has both integers and fractions, and no type: if an "+
+			c.Add(Warning, topicTypes, fmt.Sprintf("%s of mapping %s has both integers and fractions, and no type: if an "+
 				"integer is indexed first, ranges, sorts and sums lose the fractions", path, t.name), fix)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // blankKeys finds top-level keys for which a search server refuses the whole document, whatever the index's mappings.
-func (c *checker) blankKeys(t *target) {
+func (c *Checker) blankKeys(t *target) {
 	isBlank := func(part string) bool { return strings.TrimSpace(part) == "" }
 	for _, sample := range t.samples {
 		var body map[string]json.RawMessage
@@ -23,7 +23,7 @@ func (c *checker) blankKeys(t *target) {
 			if !slices.ContainsFunc(strings.Split(strings.TrimRight(key, "."), "."), isBlank) {
 				continue
 			}
-			c.add(Warning, topicTypes, fmt.Sprintf("documents of mapping %s have the top-level key %s, which is blank "+
+			c.Add(Warning, topicTypes, fmt.Sprintf("documents of mapping %s have the top-level key %s, which is blank "+
 				"or has a blank part, so they become dead letters", t.name, literal(key)),
 				"add the pipeline stage $replaceWith: {$unsetField: {field: {$literal: "+literal(key)+"}, input: $$ROOT}}")
 			return
@@ -33,7 +33,7 @@ func (c *checker) blankKeys(t *target) {
 
 // malformed counts the documents whose value the server skipped because of ignore_malformed. They are whole in _source,
 // so verify cannot see that no query on the field finds them.
-func (c *checker) malformed(ctx context.Context, t *target, configured fields) error {
+func (c *Checker) malformed(ctx context.Context, t *target, configured fields) error {
 	pattern := braces.Replace(t.Definition().Index, func(braces.Piece) string { return "*" })
 	for _, path := range configured.ignoringMalformed("") {
 		var reply struct{ Count int }
@@ -43,7 +43,7 @@ func (c *checker) malformed(ctx context.Context, t *target, configured fields) e
 			return err
 		}
 		if reply.Count > 0 {
-			c.add(Warning, topicTypes, fmt.Sprintf("no query on %s finds %d of the documents of mapping %s, since "+
+			c.Add(Warning, topicTypes, fmt.Sprintf("no query on %s finds %d of the documents of mapping %s, since "+
 				"ignore_malformed skipped their values", path, reply.Count, t.name),
 				fmt.Sprintf(`search for {"term": {"_ignored": %s}} and correct them in MongoDB or under pipeline, or `+
 					"remove ignore_malformed to get dead letters with the server's reasons", literal(path)))

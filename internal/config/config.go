@@ -5,6 +5,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
@@ -20,7 +22,7 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 )
 
-// The names of the sinks.
+// The names of the types of sinks.
 const (
 	Elasticsearch = "elasticsearch"
 	Redis         = "redis"
@@ -47,7 +49,8 @@ type Config struct {
 	HTTP       HTTP
 	Log        Log
 	Verify     Verify
-	Sinks      Sinks
+	// Sinks is in the order of their names.
+	Sinks []Sink
 
 	mappingNames []string
 	definitions  map[string][]mapping.Definition
@@ -98,12 +101,6 @@ type Verify struct {
 	Repair bool
 }
 
-// Sinks holds the configured sinks. At least one is not nil.
-type Sinks struct {
-	Elasticsearch *SearchSink
-	Redis         *RedisSink
-}
-
 // SearchSink says how to reach Elasticsearch or OpenSearch. It has at most one of Username, APIKey and AWS.
 type SearchSink struct {
 	// URLs have a scheme, and neither credentials nor a trailing slash. A cloud id is resolved into them.
@@ -135,8 +132,8 @@ type RedisSink struct {
 	TLS              *TLS
 }
 
-// Load reads the config file at path.
-func Load(path string) (*Config, error) {
+// Load reads the config file at path, whose sinks must be of the given types.
+func Load(path string, types ...*SinkType) (*Config, error) {
 	data, err := readAtMost(path, maxFileBytes+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, NewError(Problem{
@@ -146,12 +143,12 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, NewError(Problem{File: path, Message: fmt.Sprintf("cannot read the config: %v", err)})
 	}
-	return Parse(path, data)
+	return Parse(path, data, types...)
 }
 
 // Parse reads a config from data. Problems are reported under name, and relative paths start at its directory.
-func Parse(name string, data []byte) (*Config, error) {
-	return newDecoder(name, os.LookupEnv).parse(data)
+func Parse(name string, data []byte, types ...*SinkType) (*Config, error) {
+	return newDecoder(name, os.LookupEnv, types).parse(data)
 }
 
 // Definitions returns what the mappings put into the named sink, in the order of the file.
@@ -161,6 +158,37 @@ func (c *Config) Definitions(sink string) []mapping.Definition {
 
 // MappingNames returns the name of every mapping, in the order of the file.
 func (c *Config) MappingNames() []string { return slices.Clone(c.mappingNames) }
+
+// Reload reads the file again, and returns the definitions by sink. It fails if anything but the mappings has changed.
+func (c *Config) Reload(types ...*SinkType) (map[string][]mapping.Definition, error) {
+	next, err := Load(c.File, types...)
+	if err != nil {
+		return nil, err
+	}
+	var changed []string
+	for key, was := range c.fixedSections() {
+		if next.fixedSections()[key] != was {
+			changed = append(changed, key)
+		}
+	}
+	if slices.Sort(changed); len(changed) > 0 {
+		return nil, fmt.Errorf("a change of %s needs a restart: only mappings are reloaded", strings.Join(changed, ", "))
+	}
+	return next.definitions, nil
+}
+
+// fixedSections spells the values of all but the mappings, without the lines on which they stand.
+func (c *Config) fixedSections() map[string]string {
+	spelt := map[string]string{}
+	for key, value := range map[string]any{
+		"name": c.Name, "source": c.Source, "partitions": c.Partitions, "state": c.State, "http": c.HTTP, "log": c.Log,
+		"snapshot": []any{c.Snapshot, c.Snapshot.ReadPreference.String()}, "verify": c.Verify, "sinks": c.Sinks,
+	} {
+		text, _ := json.Marshal(value) // all are plain data
+		spelt[key] = string(text)
+	}
+	return spelt
+}
 
 // readAtMost leaves the path out of its error, since the caller's message names it.
 func readAtMost(path string, limit int64) (data []byte, err error) {

@@ -36,14 +36,17 @@ func equal(t *testing.T, want, got any) {
 func TestFillsInDefaults(t *testing.T) {
 	t.Parallel()
 	cfg := load(t, withSinks("elasticsearch: {url: es}"), nil)
-	equal(t, "[http://es:9200]", fmt.Sprint(cfg.Sinks.Elasticsearch.URLs))
+	equal(t, "[http://es:9200]", fmt.Sprint(settingsOf[*SearchSink](cfg).URLs))
 	equal(t, &Config{
 		File: "driftless.yaml", Name: "default", Source: Source{URI: "mongodb://db"}, Partitions: 1,
 		Snapshot: Snapshot{Parallelism: 4, ReadPreference: readpref.Primary()},
 		State:    State{Database: "driftless", Lease: 10 * time.Second},
 		HTTP:     HTTP{MaxLag: time.Minute}, Log: Log{Level: slog.LevelInfo, Format: "text"},
-		Verify:       Verify{Rate: 1000},
-		Sinks:        Sinks{Elasticsearch: &SearchSink{URLs: cfg.Sinks.Elasticsearch.URLs}},
+		Verify: Verify{Rate: 1000},
+		Sinks: []Sink{{
+			Name: Elasticsearch, Type: Elasticsearch, Address: "http://es:9200",
+			Settings: &SearchSink{URLs: settingsOf[*SearchSink](cfg).URLs},
+		}},
 		mappingNames: []string{"a.b"},
 		definitions: map[string][]mapping.Definition{Elasticsearch: {{
 			Name: "a.b", Collections: []string{"a.b"}, Index: "a", Key: "{{_id}}", Format: mapping.FormatSearch,
@@ -53,7 +56,7 @@ func TestFillsInDefaults(t *testing.T) {
 
 func TestReadsEverySetting(t *testing.T) {
 	t.Parallel()
-	cfg, err := Load("testdata/full.yaml")
+	cfg, err := Load("testdata/full.yaml", builtIn...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -195,11 +198,11 @@ func TestValuesComeFromVariablesAndFiles(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	cfg, err := Load(filepath.Join(dir, "driftless.yaml"))
+	cfg, err := Load(filepath.Join(dir, "driftless.yaml"), builtIn...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, []any{3, true, " a: #${b} "}, []any{cfg.Partitions, cfg.Verify.Repair, cfg.Sinks.Redis.Password})
+	equal(t, []any{3, true, " a: #${b} "}, []any{cfg.Partitions, cfg.Verify.Repair, settingsOf[*RedisSink](cfg).Password})
 }
 
 func TestTidiesSearchAddresses(t *testing.T) {
@@ -213,7 +216,7 @@ func TestTidiesSearchAddresses(t *testing.T) {
 		`url: a, api_key: "id:key"`:              "[http://a:9200]  aWQ6a2V5",
 		`cloud_id: "x:ZXMuaW86OTI0MyRhYmMkaw=="`: "[https://abc.es.io:9243]  ",
 	} {
-		s := load(t, withSinks("elasticsearch: {"+settings+"}"), nil).Sinks.Elasticsearch
+		s := settingsOf[*SearchSink](load(t, withSinks("elasticsearch: {"+settings+"}"), nil))
 		equal(t, want, fmt.Sprint(s.URLs, " ", strings.Trim(s.Username+":"+s.Password, ":"), " ", s.APIKey))
 	}
 }
@@ -240,7 +243,7 @@ func TestTemplatesThatNamespacesKeepApartCoexist(t *testing.T) {
 		{"{{$collection}}", "s.*, except: s.a", "s.A", false},
 	} {
 		const entry = "  - {collection: %s, elasticsearch: {index: \"x-%s\"}}\n"
-		_, err := Parse("f", fmt.Appendf(nil, head+entry+entry, c.a, c.template, c.b, c.template))
+		_, err := Parse("f", fmt.Appendf(nil, head+entry+entry, c.a, c.template, c.b, c.template), builtIn...)
 		if (err == nil) != c.apart || err != nil && !strings.Contains(err.Error(), "same index") {
 			t.Errorf("%v: %v", c, err)
 		}
@@ -250,7 +253,7 @@ func TestTemplatesThatNamespacesKeepApartCoexist(t *testing.T) {
 func TestAFileThatCannotBeReadIsAConfigError(t *testing.T) {
 	t.Parallel()
 	for _, path := range []string{"testdata/none.yaml", "testdata"} {
-		_, err := Load(path)
+		_, err := Load(path, builtIn...)
 		if _, ok := errors.AsType[*Error](err); !ok || !strings.HasPrefix(err.Error(), path+": ") {
 			t.Errorf("%s gives %v", path, err)
 		}

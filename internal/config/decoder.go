@@ -13,6 +13,7 @@ import (
 type decoder struct {
 	file      string
 	lookupEnv func(string) (string, bool)
+	types     []*SinkType
 	problems  []Problem
 	// reported holds each problem without its key: an anchor's fault is listed once, however often it is used.
 	reported map[Problem]bool
@@ -23,10 +24,12 @@ type decoder struct {
 	expandedBytes int
 	// failures counts problems, repeated ones too.
 	failures int
+	// hasUntypedSink is set for a sink whose type is wrong, which makes it useless to judge those that mappings name.
+	hasUntypedSink bool
 }
 
-func newDecoder(file string, lookupEnv func(string) (string, bool)) *decoder {
-	return &decoder{file: file, lookupEnv: lookupEnv, reported: map[Problem]bool{}}
+func newDecoder(file string, lookupEnv func(string) (string, bool), types []*SinkType) *decoder {
+	return &decoder{file: file, lookupEnv: lookupEnv, types: types, reported: map[Problem]bool{}}
 }
 
 func (d *decoder) parse(data []byte) (*Config, error) {
@@ -77,9 +80,11 @@ type section struct {
 	// node is nil for a section that the file leaves out.
 	node  *node
 	known []string
+	// otherKeys continues the list of the known keys in a message.
+	otherKeys string
 	// missing maps each required key that is absent to the advice for it.
 	missing map[string]string
-	// needsSink marks a mapping that has neither sink.
+	// needsSink marks a mapping that has no target.
 	needsSink bool
 }
 
@@ -137,11 +142,13 @@ func (s *section) checkKeys() {
 		case strings.IndexFunc(child.key, isOddSpace) >= 0:
 			message = "this key has a no-break or invisible space in it or before it: use plain spaces"
 		case meant != "":
-			message += fmt.Sprintf(": did you mean %q?", meant)
+			if message += fmt.Sprintf(": did you mean %q?", meant); s.otherKeys != "" {
+				message += " A sink with a name of its own needs a type"
+			}
 			delete(s.missing, meant)
-			s.needsSink = s.needsSink && meant != Elasticsearch && meant != Redis
+			s.needsSink = s.needsSink && !slices.Contains(s.typeNames(), meant)
 		default:
-			message += ": the keys here are " + strings.Join(s.known, ", ")
+			message += ": the keys here are " + strings.Join(s.known, ", ") + s.otherKeys
 		}
 		s.report(child.line, s.node.path, message)
 	}

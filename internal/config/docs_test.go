@@ -26,7 +26,7 @@ func read(t *testing.T, path string) string {
 // knownKeys returns the path of every key that the code reads, and fails if the full sample leaves a section out.
 func knownKeys(t *testing.T) []string {
 	t.Helper()
-	d := newDecoder("full.yaml", env{}.lookup)
+	d := newDecoder("full.yaml", env{}.lookup, builtIn)
 	if _, err := d.parse([]byte(read(t, "testdata/full.yaml"))); err != nil {
 		t.Fatal(err)
 	}
@@ -88,7 +88,7 @@ func TestShippedConfigsLoadAndFitTheSchema(t *testing.T) {
 	t.Parallel()
 	validate := schemaValidator(t)
 	samples := []string{read(t, "../../config.example.yaml"), read(t, "testdata/full.yaml")}
-	for page, want := range map[string]int{"config.md": 1, "recipes.md": 8} {
+	for page, want := range map[string]int{"config.md": 1, "changing.md": 1, "recipes.md": 8} {
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/"+page), -1)
 		if len(blocks) < want {
 			t.Errorf("%s has %d configs, want %d", page, len(blocks), want)
@@ -115,9 +115,11 @@ func TestSchemaAndCodeAgreeOnValues(t *testing.T) {
 		"verify: {every: 3600, repair: yes}": true, "verify: {every: daily}": false, "verify: {repair: maybe}": false,
 		"log: {format: xml}": false, "http:": true, "x-anything: 1": true, "anything: 1": false,
 		"    on_drop: keep": true, "    on_drop: drop": false, "    redis: {}": false,
+		"    max_shrink: 2.5%": true, "    max_shrink: 100%": true, "    max_shrink: 101%": false, "    max_shrink: 0.5": false,
+		"    publish: manual": true, "    publish: later": false, "    keep_previous: 1h": true, "    keep_previous: yes": false,
 	} {
 		text := head + one + setting
-		_, err := newDecoder("f", env{}.lookup).parse([]byte(text))
+		_, err := newDecoder("f", env{}.lookup, builtIn).parse([]byte(text))
 		if schemaErr := validate(text); (err == nil) != valid || (schemaErr == nil) != valid {
 			t.Errorf("%s: the code says %v, the schema says %v", setting, err, schemaErr)
 		}

@@ -28,7 +28,7 @@ func (e env) lookup(name string) (string, bool) {
 
 func load(t *testing.T, text string, variables env) *Config {
 	t.Helper()
-	cfg, err := newDecoder("driftless.yaml", variables.lookup).parse([]byte(text))
+	cfg, err := newDecoder("driftless.yaml", variables.lookup, builtIn).parse([]byte(text))
 	if err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}
@@ -37,7 +37,7 @@ func load(t *testing.T, text string, variables env) *Config {
 
 func refusal(t *testing.T, text string, variables env) *Error {
 	t.Helper()
-	_, err := newDecoder("driftless.yaml", variables.lookup).parse([]byte(text))
+	_, err := newDecoder("driftless.yaml", variables.lookup, builtIn).parse([]byte(text))
 	bad, ok := errors.AsType[*Error](err)
 	if !ok {
 		t.Fatalf("got %v, want an *Error for:\n%.500s", err, text)
@@ -65,4 +65,16 @@ func canonical(t *testing.T, document bson.Raw) string {
 		t.Fatal(err)
 	}
 	return string(text)
+}
+
+var builtIn = []*SinkType{SearchType, RedisType}
+
+// settingsOf returns those of the first sink of a type.
+func settingsOf[T any](cfg *Config) (settings T) {
+	for _, sink := range cfg.Sinks {
+		if settings, ok := sink.Settings.(T); ok {
+			return settings
+		}
+	}
+	return settings
 }

@@ -35,7 +35,7 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 		return
 	}
 	named := map[string]int{}
-	owners := map[string]claims{Elasticsearch: {}, Redis: {}}
+	owners := map[string]claims{}
 	for _, item := range items(n) {
 		s := d.section(item)
 		shape := d.shape(s)
@@ -48,32 +48,35 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 		}
 		cfg.mappingNames = append(cfg.mappingNames, shape.Name)
 
-		search, cache := s.get(Elasticsearch), s.get(Redis)
-		add := func(target *node, configured bool, definition mapping.Definition, key, template string) {
-			d.compile(definition, item, target)
-			if !configured {
-				d.failf(target, "this sink is not configured: add sinks.%s with its url", target.key)
+		s.needsSink = true
+		for _, kind := range d.types {
+			if s.get(kind.Name) == nil {
+				continue
 			}
-			d.claim(owners[target.key], target.child(key), template, definition)
-			cfg.definitions[target.key] = append(cfg.definitions[target.key], definition)
+			s.needsSink = false
+			target := Section{d.section(s.get(kind.Name))}
+			definition := kind.ReadTarget(target, shape)
+			d.compile(definition, item, target.node)
+			for _, sink := range d.sinksOf(target, kind.Name, cfg.Sinks) {
+				if owners[sink] == nil {
+					owners[sink] = claims{}
+				}
+				template := definition.Key
+				if definition.Format == mapping.FormatSearch {
+					template = definition.Index
+				}
+				d.claim(owners[sink], target.node.child(kind.Claims), template, definition)
+				cfg.definitions[sink] = append(cfg.definitions[sink], definition)
+			}
 		}
-		if search != nil {
-			definition := d.searchTarget(search, shape)
-			add(search, cfg.Sinks.Elasticsearch != nil, definition, "index", definition.Index)
-		}
-		if cache != nil {
-			definition := d.redisTarget(cache, shape)
-			add(cache, cfg.Sinks.Redis != nil, definition, "key", definition.Key)
-		}
-		if search == nil && cache == nil {
-			s.needsSink = true
+		if s.needsSink {
 			shape.Format = mapping.FormatJSON
 			d.compile(shape, item, nil)
 		}
 	}
 }
 
-// shape reads the part of a mapping that both sinks share.
+// shape reads the part of a mapping that all its sinks share.
 func (d *decoder) shape(s *section) mapping.Definition {
 	const advice = "name the source as database.collection"
 	shape := mapping.Definition{Collections: d.someNames(s.require("collection", advice), advice)}
@@ -96,6 +99,9 @@ func (d *decoder) shape(s *section) mapping.Definition {
 	}
 	shape.KeepOnDrop = d.choice(s.get("on_drop"), "clear", "keep") == "keep"
 	shape.UniqueIDs = d.boolean(s.get("unique_ids"))
+	shape.ManualPublish = d.choice(s.get("publish"), "auto", "manual") == "manual"
+	shape.MaxShrink = d.percentage(s.get("max_shrink"))
+	shape.KeepPrevious = d.duration(s.get("keep_previous"), 0, time.Second)
 	return shape
 }
 
@@ -116,10 +122,10 @@ func (d *decoder) pipeline(n *node) []bson.Raw {
 	return stages
 }
 
-func (d *decoder) searchTarget(n *node, definition mapping.Definition) mapping.Definition {
-	s := d.section(n)
+func readSearchTarget(s Section, definition mapping.Definition) mapping.Definition {
+	d := s.decoder
 	definition.Format = mapping.FormatSearch
-	definition.Index = s.requireText("index", "name the index, as in index: products")
+	definition.Index = s.Text("index", "name the index, as in index: products")
 	definition.Key = cmp.Or(d.text(s.get("id")), "{{_id}}")
 	definition.Routing = d.text(s.get("routing"))
 	definition.ForgetDeletedIndexes = d.choice(s.get("on_index_deleted"), "refill", "forget") == "forget"
@@ -135,14 +141,14 @@ func (d *decoder) searchTarget(n *node, definition mapping.Definition) mapping.D
 		IngestPipeline: d.word(s.get("ingest_pipeline")),
 		VerifyIgnore:   d.names(s.get("verify_ignore")),
 	}.Encode()
-	d.failOptions(n, err)
+	d.failOptions(s.node, err)
 	return definition
 }
 
-func (d *decoder) redisTarget(n *node, definition mapping.Definition) mapping.Definition {
-	s := d.section(n)
+func readRedisTarget(s Section, definition mapping.Definition) mapping.Definition {
+	d := s.decoder
 	definition.Format = mapping.FormatJSON
-	definition.Key = s.requireText("key", `give a template, as in key: "product:{{_id}}"`)
+	definition.Key = s.Text("key", `give a template, as in key: "product:{{_id}}"`)
 	options := redis.Options{
 		Hash: d.choice(s.get("type"), "string", "hash") == "hash",
 		TTL:  d.duration(s.get("ttl"), 0, time.Millisecond),
@@ -152,7 +158,7 @@ func (d *decoder) redisTarget(n *node, definition mapping.Definition) mapping.De
 	}
 	var err error
 	definition.Options, err = options.Encode()
-	d.failOptions(n, err)
+	d.failOptions(s.node, err)
 	return definition
 }
 

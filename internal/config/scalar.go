@@ -106,6 +106,22 @@ func (d *decoder) integer(n *node, fallback, least, most int) int {
 	return int(value)
 }
 
+var percentage = regexp.MustCompile(`^(\d+(?:\.\d+)?) *%$`)
+
+// percentage insists on the sign, as 0.5 could mean a half or half a percent.
+func (d *decoder) percentage(n *node) *float64 {
+	text := d.word(n)
+	if match := percentage.FindStringSubmatch(text); match != nil {
+		if value, err := strconv.ParseFloat(match[1], 64); err == nil && value <= 100 {
+			return &value
+		}
+	}
+	if text != "" {
+		d.fail(n, "must be a percentage from 0% to 100%, with its sign, such as 50%")
+	}
+	return nil
+}
+
 // choice reads one of the choices, of which the first is the default.
 func (d *decoder) choice(n *node, choices ...string) string {
 	text := d.word(n)

@@ -15,6 +15,7 @@ import (
 const (
 	maxPartitions  = 1024
 	maxParallelism = 256
+	nameRule       = "must be up to 40 lower-case letters, digits, - and _, and start with a letter or digit"
 )
 
 var (
@@ -51,7 +52,7 @@ func (d *decoder) name(n *node) string {
 		return "default"
 	}
 	if !deploymentName.MatchString(name) {
-		d.fail(n, "must be up to 40 lower-case letters, digits, - and _, and start with a letter or digit")
+		d.fail(n, nameRule)
 	}
 	return name
 }
@@ -141,19 +142,4 @@ func (d *decoder) verify(n *node) Verify {
 		Rate:   d.integer(s.get("rate"), 1000, 0, math.MaxInt32),
 		Repair: d.boolean(s.get("repair")),
 	}
-}
-
-func (d *decoder) sinks(n *node) Sinks {
-	s := d.section(n)
-	var sinks Sinks
-	if search := s.get(Elasticsearch); search != nil {
-		sinks.Elasticsearch = d.searchSink(search)
-	}
-	if cache := s.get(Redis); cache != nil {
-		sinks.Redis = d.redisSink(cache)
-	}
-	if n != nil && len(n.children) == 0 && (n.kind == kindMap || n.kind == kindNull) {
-		d.fail(n, "is empty: add elasticsearch, redis or both, each with a url")
-	}
-	return sinks
 }

@@ -13,9 +13,22 @@ import (
 	"github.com/driftless-sync/driftless/internal/config/rawurl"
 )
 
-func (d *decoder) searchSink(n *node) *SearchSink {
-	s := d.section(n)
-	sink := &SearchSink{TLS: d.tls(s.get("tls"))}
+func readSearchSink(s Section, named *Sink) {
+	sink := s.searchSink(s)
+	if named.Settings, named.TLS = sink, sink.TLS; len(sink.URLs) > 0 {
+		named.Address = sink.URLs[0].String()
+	}
+}
+
+func readRedisSink(s Section, named *Sink) {
+	sink := s.redisSink(s)
+	if named.Settings, named.TLS = sink, sink.TLS; len(sink.URLs) > 0 {
+		named.Address = sink.URLs[0].String() + " " + sink.Sentinel
+	}
+}
+
+func (d *decoder) searchSink(s Section) *SearchSink {
+	sink := &SearchSink{TLS: s.TLS()}
 	before := d.failures
 	sink.URLs = d.searchURLs(s.get("url"), sink.TLS != nil)
 	switch cloud := d.cloudURL(s.get("cloud_id")); {
@@ -28,7 +41,7 @@ func (d *decoder) searchSink(n *node) *SearchSink {
 	}
 
 	before = d.failures
-	sink.Username, sink.Password = d.credentials(s, sink.URLs)
+	sink.Username, sink.Password = d.credentials(s.section, sink.URLs)
 	if (sink.Username == "") != (sink.Password == "") && d.failures == before {
 		if sink.Username == "" {
 			s.missing["username"] = "a password needs one"
@@ -42,7 +55,7 @@ func (d *decoder) searchSink(n *node) *SearchSink {
 		sink.AWS = &AWS{Region: strings.TrimSpace(region)}
 	}
 	if basic, key := sink.Username != "", sink.APIKey != ""; basic && key || sink.AWS != nil && (basic || key) {
-		d.fail(n, "give only one of username and password, api_key and aws")
+		d.fail(s.node, "give only one of username and password, api_key and aws")
 	}
 	return sink
 }
@@ -107,22 +120,20 @@ func (d *decoder) apiKey(n *node) string {
 	return key
 }
 
-func (d *decoder) redisSink(n *node) *RedisSink {
-	s := d.section(n)
+func (d *decoder) redisSink(s Section) *RedisSink {
 	sink := &RedisSink{
 		Cluster:          d.boolean(s.get("cluster")),
 		Sentinel:         d.word(s.get("sentinel")),
-		SentinelUsername: d.text(s.get("sentinel_username")),
-		SentinelPassword: d.text(s.get("sentinel_password")),
-		TLS:              d.tls(s.get("tls")),
+		SentinelUsername: s.Text("sentinel_username", ""),
+		SentinelPassword: s.Secret("sentinel_password"),
+		TLS:              s.TLS(),
 	}
-	d.secrets.add(sink.SentinelPassword)
 	before := d.failures
 	sink.URLs = d.redisURLs(s.get("url"), sink)
 	if len(sink.URLs) == 0 && d.failures == before {
 		s.missing["url"] = "give the server's address, such as redis://localhost:6379/0"
 	}
-	sink.Username, sink.Password = d.credentials(s, sink.URLs)
+	sink.Username, sink.Password = d.credentials(s.section, sink.URLs)
 	switch {
 	case sink.Cluster && sink.Sentinel != "":
 		d.fail(s.get("sentinel"), "give cluster or sentinel, not both")

@@ -64,7 +64,9 @@ func (d *decoder) pemPath(n *node) string {
 
 // Certificates holds the TLS settings of each connection, and nil for one that has none.
 type Certificates struct {
-	Source, State, Search, Redis *tls.Config
+	Source, State *tls.Config
+	// Sinks is by name.
+	Sinks map[string]*tls.Config
 }
 
 // LoadCertificates reads the PEM files. It fails with an *Error that lists every one that cannot be used.
@@ -75,12 +77,9 @@ func (c *Config) LoadCertificates() (Certificates, error) {
 		problems = append(problems, more...)
 		return loaded
 	}
-	certs := Certificates{Source: load(c.Source.TLS), State: load(c.State.TLS)}
-	if sink := c.Sinks.Elasticsearch; sink != nil {
-		certs.Search = load(sink.TLS)
-	}
-	if sink := c.Sinks.Redis; sink != nil {
-		certs.Redis = load(sink.TLS)
+	certs := Certificates{Source: load(c.Source.TLS), State: load(c.State.TLS), Sinks: map[string]*tls.Config{}}
+	for _, sink := range c.Sinks {
+		certs.Sinks[sink.Name] = load(sink.TLS)
 	}
 	if len(problems) > 0 {
 		return Certificates{}, NewError(problems...)

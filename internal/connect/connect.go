@@ -7,11 +7,10 @@ package connect
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 
-	"github.com/elastic/go-elasticsearch/v8/esapi"
 	"github.com/hashicorp/go-multierror"
-	"github.com/redis/go-redis/v9"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/driftless-sync/driftless/internal/config"
@@ -19,26 +18,26 @@ import (
 
 const appName = "driftless"
 
-// Clients holds a client for each configured server. Search and Redis are nil for a sink that is not configured.
+// Clients holds those of MongoDB, and closes those of the sinks too.
 type Clients struct {
 	Source *mongo.Client
 	// State uses the source's client unless the state has a URI of its own.
-	State  *mongo.Database
-	Search esapi.Transport
-	Redis  redis.UniversalClient
+	State *mongo.Database
 
-	// closers is by the name of the client.
+	config *config.Config
+	certs  config.Certificates
+	// closers is by the key of the client's section.
 	closers map[string]func(context.Context) error
 }
 
-// Open makes the clients, and waits for no server. Files and URIs that cannot be used are a *config.Error. The only
-// other failure is ErrLookup.
+// Open makes the clients of MongoDB, and waits for no server. Files and URIs that cannot be used are a *config.Error.
+// The only other failure is ErrLookup.
 func Open(cfg *config.Config) (*Clients, error) {
 	certs, err := cfg.LoadCertificates()
 	if err != nil {
 		return nil, err
 	}
-	c := &Clients{closers: map[string]func(context.Context) error{}}
+	c := &Clients{config: cfg, certs: certs, closers: map[string]func(context.Context) error{}}
 	if err := c.open(cfg, certs); err != nil {
 		_ = c.Close(context.Background())
 		return nil, err
@@ -61,23 +60,21 @@ func (c *Clients) open(cfg *config.Config, certs config.Certificates) (err error
 	}
 	c.State = state.Database(cfg.State.Database)
 
-	if sink := cfg.Sinks.Elasticsearch; sink != nil {
-		search, err := openSearch(sink, certs.Search)
-		if err != nil {
-			return unusable(cfg, "sinks.elasticsearch", err)
-		}
-		c.Search = search
-		c.closers[config.Elasticsearch] = search.close
-	}
-	if sink := cfg.Sinks.Redis; sink != nil {
-		cache, err := openRedis(sink, certs.Redis)
-		if err != nil {
-			return unusable(cfg, "sinks.redis", err)
-		}
-		c.Redis = cache
-		c.closers[config.Redis] = func(context.Context) error { return cache.Close() }
-	}
 	return nil
+}
+
+// Opener makes the client of a sink, and waits for no server. certs is nil unless the sink has TLS settings.
+type Opener[Settings, Client any] func(Settings, *tls.Config) (_ Client, closer func(context.Context) error, _ error)
+
+// Add opens the client of a sink, which is closed with the others. A failure is a *config.Error.
+func Add[Settings, Client any](c *Clients, sink config.Sink, open Opener[Settings, Client]) (Client, error) {
+	key := "sinks." + sink.Name
+	client, closer, err := open(sink.Settings.(Settings), c.certs.Sinks[sink.Name])
+	if err != nil {
+		return client, unusable(c.config, key, err)
+	}
+	c.closers[key] = closer
+	return client, nil
 }
 
 // Close closes every client, and returns all that went wrong. A second call does nothing.

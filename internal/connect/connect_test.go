@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/elastic/go-elasticsearch/v8/esapi"
 	"github.com/redis/go-redis/v9"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
@@ -39,17 +40,34 @@ func (s servers) config(t *testing.T) *config.Config {
 	}
 	cfg, err := config.Parse("test.yaml", fmt.Appendf(nil,
 		"source: {%s}\nstate: {%s}\nsinks: {%s}\nmappings: {collection: a.b, %s}",
-		s.source, s.state, strings.Join(sinks, ", "), target))
+		s.source, s.state, strings.Join(sinks, ", "), target), config.SearchType, config.RedisType)
 	testenv.Must(t, err)
 	return cfg
 }
 
-func (s servers) open(t *testing.T) *Clients {
+// opened has nil for a sink that the config lacks.
+type opened struct {
+	*Clients
+	Search esapi.Transport
+	Redis  redis.UniversalClient
+}
+
+func (s servers) open(t *testing.T) (o opened) {
 	t.Helper()
-	clients, err := Open(s.config(t))
+	cfg := s.config(t)
+	var err error
+	o.Clients, err = Open(cfg)
 	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, clients.Close(context.Background())) })
-	return clients
+	t.Cleanup(func() { testenv.Must(t, o.Close(context.Background())) })
+	for _, sink := range cfg.Sinks {
+		if sink.Type == config.Redis {
+			o.Redis, err = Add(o.Clients, sink, Redis)
+		} else {
+			o.Search, err = Add(o.Clients, sink, Search)
+		}
+		testenv.Must(t, err)
+	}
+	return o
 }
 
 func mutualTLS(ca *testenv.CA) string {
@@ -76,14 +94,11 @@ func TestOpensWhileEveryServerIsDown(t *testing.T) {
 	}
 }
 
-func TestStateSharesTheSourceAndAbsentSinksAreNil(t *testing.T) {
+func TestStateSharesTheSource(t *testing.T) {
 	t.Parallel()
 	clients := servers{state: "database: own"}.open(t)
 	testenv.Must(t, clients.Source.Ping(t.Context(), nil))
-	if clients.State.Client() != clients.Source || clients.State.Name() != "own" || clients.Search != nil {
-		t.Errorf("got %+v", clients)
-	}
-	if clients = (servers{search: "url: 127.0.0.1"}).open(t); clients.Redis != nil {
+	if clients.State.Client() != clients.Source || clients.State.Name() != "own" {
 		t.Errorf("got %+v", clients)
 	}
 }

@@ -21,6 +21,12 @@ import (
 // The library logs to standard error what it also returns, and its logger is global.
 var silenceRedis = sync.OnceFunc(logging.Disable)
 
+// Redis is the Opener of Redis and Valkey.
+func Redis(sink *config.RedisSink, certs *tls.Config) (redis.UniversalClient, func(context.Context) error, error) {
+	client, err := openRedis(sink, certs)
+	return client, func(context.Context) error { return client.Close() }, err
+}
+
 func openRedis(sink *config.RedisSink, certs *tls.Config) (redis.UniversalClient, error) {
 	silenceRedis()
 	var addresses, hosts []string

@@ -16,6 +16,7 @@ import (
 
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/elastic/elastic-transport-go/v8/elastictransport"
+	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/driftless-sync/driftless/internal/config"
 )
@@ -37,7 +38,8 @@ type searchClient struct {
 	connections *http.Transport
 }
 
-func openSearch(sink *config.SearchSink, certs *tls.Config) (*searchClient, error) {
+// Search is the Opener of Elasticsearch and OpenSearch.
+func Search(sink *config.SearchSink, certs *tls.Config) (esapi.Transport, func(context.Context) error, error) {
 	connections := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
@@ -63,11 +65,11 @@ func openSearch(sink *config.SearchSink, certs *tls.Config) (*searchClient, erro
 			elastictransport.WithAPIKey(sink.APIKey),
 		)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		c.addresses = append(c.addresses, &address{Client: client})
 	}
-	return c, nil
+	return c, c.close, nil
 }
 
 func (c *searchClient) close(ctx context.Context) (err error) {

@@ -130,7 +130,7 @@ func Import(source []byte) (converted []byte, notes []Note, err error) {
 }
 
 func vet(draft string) error {
-	_, err := config.Parse("", []byte(draft))
+	_, err := config.Parse("", []byte(draft), config.SearchType)
 	bad, ok := errors.AsType[*config.Error](err)
 	if !ok {
 		return err

@@ -23,7 +23,7 @@ func convert(t *testing.T, source string) (*config.Config, string) {
 	if strings.Contains(all, "-secret") || strings.Contains(all, "%40secret") {
 		t.Errorf("a secret was copied:\n%s", all)
 	}
-	cfg, err := config.Parse("driftless.yaml", converted)
+	cfg, err := config.Parse("driftless.yaml", converted, config.SearchType)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, converted)
 	}
@@ -56,7 +56,7 @@ func TestConvertsAWholeFileAndListsTheRest(t *testing.T) {
 	}
 	for _, text := range []string{string(source), "\uFEFF" + strings.ReplaceAll(string(source), "\n", "\r\n")} {
 		cfg, notes := convert(t, text)
-		sink, first := cfg.Sinks.Elasticsearch, cfg.Definitions(config.Elasticsearch)[0]
+		sink, first := cfg.Sinks[0].Settings.(*config.SearchSink), cfg.Definitions(config.Elasticsearch)[0]
 		got := []string{
 			cfg.Source.URI, fmt.Sprint(sink.URLs), sink.Username, sink.Password, sink.TLS.CAFile, sink.TLS.CertFile,
 			sink.TLS.KeyFile, cfg.HTTP.Listen, targets(cfg), fmt.Sprint(first.KeepOnDrop), string(first.Options),
@@ -140,7 +140,7 @@ func TestCredentialsBecomeVariables(t *testing.T) {
 		"elasticsearch-user = '{{.Mine}}'\nelasticsearch-password = 'p-secret'": "own pw  <nil>",
 	} {
 		cfg, _ := convert(t, source)
-		s := cfg.Sinks.Elasticsearch
+		s := cfg.Sinks[0].Settings.(*config.SearchSink)
 		if got := fmt.Sprintf("%s %s %s %v", s.Username, s.Password, s.APIKey, s.AWS); got != want {
 			t.Errorf("%s\ngives %q, want %q", source, got, want)
 		}
@@ -155,7 +155,7 @@ change-stream-namespaces = ["{{.Db}}.Items"]
 [[mapping]]
 namespace = "{{.Db}}.other"
 index = "x"`)
-	contains(t, fmt.Sprint(cfg.Sinks.Elasticsearch.URLs, targets(cfg), notes),
+	contains(t, fmt.Sprint(cfg.Sinks[0].Settings.(*config.SearchSink).URLs, targets(cfg), notes),
 		"[https://es:9200]", "shop.Items>shop.items", `"${Db}.other"`)
 }
 

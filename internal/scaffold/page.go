@@ -85,6 +85,7 @@ mappings:`)
 func (p *page) mapping(c *collection, short string) {
 	p.line(1, "- name: %s", scalar(c.name))
 	p.line(2, "collection: %s", scalar(p.database+"."+c.name))
+	p.line(2, "max_shrink: 50%% # a change here that leaves this much fewer documents waits for `driftless publish`")
 	id, why := "{{_id}}", ""
 	if c.textIDs && c.otherIDs {
 		id, why = "{{_id | typed}}", ` # ids have several types, and typed keeps 1 and "1" apart`

@@ -84,7 +84,7 @@ func write(ctx context.Context, opts Options, cfg *config.Config) (Draft, error)
 		return Draft{}, err
 	}
 	// The variables are not set yet, so the text is vetted with the passwords still in it.
-	if _, err := config.Parse(opts.File, page.render()); err != nil {
+	if _, err := config.Parse(opts.File, page.render(), config.SearchType, config.RedisType); err != nil {
 		return Draft{}, fmt.Errorf("the database %q gives no valid config: %w", name, err)
 	}
 	page.hidePasswords()
@@ -106,7 +106,7 @@ func (o Options) vet() (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := config.Parse(o.File, text)
+	cfg, err := config.Parse(o.File, text, config.SearchType, config.RedisType)
 	bad, ok := errors.AsType[*config.Error](err)
 	if !ok {
 		return cfg, err

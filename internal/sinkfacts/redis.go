@@ -51,5 +51,5 @@ func ParseInfo(reply string) map[string]string {
 }
 
 // CrossSlotAdvice is for a server that takes one connection, but no script over several hash slots.
-const CrossSlotAdvice = "connect to it as a cluster, with cluster: true under sinks.redis (Redis Enterprise and " +
+const CrossSlotAdvice = "connect to it as a cluster, with cluster: true in the config (Redis Enterprise and " +
 	"Redis Cloud need the OSS Cluster API turned on for that), or use a database with one shard"

@@ -61,8 +61,12 @@ func (s *Source) Inspect(ctx context.Context) error {
 		return UnfitError("MongoDB is older than 6.0, which Driftless needs for pre- and post-images: upgrade it")
 	}
 	s.sharded.Store(server.Sharded())
+	s.inspected.Store(true)
 	return nil
 }
+
+// Inspected reports whether Inspect has ever passed.
+func (s *Source) Inspected() bool { return s.inspected.Load() }
 
 // Sharded reports what Inspect has found.
 func (s *Source) Sharded() bool { return s.sharded.Load() }

@@ -26,9 +26,9 @@ type Source struct {
 	// EnableImages lets Prepare turn pre- and post-images on.
 	EnableImages bool
 
-	store     *state.Store
-	sharded   atomic.Bool
-	imagesLog sync.Once
+	store              *state.Store
+	sharded, inspected atomic.Bool
+	imagesLog          sync.Once
 	// loggedHazards is by text.
 	loggedHazards sync.Map
 }

@@ -114,16 +114,17 @@ func (c *Catalog) Clone() *Catalog {
 }
 
 // neededFormat shuts out a release that would write to a paused target, a forgotten index or the collections under
-// except, or would leave an index half refilled, as it does not know those fields.
+// except, would leave an index half refilled, or would publish the wrong generation, as it does not know those fields.
 func (c *Catalog) neededFormat() int {
 	for i := range c.Targets {
 		t := &c.Targets[i]
-		if t.Paused || len(t.Forgotten) > 0 || !t.Left && len(t.Definition.Except) > 0 {
+		if t.Paused || len(t.Forgotten) > 0 || !t.Left && (len(t.Definition.Except) > 0 || t.Definition.ManualPublish) {
 			return NewestFormat
 		}
 	}
 	for t, g := range c.Generations() {
-		if len(g.Refills) > 0 || !t.Left && len(g.Definition.Except) > 0 {
+		if len(g.Refills) > 0 || !t.Left && len(g.Definition.Except) > 0 ||
+			g.Awaits != nil || g.IsPrevious() || g.Restores > 0 && g.Stage < Serving {
 			return NewestFormat
 		}
 	}

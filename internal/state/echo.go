@@ -4,6 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
 	"github.com/driftless-sync/driftless/sinks"
 )
 
@@ -62,3 +65,13 @@ func (s *Store) findEcho(ctx context.Context, lane Lane, store sinks.Echoer) (_ 
 }
 
 const maxEchoReads = 3
+
+// SinkOf returns the sink that has a checkpoint of that name, or "".
+func (s *Store) SinkOf(ctx context.Context, echo string) (string, error) {
+	named := bson.M{"deployment": s.deployment, "$or": bson.A{bson.M{"previous.echo": echo}, bson.M{"next.echo": echo}}}
+	lanes, err := findAll[Lane](ctx, "reading checkpoints", s.lanes, named, options.Find().SetProjection(noCheckpoints))
+	if err != nil || len(lanes) == 0 || echo == "" {
+		return "", err
+	}
+	return lanes[0].Sink, nil
+}

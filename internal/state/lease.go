@@ -44,6 +44,8 @@ type Bid struct {
 	// Partial marks a command that runs only some of its config's sinks. A bid that is not takes the lease from it, so
 	// that the other sinks do not wait for the command to end.
 	Partial bool `bson:"partial"`
+	// ReloadProblem says why the process goes on with its old config. Each renewal stores it.
+	ReloadProblem string `bson:"reload_problem,omitempty"`
 }
 
 // Leader returns the process that holds the partition's lease, whose Name is empty if there is none.
@@ -80,6 +82,9 @@ func (s *Store) Leases(ctx context.Context) (Leases, error) {
 // Lease is the right to lead one partition.
 type Lease struct {
 	*Store
+	// ReloadProblem, if set, gives that of the Bid.
+	ReloadProblem func() string
+
 	partition  int
 	partitions int
 	layout     int64
@@ -146,7 +151,7 @@ func (s *Store) tryAcquire(
 			"partitions": partitions, "layout": lease.layout, "granted": lease.number,
 			lease.path("name"): bson.M{"$literal": bid.Name}, lease.path("sinks"): bson.M{"$literal": bid.Sinks},
 			lease.path("partial"): bid.Partial, lease.path("number"): lease.number,
-			lease.path("expires"): fromNow(duration),
+			lease.path("expires"): fromNow(duration), lease.path("reload_problem"): "$$REMOVE",
 		}}))
 		if err == nil && result.MatchedCount == 0 {
 			return retry.ErrOvertaken
@@ -187,10 +192,13 @@ func (l *Lease) confirm(ctx context.Context) error {
 }
 
 func (l *Lease) expireIn(ctx context.Context, duration time.Duration) error {
+	set := bson.M{l.path("expires"): fromNow(duration), l.path("reload_problem"): "$$REMOVE"}
+	if l.ReloadProblem != nil && l.ReloadProblem() != "" {
+		set[l.path("reload_problem")] = bson.M{"$literal": shorten(l.ReloadProblem())}
+	}
 	return do(ctx, "updating the lease", func(ctx context.Context) error {
-		return matched(l.leases.UpdateOne(ctx,
-			bson.M{"_id": l.deployment, l.path("number"): l.number},
-			bson.A{bson.M{"$set": bson.M{l.path("expires"): fromNow(duration)}}}))
+		ours := bson.M{"_id": l.deployment, l.path("number"): l.number}
+		return matched(l.leases.UpdateOne(ctx, ours, bson.A{bson.M{"$set": set}}))
 	})
 }
 

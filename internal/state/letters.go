@@ -192,6 +192,11 @@ func (l Letters) Versions(ctx context.Context, documents []Document) ([]sinks.Ve
 	return versions, nil
 }
 
+// Of returns the letter of a document, or none.
+func (l Letters) Of(ctx context.Context, document Document) ([]Letter, error) {
+	return l.find(ctx, bson.M{"_id": l.id(document)}, options.Find())
+}
+
 // Page returns up to limit letters that come after the given one, in a fixed order.
 func (l Letters) Page(ctx context.Context, after LetterID, limit int) ([]Letter, error) {
 	filter := l.all()

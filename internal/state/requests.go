@@ -48,6 +48,8 @@ const (
 	Rewrite RequestKind = "rewrite"
 	// Retire deletes what a Mapping that has left the config wrote.
 	Retire RequestKind = "retire"
+	// Publish lets Generation, which waits for that, be published.
+	Publish RequestKind = "publish"
 	// Pause stops the writes to Mapping, and Resume continues them.
 	Pause RequestKind = "pause"
 	// Resume undoes Pause.

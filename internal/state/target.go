@@ -28,7 +28,7 @@ type Target struct {
 	Paused bool `bson:"paused,omitempty"`
 	// Forgotten holds, sorted, the indexes that were deleted and are to stay so.
 	Forgotten []string `bson:"forgotten,omitempty"`
-	// Generations is oldest first. Only the last one can be at a stage before Publishing.
+	// Generations is in the order of publishing. Only the last one can be at a stage before Publishing.
 	Generations []Generation `bson:"generations"`
 }
 
@@ -36,6 +36,7 @@ type Target struct {
 type Permits struct {
 	Force    bool `bson:"force,omitempty"`
 	TakeOver bool `bson:"take_over,omitempty"`
+	Publish  bool `bson:"publish,omitempty"`
 }
 
 // Generation is one full copy of a target.
@@ -60,12 +61,31 @@ type Generation struct {
 	Hold    string  `bson:"hold,omitempty"`
 	Waiting Problem `bson:"waiting,omitempty"`
 
+	// Before is how many documents readers saw as it began, in a sink where it overwrites them.
+	Before int64 `bson:"before,omitempty"`
+	// Awaits is set while it is complete, and waits for a person to publish it.
+	Awaits *Approval `bson:"awaits,omitempty"`
+	// ReplacedAt is set while it is kept current only for going back to. Restores counts how often that was done.
+	ReplacedAt time.Time `bson:"replaced_at,omitempty"`
+	Restores   int       `bson:"restores,omitempty"`
 	// Gap is set for good once the generation may have missed a change. It is still kept as fresh as can be, unless
 	// it is Frozen too. Wiped means that the sink has lost its data, so that it is not worth protecting.
 	Gap    *Reason `bson:"gap,omitempty"`
 	Frozen bool    `bson:"frozen,omitempty"`
 	Wiped  bool    `bson:"wiped,omitempty"`
 }
+
+// Approval says why a complete generation is not published.
+type Approval struct {
+	Text string `bson:"text"`
+	// Shrunk says that max_shrink is the cause, and not only publish: manual.
+	Shrunk bool `bson:"shrunk,omitempty"`
+	// Name is where it can be tried, if the sink has a second copy.
+	Name string `bson:"name,omitempty"`
+}
+
+// IsPrevious reports whether the generation has been replaced.
+func (g *Generation) IsPrevious() bool { return !g.ReplacedAt.IsZero() }
 
 // Stage is how far a generation has come. Each is recorded before its work starts, and that work is safe to repeat.
 type Stage int
@@ -132,7 +152,7 @@ func (t *Target) Newest() *Generation {
 
 // Published returns the generation that readers see, or nil.
 func (t *Target) Published() *Generation {
-	return first(t.Generations, func(g *Generation) bool { return g.Stage >= Sweeping })
+	return first(t.Generations, func(g *Generation) bool { return g.Stage >= Sweeping && !g.IsPrevious() })
 }
 
 // Numbers lists the target's generations.
@@ -164,6 +184,14 @@ func (t *Target) Held() string {
 	return t.Hold
 }
 
+// Awaits returns why the newest generation waits to be published, or nil.
+func (t *Target) Awaits() *Approval {
+	if newest := t.Newest(); newest != nil && newest.Gap == nil {
+		return newest.Awaits
+	}
+	return nil
+}
+
 // Forgets reports whether an index is to stay deleted.
 func (t *Target) Forgets(index string) bool {
 	_, found := slices.BinarySearch(t.Forgotten, index)
@@ -172,7 +200,10 @@ func (t *Target) Forgets(index string) bool {
 
 // InSink is the generation as a sink knows it.
 func (t *Target) InSink(g *Generation) sinks.Generation {
-	return sinks.Generation{Owner: t.Owner, Number: g.Number, Definition: g.Definition, TakeOver: g.Permits.TakeOver}
+	return sinks.Generation{
+		Owner: t.Owner, Number: g.Number, Definition: g.Definition, TakeOver: g.Permits.TakeOver,
+		Restore: g.Restores > 0 && g.Stage == Publishing,
+	}
 }
 
 // MarkGap keeps the first reason, which is the one that explains the rebuild.

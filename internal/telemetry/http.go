@@ -55,6 +55,7 @@ func (o *Observer) handler() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeLines(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", o.serveReady)
 	mux.HandleFunc("GET /status.json", o.serveStatus)
+	mux.HandleFunc("GET /wait", o.serveWait)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(o.registry(), promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(o.opts.Log.Handler(), slog.LevelWarn),
 	}))

@@ -33,6 +33,7 @@ type Service interface {
 	Activity() sync.Activity
 	Probe(ctx context.Context, partition int) map[string]error
 	Verify(context.Context, sync.VerifyOptions) ([]sync.Verification, error)
+	Wait(context.Context, sync.Selection) error
 }
 
 // Options describe the process that is observed. All but Listen and Schedule are required.
@@ -86,6 +87,8 @@ type unopened struct {
 
 func (u unopened) Activity() sync.Activity                     { return sync.Activity{Problem: u.reason.Error()} }
 func (u unopened) Status(context.Context) (sync.Status, error) { return sync.Status{}, u.reason }
+
+func (u unopened) Wait(context.Context, sync.Selection) error { return u.reason }
 
 func (o *Observer) watch(service Service) { o.watched.Store(&service) }
 func (o *Observer) service() Service      { return *o.watched.Load() }
@@ -183,7 +186,7 @@ func Redacted(status sync.Status, redact func(string) string) sync.Status {
 	status.Lanes, status.Targets = slices.Clone(status.Lanes), slices.Clone(status.Targets)
 	for i, target := range status.Targets {
 		status.Targets[i].Mapping, status.Targets[i].Reason = redact(target.Mapping), redact(target.Reason)
-		status.Targets[i].Waiting = redact(target.Waiting)
+		status.Targets[i].Waiting, status.Targets[i].WaitingIndex = redact(target.Waiting), redact(target.WaitingIndex)
 		status.Targets[i].Jobs = slices.Clone(target.Jobs)
 		for j, job := range target.Jobs {
 			status.Targets[i].Jobs[j].Subject = redact(job.Subject)
@@ -191,6 +194,10 @@ func Redacted(status sync.Status, redact func(string) string) sync.Status {
 		if stuck := target.Stuck; stuck != nil {
 			status.Targets[i].Stuck = &sync.Stuck{Since: stuck.Since, Reason: redact(stuck.Reason)}
 		}
+	}
+	status.Partitions = slices.Clone(status.Partitions)
+	for i, p := range status.Partitions {
+		status.Partitions[i].ReloadProblem = redact(p.ReloadProblem)
 	}
 	for i := range status.Lanes {
 		status.Lanes[i].Problem = redact(status.Lanes[i].Problem)

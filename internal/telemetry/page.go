@@ -61,7 +61,7 @@ func (o *Observer) pageFacts() pageFacts {
 		MaxLagSeconds: o.opts.MaxLag.Seconds(),
 	}
 	activity.Targets = slices.DeleteFunc(slices.Clone(activity.Targets), func(t sync.TargetStatus) bool {
-		return t.Generation == 0 && t.Phase != sync.PhaseHeld && t.Stuck == nil
+		return t.Generation == 0 && t.Phase != sync.PhaseHeld && t.Phase != sync.PhaseWaiting && t.Stuck == nil
 	})
 	facts.FirstSnapshot = len(facts.Reasons) > 0 && len(o.unready(activity)) == 0
 	o.mu.Lock()

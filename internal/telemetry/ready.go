@@ -67,6 +67,8 @@ func unreadyLeader(activity sync.Activity, maxLag time.Duration) (reasons []stri
 			reasons = append(reasons, name+" is held and not published: "+target.Reason)
 		case held && target.Gapped:
 			reasons = append(reasons, name+" is held and may have missed changes: "+target.Reason)
+		case target.Phase == sync.PhaseWaiting && (target.Generation == 0 || target.Gapped):
+			reasons = append(reasons, name+" has no current copy that serves: "+target.Reason)
 		case target.Stuck != nil && !failing[target.Sink]:
 			reasons = append(reasons, name+" is failing: "+target.Stuck.Reason)
 		case target.Generation != 0:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -29,6 +30,7 @@ type scripted struct {
 	results   []sync.Verification
 	verifyErr error
 	verified  int
+	waitErr   error
 }
 
 func (s *scripted) change(edit func()) {
@@ -60,6 +62,19 @@ func (s *scripted) Probe(ctx context.Context, _ int) map[string]error {
 func (s *scripted) Verify(context.Context, sync.VerifyOptions) (results []sync.Verification, err error) {
 	s.change(func() { results, err, s.verified = s.results, s.verifyErr, s.verified+1 })
 	return results, err
+}
+
+func (s *scripted) Wait(context.Context, sync.Selection) (err error) {
+	s.change(func() { err = s.waitErr })
+	return err
+}
+
+func TestWaitAnswersWithTheCause(t *testing.T) {
+	for want, err := range map[int]error{429: sync.ErrTooManyWaits, 503: fmt.Errorf("%w: %s", sync.ErrHeld, secret)} {
+		if code, body := get(observe(&scripted{waitErr: err}), "/wait"); code != want || body != strings.ReplaceAll(err.Error(), secret, "***")+"\n" {
+			t.Errorf("%v: got %d %q", err, code, body)
+		}
+	}
 }
 
 const secret = "s3cr3t-pw"

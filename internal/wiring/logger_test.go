@@ -19,7 +19,7 @@ func TestLoggerFollowsTheConfigAndMasksItsSecrets(t *testing.T) {
 log: {level: warn, format: json}
 source: {uri: db}
 sinks: {redis: {url: cache, password: '`+secret+`'}}
-mappings: [{collection: a.b, redis: {key: "b:{{_id}}"}}]`))
+mappings: [{collection: a.b, redis: {key: "b:{{_id}}"}}]`), config.RedisType)
 	testenv.Must(t, err)
 	var out bytes.Buffer
 	log := NewLogger(cfg, &out)

@@ -1,4 +1,4 @@
-// Package wiring builds a sync.Service from a config. It is the only place that knows both YAML and the concrete sinks.
+// Package wiring builds a sync.Service from a config. It is told how to open each type of sink.
 //
 // Opening a deployment changes nothing and waits for no server, so a server that is down shows on first use. Its logger
 // masks the config's secrets; whoever prints anything else does that with config.Config.Redact.
@@ -16,8 +16,7 @@ import (
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/connect"
 	"github.com/driftless-sync/driftless/internal/retry"
-	"github.com/driftless-sync/driftless/sinks/elasticsearch"
-	"github.com/driftless-sync/driftless/sinks/redis"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -25,8 +24,17 @@ import (
 type Deployment struct {
 	Config  *config.Config
 	Clients *connect.Clients
+	Sinks   []Sink
 	Service *sync.Service
 	Log     *slog.Logger
+}
+
+// Sink is one of the config's, opened.
+type Sink struct {
+	config.Sink
+	Store sinks.Sink
+	// Client is of the kind that its type makes.
+	Client any
 }
 
 // Forever as a patience never gives up.
@@ -34,6 +42,8 @@ const Forever time.Duration = 0
 
 // Options are what Open needs beyond the config.
 type Options struct {
+	// OpenSink is drivers.List.Open.
+	OpenSink func(clients *connect.Clients, deployment string, sink config.Sink) (Sink, error)
 	// Log is from NewLogger.
 	Log *slog.Logger
 	// Patience bounds how long Open, and later the service's one-shot calls, wait for a failing server.
@@ -49,8 +59,18 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, e
 		return nil, err
 	}
 	d := &Deployment{Config: cfg, Clients: clients, Log: opts.Log}
+	var lanes []sync.Lane
+	for _, sink := range cfg.Sinks {
+		opened, err := opts.OpenSink(clients, cfg.Name, sink)
+		if err != nil {
+			d.Close()
+			return nil, err
+		}
+		d.Sinks = append(d.Sinks, opened)
+		lanes = append(lanes, sync.Lane{Name: sink.Name, Sink: opened.Store, Mappings: cfg.Definitions(sink.Name)})
+	}
 	d.Service, err = sync.New(sync.Options{
-		Name: cfg.Name, Source: clients.Source, State: clients.State, Lanes: lanes(cfg, clients),
+		Name: cfg.Name, Source: clients.Source, State: clients.State, Lanes: lanes,
 		EnableImages: cfg.Source.EnableImages, Partitions: cfg.Partitions, Lease: cfg.State.Lease,
 		Snapshot: sync.SnapshotOptions{
 			Parallelism: cfg.Snapshot.Parallelism, Rate: cfg.Snapshot.Rate, ReadPreference: cfg.Snapshot.ReadPreference,
@@ -62,21 +82,6 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, e
 		return nil, err
 	}
 	return d, nil
-}
-
-func lanes(cfg *config.Config, clients *connect.Clients) (lanes []sync.Lane) {
-	if clients.Search != nil {
-		lanes = append(lanes, sync.Lane{
-			Name: config.Elasticsearch, Sink: elasticsearch.New(clients.Search, cfg.Name),
-			Mappings: cfg.Definitions(config.Elasticsearch),
-		})
-	}
-	if clients.Redis != nil {
-		lanes = append(lanes, sync.Lane{
-			Name: config.Redis, Sink: redis.New(clients.Redis, cfg.Name), Mappings: cfg.Definitions(config.Redis),
-		})
-	}
-	return lanes
 }
 
 // Close lets go of the servers. Nothing depends on it, so it does not wait long for one that is down.

@@ -218,7 +218,7 @@ func (f *failure) Error() string {
 	case f.status == http.StatusUnauthorized:
 		// The server's own reason may quote a part of the credentials.
 		return fmt.Sprintf("%v: the search server does not accept the credentials (%s): check api_key, username and "+
-			"password, or aws under sinks.elasticsearch", sinks.ErrDenied,
+			"password, or aws in the config", sinks.ErrDenied,
 			strings.TrimSuffix("HTTP 401: "+clip(f.message, maxReasonBytes), ": "))
 	case f.kind() == kindDenied:
 		return fmt.Sprintf("%v: %s: grant the privileges listed in docs/privileges.md", sinks.ErrDenied, f.text())

@@ -21,15 +21,7 @@ func (w *writer) Publish(ctx context.Context, g sinks.Generation) error {
 }
 
 func (w *writer) publish(ctx context.Context, g sinks.Generation) error {
-	p, err := decodeOptions(g.Definition)
-	if err != nil {
-		return err
-	}
-	done, err := w.prepare(ctx, g, p)
-	if err != nil || done {
-		return err
-	}
-	if err := w.sink.refresh(ctx, g.Number); err != nil {
+	if serving, err := w.stage(ctx, g); err != nil || serving {
 		return err
 	}
 	defer w.lock(g.Owner)()
@@ -86,7 +78,7 @@ func (v *view) publishable(g sinks.Generation) (map[string]*index, error) {
 		return nil, fmt.Errorf("generation %d has no index yet", g.Number)
 	}
 	for number, e := range v.catalog.Generations {
-		if e.Owner == g.Owner && number > g.Number && v.isServing(number) {
+		if e.Owner == g.Owner && number > g.Number && v.isServing(number) && !g.Restore {
 			return nil, fmt.Errorf("%w: generation %d has replaced generation %d", sinks.ErrFenced, number, g.Number)
 		}
 	}
@@ -139,7 +131,7 @@ func (w *writer) swap(ctx context.Context, v *view, g sinks.Generation) error {
 		actions = append(actions, addAlias(members[public].name, public, nil))
 	}
 	actions = append(actions, addAlias(v.control.name, v.names.serving(g.Number), hiddenAlias))
-	if err := w.hide(ctx, v, v.older(g.Owner, g.Number)); err != nil {
+	if err := w.hide(ctx, v, v.replacedBy(g)); err != nil {
 		return err
 	}
 	return w.commit(ctx, v, actions)
@@ -186,7 +178,7 @@ func (v *view) stillHidden(generation int64) (hidden []*index) {
 // for the index that succeeds each.
 func (v *view) removeOldReadAliases(g sinks.Generation, wanted map[string]map[string]aliasProperties) []action {
 	var actions []action
-	for _, x := range v.older(g.Owner, g.Number) {
+	for _, x := range v.replacedBy(g) {
 		successor := wanted[x.public]
 		if braces.Static(g.Definition.Index) {
 			successor = wanted[g.Definition.Index]

@@ -32,7 +32,7 @@ func TestWildcardsAndTemplateAliasesSeeEachDocumentOnceDuringARebuild(t *testing
 
 	second := f.create(2, "@-{{t}}", Options{})
 	f.write(f.writer, second, "AA", f.put("@-a", "1", 1, `{}`), f.put("@-c%41+é", "3", 1, `{}`))
-	testenv.Must(t, f.sink.refresh(t.Context(), 2))
+	testenv.Must(t, f.sink.Refresh(t.Context(), sinks.Generation{Number: 2}))
 	seen("1", "2")
 	f.publish(second)
 	seen("1", "3")

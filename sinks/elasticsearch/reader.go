@@ -192,7 +192,7 @@ func (s *Sink) Scan(ctx context.Context, g sinks.Generation, visit func([]sinks.
 	}, &found); err != nil {
 		return err
 	}
-	if err := s.refresh(ctx, g.Number); err != nil {
+	if err := s.Refresh(ctx, g); err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(found)) {

@@ -158,14 +158,3 @@ func (r *shardReport) check(what string) error {
 	}
 	return nil
 }
-
-// refresh makes every acknowledged write to a generation searchable.
-func (s *Sink) refresh(ctx context.Context, generation int64) error {
-	pattern := s.names.physical("*", generation)
-	var reply shardReport
-	request := esapi.IndicesRefreshRequest{Index: []string{pattern}, ExpandWildcards: "open,hidden"}
-	if err := s.call(ctx, "refresh "+pattern, request, &reply); err != nil {
-		return err
-	}
-	return reply.check("refresh " + pattern)
-}

@@ -139,7 +139,7 @@ func (m shardMap) progress(index string) string {
 }
 
 // checkSafe fails with ErrBusy unless every shard of the generation still has all its writes, and as many copies as
-// what it replaces: the owner's older indexes, and those that match takenOver. The caller locks the owner.
+// what it replaces: the owner's other indexes, and those that match takenOver. The caller locks the owner.
 func (w *writer) checkSafe(ctx context.Context, v *view, generation int64, takenOver ...string) error {
 	e := v.catalog.Generations[generation]
 	members, lost := v.members(generation)
@@ -151,7 +151,7 @@ func (w *writer) checkSafe(ctx context.Context, v *view, generation int64, taken
 		return err
 	}
 	before := 0
-	for _, x := range v.older(e.Owner, generation) {
+	for _, x := range v.others(e.Owner, generation) {
 		before = max(before, shards.mostCopies(x.name))
 	}
 	for public := range members {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,17 +14,29 @@ import (
 
 // Sweep implements [sinks.Writer].
 func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
+	return w.sweep(ctx, owner, below, func(_ *view, number int64) bool { return number < below })
+}
+
+// SweepExcept implements [sinks.StagingWriter].
+func (w *writer) SweepExcept(ctx context.Context, g sinks.Generation, live []int64) error {
+	return w.sweep(ctx, g.Owner, g.Number, func(v *view, number int64) bool {
+		return !slices.Contains(live, number) && (number < g.Number || number > g.Number && !v.isServing(number))
+	})
+}
+
+func (w *writer) sweep(ctx context.Context, owner string, published int64, selected func(*view, int64) bool) error {
 	defer w.lock(owner)()
 	v, err := w.readView(ctx, sinks.Generation{Owner: owner})
 	if err != nil {
 		return err
 	}
 	// A node may have failed since the swap, and the old indexes may then be the only whole copy.
-	if v.isServing(below) && len(v.older(owner, below)) > 0 {
-		err = w.checkSafe(ctx, v, below)
+	isSelected := func(x *index) bool { return selected(v, x.generation) }
+	if v.isServing(published) && slices.ContainsFunc(v.others(owner, published), isSelected) {
+		err = w.checkSafe(ctx, v, published)
 	}
 	if err == nil {
-		err = w.deleteGenerations(ctx, owner, func(_ *view, number int64) bool { return number < below })
+		err = w.deleteGenerations(ctx, owner, selected)
 	}
 	return busyIfBlocked(err)
 }

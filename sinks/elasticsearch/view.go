@@ -259,9 +259,16 @@ func (v *view) isOwnedBy(name, owner string) bool {
 	return x != nil && x.marked && x.owner == owner
 }
 
-// older returns the indexes of the owner's generations with a number less than below.
-func (v *view) older(owner string, below int64) []*index {
-	return slices.DeleteFunc(v.all(), func(x *index) bool { return !v.isOwnedBy(x.name, owner) || x.generation >= below })
+// others returns the indexes of the owner's generations but one.
+func (v *view) others(owner string, but int64) []*index {
+	return slices.DeleteFunc(v.all(), func(x *index) bool { return !v.isOwnedBy(x.name, owner) || x.generation == but })
+}
+
+// replacedBy returns the indexes that readers may see until a generation is published.
+func (v *view) replacedBy(g sinks.Generation) []*index {
+	return slices.DeleteFunc(v.others(g.Owner, g.Number), func(x *index) bool {
+		return x.generation > g.Number && !v.isServing(x.generation)
+	})
 }
 
 // isNewerIndex reports whether name is an index of this deployment that was created after the view was read.

@@ -56,6 +56,8 @@ type target struct {
 	kind      string
 	ttlMillis int64
 	takeOver  bool
+	// spared is empty, or the id under which deletes wait, and the number of the generation whose keys they leave.
+	spared string
 }
 
 func newTarget(generation sinks.Generation) (target, error) {
@@ -75,6 +77,9 @@ func newTarget(generation sinks.Generation) (target, error) {
 		kind:      kindString,
 		ttlMillis: options.TTLMillis,
 		takeOver:  generation.TakeOver,
+	}
+	if generation.Replaces != 0 {
+		t.spared = ownerID("\x00"+generation.Owner) + encodeNumber(generation.Replaces)
 	}
 	switch {
 	case t.ttlMillis < 0 || t.ttlMillis > math.MaxInt64/int64(time.Millisecond)+1:

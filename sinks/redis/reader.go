@@ -202,6 +202,17 @@ func (s *Sink) Scan(ctx context.Context, generation sinks.Generation, visit func
 	})
 }
 
+// Count implements [sinks.Counter]. It reads the whole ledger.
+func (s *Sink) Count(ctx context.Context, generation sinks.Generation) (count int64, _ error) {
+	owner := ownerID(generation.Owner)
+	held := func(_ int, r record) bool { return r.live && r.owner == owner && r.generation == generation.Number }
+	err := s.scanLedgers(ctx, s.allLedgers(), held, func(keys []string, _ []sinks.Version) error {
+		count += int64(len(keys))
+		return nil
+	})
+	return count, err
+}
+
 // Versions implements [sinks.Reader], for the keys that Scan would visit.
 func (s *Sink) Versions(
 	ctx context.Context, generation sinks.Generation, locations []mapping.Location,

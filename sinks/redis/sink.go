@@ -38,6 +38,7 @@ type Sink struct {
 var (
 	_ sinks.Sink    = (*Sink)(nil)
 	_ sinks.Auditor = (*Sink)(nil)
+	_ sinks.Counter = (*Sink)(nil)
 	_ sinks.Echoer  = (*Sink)(nil)
 	_ sinks.Expirer = (*Sink)(nil)
 )

@@ -111,7 +111,7 @@ func (w *writer) writeCall(b *batch, g group, kind string) *call {
 	keepSeconds := max(ttl/1000, int64(w.sink.deleteMemory/time.Second)) + 1
 
 	c := w.newCall(script, g.ledger, keys, len(keys),
-		b.owner, encodeNumber(b.number), b.name, kind, ttl, keepSeconds, b.takeOver, pruning, versions)
+		b.owner, encodeNumber(b.number), b.name, kind, ttl, keepSeconds, b.takeOver, pruning, versions, b.spared)
 	for _, position := range g.positions {
 		switch kind {
 		case kindString:

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -289,4 +290,30 @@ func benchmark(b *testing.B, store func(*fixture, sinks.Generation, []sinks.Writ
 	b.ReportMetric(float64(keys)/b.Elapsed().Seconds(), "keys/s")
 	ledgerBytes := integer(f.do("memory", "usage", f.sink.ledgers[0], "samples", 0))
 	b.ReportMetric(float64(ledgerBytes)/float64(keys), "ledger-B/key")
+}
+
+func TestDeletesOfAChangedMappingLeaveTheServingKeysToTheSweep(t *testing.T) {
+	f := onShared(t)
+	old, next := f.generation("a", 1, Options{}), f.generation("a", 2, Options{})
+	next.Replaces = old.Number
+	write := func(g sinks.Generation, want sinks.Outcome, writes ...sinks.Write) {
+		t.Helper()
+		results, err := f.writer.Write(t.Context(), g, writes)
+		f.must(err)
+		f.equal(slices.Repeat([]sinks.Result{{Outcome: want}}, len(writes)), results)
+	}
+	values := func() any { return f.do("MGET", f.key("k0"), f.key("k1"), f.key("k2")) }
+	write(old, sinks.Applied, f.many("k", 3, 3, "old")...)
+	write(next, sinks.Applied, f.many("k", 3, 10, "")...)
+	write(old, sinks.Applied, f.at("k0", 11, "current"), f.at("k1", 12, ""))
+	write(next, sinks.Superseded, f.many("k", 3, 7, "a slow page")...)
+	write(next, sinks.Applied, f.at("k2", 13, "new"))
+	f.equal([]any{"current", nil, "new"}, values())
+	count, err := f.sink.Count(t.Context(), next)
+	f.must(err)
+	f.equal(int64(1), count)
+
+	f.must(f.writer.Sweep(t.Context(), "a", 2))
+	write(next, sinks.Superseded, f.at("k0", 7, "a slow page"))
+	f.equal([]any{nil, nil, "new"}, values())
 }

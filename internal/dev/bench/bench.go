@@ -45,6 +45,7 @@ var rows = []row{
 	{"backlog-hot", "Backlog of updates to few documents", backlogHot},
 	{"delay-idle", "Delay from commit to readable by id, idle", delayIdle},
 	{"delay-busy", "Delay from commit to readable by id, at 1,000 writes a second", delayBusy},
+	{"wait", "From a write until a search finds it", readOwnWrite},
 	{"resume-other", "Resuming past another database's oplog entries", resumeOther},
 	{"resume-watched", "Resuming past the watched database's oplog entries", resumeWatched},
 	{"idle", "Idle", idle},

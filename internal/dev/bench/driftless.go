@@ -23,6 +23,8 @@ type plan struct {
 	partitions int
 	// others are the collections of more mappings, each into an index of its own.
 	others []string
+	// listen is the address of its endpoints, if it has any.
+	listen string
 }
 
 func toSearch(s *source) plan { return plan{collections: []string{s.namespace()}, search: true} }
@@ -68,6 +70,7 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 	text, err := json.MarshalIndent(object{
 		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings,
 		"source": object{"uri": t.servers.MongoURI, "enable_images": p.shape["pipeline"] != nil},
+		"http":   object{"listen": p.listen},
 		"state":  object{"database": t.stateDatabase().Name()},
 	}, "", "  ")
 	if err != nil {

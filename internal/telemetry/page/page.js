@@ -7,7 +7,7 @@ import { inConfig, isBehind, isClosing, verdict } from "./verdict.js";
 const POLL = 2000, TIMEOUT = 10_000, RATE_WINDOW = 20_000, MAX_FINDINGS = 6;
 const PHASE_TONES = {
   tailing: "good", snapshot: "busy", publishing: "busy", pending: "busy", kept: "warn", held: "bad", stuck: "bad",
-  paused: "warn",
+  paused: "warn", waiting: "warn",
 };
 const PHASE_NOTES = {
   kept: "The collection is gone. Its last copy is being served.",

@@ -53,6 +53,11 @@ function concerns({ partitions, lanes, targets }, activity) {
   if (held) found.push(`${counted(held, "target")} held: the remedy is under Mappings.`);
   const paused = targets.filter((t) => t.phase === "paused").length;
   if (paused) found.push([`${counted(paused, "target")} paused: `, command("resume MAPPING"), " continues."]);
+  const waiting = targets.filter((t) => t.phase === "waiting").length;
+  if (waiting) found.push([`${counted(waiting, "target")} waiting for `, command("publish MAPPING"), "."]);
+  for (const p of partitions.filter((p) => p.reload_problem)) {
+    found.push(`${p.leader} goes on with its old config: ${p.reload_problem}`);
+  }
   if (gapped) found.push(`${counted(gapped, "target")} may have missed changes, until a new snapshot is published.`);
   if (activity.drift) {
     const advice = command(activity.repairable ? "verify --repair" : "verify");

@@ -1,7 +1,7 @@
 -- Applies writes of one kind to KEYS[2..]. Returns the position of each write that was not applied, followed by false
 -- if it was superseded or by the name of the mapping that holds the key.
-local id, number, name, kind, ttl, keep, takeOver, pruning, versions = unpack(ARGV, 4, 12)
-local argument = 13 -- the next value: a string, or a hash as its number of words and then the words
+local id, number, name, kind, ttl, keep, takeOver, pruning, versions, spared = unpack(ARGV, 4, 13)
+local argument = 14 -- the next value: a string, or a hash as its number of words and then the words
 local ownerField = 'driftless:owner:' .. id
 local refusal, owner = fence(ownerField)
 if refusal then return refusal end
@@ -20,20 +20,25 @@ end
 
 local function deadline() return struct.pack('>I4', math.min(now() + tonumber(keep), 4294967295)) end
 
--- Splits an entry into our record, another owner's live record, and the other owners' tombstones.
+-- A delete leaves a key of the spared generation to the sweep. Its tombstone then needs an id of its own.
+local waitingID, sparedHead = spared:sub(1, 6), id .. spared:sub(7)
+
+-- Splits an entry into our record, another owner's live record, the other tombstones, and our waiting delete.
 local function split(entry)
-  local ours, holder, tombstones = nil, nil, ''
+  local ours, holder, tombstones, waiting = nil, nil, '', nil
   for at = 1, #entry, RECORD do
     local record = entry:sub(at, at + RECORD - 1)
     if record:sub(1, 6) == id then
       ours = record
     elseif isLive(record) then
       holder = record
+    elseif record:sub(1, 6) == waitingID then
+      waiting = record
     else
       tombstones = tombstones .. record
     end
   end
-  return ours, holder, tombstones
+  return ours, holder, tombstones, waiting
 end
 
 local function nameOf(record)
@@ -59,14 +64,17 @@ for i = 1, #entries do
     argument = argument + 1 + tonumber(ARGV[argument])
   end
 
-  local ours, holder, others = nil, nil, ''
-  if entries[i] then ours, holder, others = split(entries[i]) end
+  local ours, holder, others, waiting = nil, nil, '', nil
+  if entries[i] then ours, holder, others, waiting = split(entries[i]) end
   if holder and kind ~= 'delete' and (takeOver == '1' and kind ~= 'invalidate' or redis.call('EXISTS', key) == 0) then
     others, holder = holder:sub(1, 22) .. DEAD .. deadline() .. others, nil
   end
 
-  if ours and less(number .. version, ours:sub(7, 22)) then
+  if ours and less(number .. version, ours:sub(7, 22)) or waiting and less(number .. version, waiting:sub(7, 22)) then
     skip(i, false)
+  elseif kind == 'delete' and ours and ours:sub(1, 14) == sparedHead and isLive(ours) then
+    records[recordWords + 1], records[recordWords + 2] = key, ours .. waitingID .. number .. version .. tail .. others
+    recordWords = recordWords + 2
   elseif kind == 'delete' then
     if ours and isLive(ours) then unlinks[#unlinks + 1] = key end
     records[recordWords + 1], records[recordWords + 2] = key, (holder or '') .. head .. version .. tail .. others

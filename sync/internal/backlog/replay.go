@@ -79,7 +79,7 @@ func (r *Runner) replayAll(ctx context.Context, replays []*replay) error {
 		mappings = append(mappings, p.Mapping)
 	}
 	scope := changestream.NewScope(mappings, r.Catalog.Partition, true)
-	scope.FastPoll = true
+	scope.Poll = changestream.FastAwait
 	from := slices.MinFunc(replays, func(a, b *replay) int { return a.from.Compare(b.from) }).from
 	stream, err := r.Open(ctx, scope, state.Position{Time: from})
 	if err != nil {

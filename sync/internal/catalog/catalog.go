@@ -34,6 +34,8 @@ type Catalog struct {
 	Changed func(*state.Catalog)
 	// Listable says that the sink can list what it holds, so that the documents of one collection can be found.
 	Listable bool
+	// Staged says that it keeps generations apart.
+	Staged bool
 
 	current atomic.Pointer[state.Catalog]
 	mu      sync.Mutex

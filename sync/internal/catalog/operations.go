@@ -6,6 +6,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
@@ -29,6 +30,7 @@ func (c *Catalog) BeginTerm(start TermStart) error {
 		latest.LastGeneration = max(latest.LastGeneration, start.LastGeneration)
 		// A catalog from before this process started has been dropped or restored since the config was adopted.
 		if !start.Adopted || start.Config.All && latest.ConfigFrom.Before(start.Config.StartedAt) {
+			start.Config.Staged = c.Staged
 			start.Config.Adopt(latest)
 		}
 		plan.MarkGaps(latest, c.Partition.Index, start.Parts, start.Gap)
@@ -137,7 +139,56 @@ func (c *Catalog) FinishPart(number, documents int64) error {
 
 // Advance records a generation's next stage.
 func (c *Catalog) Advance(number int64, to state.Stage) error {
-	return c.update(func(latest *state.Catalog) { plan.Advance(latest, number, to) })
+	now := state.Now()
+	return c.update(func(latest *state.Catalog) { plan.Advance(latest, number, to, c.Staged, now) })
+}
+
+// RecordBefore records how many documents readers saw before a generation overwrote any.
+func (c *Catalog) RecordBefore(number, documents int64) error {
+	return c.updateGeneration(number, func(g *state.Generation) { g.Before = documents })
+}
+
+// Await records that a generation waits for a person, unless the definition by which it was judged has changed.
+func (c *Catalog) Await(number int64, judgedBy mapping.Definition, why *state.Approval) error {
+	return c.update(func(latest *state.Catalog) {
+		if target, g := latest.Generation(number); g != nil && target.Definition.Equal(judgedBy) && !g.Permits.Publish {
+			g.Awaits, g.Hold, g.Waiting = why, "", state.Problem{}
+		}
+	})
+}
+
+// Approve lets a generation that waits be published, or returns why it cannot.
+func (c *Catalog) Approve(number int64) (refusal string, err error) {
+	err = c.update(func(latest *state.Catalog) {
+		switch target, g := latest.Generation(number); {
+		case g == nil || !plan.Equivalent(g.Definition, target.Definition):
+			refusal = "the copy that waited has been given up: see `driftless status`"
+		case target.Paused:
+			refusal = whyPaused(target.Definition.Name)
+		default:
+			refusal, g.Awaits, g.Permits.Publish = "", nil, true
+		}
+	})
+	return refusal, err
+}
+
+func whyPaused(name string) string {
+	return "mapping " + name + " is paused: run `driftless resume " + name + "` first"
+}
+
+// DropExpired lets go of the previous generations that are not to be kept any longer.
+func (c *Catalog) DropExpired() error {
+	now, current := state.Now(), c.Current()
+	for target, g := range current.Generations() {
+		if plan.HasExpired(target, g, current.Layout, now) {
+			return c.update(func(latest *state.Catalog) {
+				for i := range latest.Targets {
+					plan.DropExpired(&latest.Targets[i], latest.Layout, now)
+				}
+			})
+		}
+	}
+	return nil
 }
 
 // RecordRebuilds starts generations, or notes why their targets wait.
@@ -159,7 +210,7 @@ func (c *Catalog) RequestRebuild(request state.Request) (refusal string, err err
 		switch refusal = plan.Disagreement(target, request.Mapping, request.Fingerprint); {
 		case refusal != "":
 		case target.Paused:
-			refusal = "mapping " + request.Mapping + " is paused: run `driftless resume " + request.Mapping + "` first"
+			refusal = whyPaused(request.Mapping)
 		default:
 			target.Requested, target.Hold = &request.Permits, ""
 		}

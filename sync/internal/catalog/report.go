@@ -73,6 +73,13 @@ func (r *Reporter) target(was, target *state.Target) {
 		r.holds[target.Owner] = reportedHold{reason: held, at: time.Now()}
 		log.Error("mapping is held", "mapping", name, "reason", held)
 	}
+	if awaits := target.Awaits(); awaits != nil && was.Awaits() == nil {
+		log.Warn("snapshot waits to be published", "mapping", name, "reason", plan.Advice(name, awaits))
+	}
+	if before, g := was.Newest(), target.Newest(); before != nil && g != nil && before.Stage < state.Publishing &&
+		before.Number != g.Number && g.Stage >= state.Sweeping {
+		log.Info("snapshot cancelled, as the mapping is back at the definition that serves", "mapping", name)
+	}
 	if target.Kept && !was.Kept {
 		log.Warn("the collection is gone; serving its last copy until it is back", "mapping", name)
 	}
@@ -99,7 +106,9 @@ func (r *Reporter) generation(was, g *state.Generation) {
 		log().Info("snapshot started", "cause", g.Reason.Cause, "reason", g.Reason.Text)
 		return
 	}
-	if plan.Serves(g) && !plan.Serves(was) {
+	if published := plan.Serves(g) && !plan.Serves(was); published && g.Restores > 0 {
+		log().Info("the previous copy serves again")
+	} else if published {
 		log().Info("snapshot published", "documents", g.Documents(), "took", time.Since(g.StartedAt).Round(time.Millisecond))
 	}
 	for _, refill := range g.Refills {

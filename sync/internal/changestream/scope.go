@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -21,8 +22,8 @@ type Scope struct {
 	partition snapshot.Partition
 
 	PreImages, PostImages, UpdateDescriptions bool
-	// FastPoll makes a quiet stream report its position often, at the price of more requests.
-	FastPoll bool
+	// Poll, if set, replaces Await. A quiet stream then reports its position sooner, at the price of more requests.
+	Poll time.Duration
 }
 
 // names is a sorted set of names, or all names.

@@ -10,7 +10,7 @@ import (
 )
 
 // advanceInterval bounds what idle shards add to the delay of a change, beside two polls.
-const advanceInterval = 2 * fastAwait
+const advanceInterval = 2 * FastAwait
 
 // idleShards keeps the shards that take no writes from holding a stream back.
 type idleShards struct {

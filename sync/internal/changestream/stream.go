@@ -23,9 +23,11 @@ import (
 
 const (
 	// Await is how long the server waits for an event before it reports its position instead.
-	Await       = 500 * time.Millisecond
-	fastAwait   = Await / 5
-	streamBatch = 4000
+	Await = 500 * time.Millisecond
+	// FastAwait is for a command or a copy that waits for the stream, and FastestAwait for an application.
+	FastAwait    = Await / 5
+	FastestAwait = 4 * time.Millisecond
+	streamBatch  = 4000
 	// MongoDB 8.0 silently skips lost history on a cursor that has read nothing yet and is then left alone.
 	maxUnreadPause = 3 * time.Second
 )
@@ -85,9 +87,9 @@ func Open(ctx context.Context, on *source.Source, scope Scope, from state.Positi
 
 func (s *stream) open(ctx context.Context) error {
 	// With a batch size of zero the server answers at once, with a token.
-	opts := options.ChangeStream().SetBatchSize(0).SetMaxAwaitTime(Await).SetShowExpandedEvents(true)
-	if s.scope.FastPoll || s.source.Sharded() { // an idle shard tells mongos its position only when a poll ends
-		opts.SetMaxAwaitTime(fastAwait)
+	opts := options.ChangeStream().SetBatchSize(0).SetShowExpandedEvents(true)
+	if opts.SetMaxAwaitTime(cmp.Or(s.scope.Poll, Await)); s.source.Sharded() {
+		opts.SetMaxAwaitTime(FastAwait) // an idle shard tells mongos its position only when a poll ends
 	}
 	if s.scope.PostImages {
 		opts.SetFullDocument(options.WhenAvailable)

@@ -18,6 +18,12 @@ const MaxBackoff = 5 * time.Second
 // ErrFenceNeeded ends a term in which nothing is wrong, so that the next shuts out requests that went unanswered.
 var ErrFenceNeeded = errors.New("a request that went unanswered must be shut out")
 
+// ErrReloaded ends a term in which nothing is wrong, so that the next adopts another config.
+var ErrReloaded = errors.New("the config was reloaded")
+
+// ErrSharedStore keeps two lanes from shutting each other out for ever.
+var ErrSharedStore = errors.New("two sinks lead to one server")
+
 // Class is what a failure calls for. A bad document is none of these: it is a sinks.Refused result, not an error.
 type Class int
 
@@ -42,7 +48,8 @@ func Classify(err error) Class {
 		return Deposed
 	case errors.Is(err, state.ErrNewerFormat), errors.As(err, new(source.UnfitError)):
 		return Fatal
-	case errors.Is(err, sinks.ErrDenied), mongoerr.FailedLogin(err), mongoerr.Unauthorized(err):
+	case errors.Is(err, sinks.ErrDenied), errors.Is(err, ErrSharedStore),
+		mongoerr.FailedLogin(err), mongoerr.Unauthorized(err):
 		return Denied
 	case mongoerr.HistoryLost(err):
 		return HistoryLost

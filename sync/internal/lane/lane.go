@@ -6,10 +6,14 @@ package lane
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/apply"
@@ -57,7 +61,9 @@ type Options struct {
 	Parallelism, Rate int
 	// OneShot marks the lane of a command that leads only because no service does.
 	OneShot bool
-	Log     *slog.Logger
+	// CheckStore, if set, fails with failure.ErrSharedStore if the sink's server is another lane's.
+	CheckStore func(context.Context) error
+	Log        *slog.Logger
 }
 
 // Lane holds what a process remembers from one term to the next.
@@ -73,6 +79,13 @@ type Lane struct {
 	adopted, admitted bool
 	// latest is the running term, or the last that got as far as reading its checkpoint.
 	latest atomic.Pointer[term]
+	// reload is a config that the next term is to adopt, and reloaded asks the running one to end.
+	reload   atomic.Pointer[Reload]
+	reloaded chan struct{}
+	// configAge is how long after the start of the process its config was read.
+	configAge time.Duration
+	// awaitedAt is when an application last waited for the lane.
+	awaitedAt atomic.Pointer[time.Time]
 }
 
 // New talks to no server.
@@ -80,7 +93,7 @@ func New(opts Options) *Lane {
 	monitor := health.NewMonitor(opts.Log.With("sink", opts.SinkName))
 	return &Lane{
 		opts: opts, monitor: monitor, reporter: catalog.NewReporter(monitor), sinkCheck: health.Blocker{Monitor: monitor},
-		limits: copier.NewLimits(opts.Parallelism, opts.Rate), pace: reconcile.Pace{},
+		limits: copier.NewLimits(opts.Parallelism, opts.Rate), pace: reconcile.Pace{}, reloaded: make(chan struct{}, 1),
 	}
 }
 
@@ -106,6 +119,46 @@ func (l *Lane) Latest() (state.Checkpoint, *state.Catalog) {
 // RunTerm works until something fails or stop ends, and is cut off when ctx ends. It reports whether the term got
 // anywhere, so that its failure is a new one.
 func (l *Lane) RunTerm(ctx, stop context.Context, lease *state.Lease, startedAt time.Time) (bool, error) {
-	l.opts.Config.StartedAt = startedAt
+	l.configure(startedAt)
 	return l.runTerm(ctx, stop, leasedStore{lease})
+}
+
+// Reload is the mappings of a config that was read again, so long After the process started.
+type Reload struct {
+	Mappings []mapping.Definition
+	After    time.Duration
+}
+
+// Reload ends the running term between two batches. The next one adopts the config as a process started now would.
+func (l *Lane) Reload(config Reload) {
+	l.reload.Store(&config)
+	select {
+	case l.reloaded <- struct{}{}:
+	default:
+	}
+}
+
+// configure comes before each term.
+func (l *Lane) configure(startedAt time.Time) {
+	select {
+	case <-l.reloaded:
+	default:
+	}
+	if config := l.reload.Swap(nil); config != nil {
+		l.opts.Config.Mappings, l.configAge, l.adopted = config.Mappings, config.After, false
+	}
+	l.opts.Config.StartedAt = startedAt.Add(l.configAge).Truncate(time.Millisecond)
+}
+
+// Reach reports whether every event up to a time is applied to the generations before ctx ends. It says no at once if
+// the latest term does not write to them all.
+func (l *Lane) Reach(ctx context.Context, generations []int64, at bson.Timestamp) bool {
+	l.awaitedAt.Store(new(time.Now()))
+	t := l.latest.Load()
+	if t == nil || slices.ContainsFunc(generations, func(number int64) bool { return t.Generation(number) == nil }) {
+		return false
+	}
+	progress := t.Checkpoints.Progress
+	behind := func(number int64) bool { return !progress.Reached(number, at) }
+	return progress.Await(ctx, func() bool { return !slices.ContainsFunc(generations, behind) }) == nil
 }

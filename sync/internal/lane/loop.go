@@ -6,6 +6,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 const (
@@ -15,6 +16,8 @@ const (
 	// earlyPoll is how long after the last poll a batch brings the next one forward.
 	earlyPoll  = changestream.Await * 4 / 5
 	drainLimit = 3 * time.Second
+	// awaitedFor is how long after an application has waited the stream is read as if it would again.
+	awaitedFor = 5 * time.Second
 )
 
 // loop applies batches until the term fails or stop ends. Between them it reconciles, so that never races with a batch.
@@ -52,6 +55,8 @@ func (t *term) loop(ctx, stop context.Context) error {
 			}
 		case <-pollDue.C:
 			err = poll()
+		case <-t.lane.reloaded:
+			return failure.ErrReloaded
 		case <-stop.Done():
 			return t.drain(ctx)
 		case <-ctx.Done():
@@ -62,10 +67,21 @@ func (t *term) loop(ctx, stop context.Context) error {
 }
 
 func (t *term) take(ctx context.Context, b changestream.Batch, open bool) error {
-	if err := t.Take(ctx, b, open, t.lane.opts.OneShot || t.reconciler.Jobs.Copying()); err != nil {
+	if err := t.Take(ctx, b, open, t.streamPoll()); err != nil {
 		return err
 	}
 	return t.reconciler.AnswerWaiting(ctx)
+}
+
+// streamPoll is how soon a quiet stream is to report its position, or zero while nothing waits for that.
+func (t *term) streamPoll() time.Duration {
+	switch at := t.lane.awaitedAt.Load(); {
+	case at != nil && time.Since(*at) < awaitedFor:
+		return changestream.FastestAwait
+	case t.lane.opts.OneShot || t.reconciler.Jobs.Copying():
+		return changestream.FastAwait
+	}
+	return 0
 }
 
 // drain applies what was written before the stop, as far as drainLimit allows.

@@ -53,6 +53,12 @@ func (t *term) CheckSink(ctx context.Context) error {
 func (t *term) check(ctx context.Context, generations []sinks.Generation) (found sinks.Findings, err error) {
 	ctx, cancel := context.WithTimeout(ctx, sinkCheckTimeout)
 	defer cancel()
+	// Two lanes that begin on an empty server at once only find each other later.
+	if check := t.lane.opts.CheckStore; check != nil {
+		if err := check(ctx); errors.Is(err, failure.ErrSharedStore) {
+			return found, err
+		}
+	}
 	if indexes, ok := t.Checkpoints.Writer.(sinks.IndexWriter); ok {
 		return indexes.CheckIndexes(ctx, generations)
 	}
@@ -88,7 +94,7 @@ func (t *term) stuck() (all []state.Stuck) {
 		if text := g.Problem(); text != "" {
 			all = append(all, state.Stuck{
 				Mapping: target.Definition.Name, Generation: record.Number, Problem: state.Problem{Text: text},
-				Replaced: record != target.Newest() && target.Held() == "" || target.Requested != nil,
+				Replaced: record != target.Newest() && target.Held() == "" && target.Awaits() == nil || target.Requested != nil,
 			})
 		}
 	}

@@ -82,6 +82,11 @@ func (l *Lane) runTerm(lease, stop context.Context, store Store) (productive boo
 // are stored before any echo, which would hide from the next term that the sink had lost data.
 func (t *term) begin(ctx, lease context.Context) error {
 	l, opts := t.lane, t.lane.opts
+	if opts.CheckStore != nil {
+		if err := opts.CheckStore(ctx); err != nil {
+			return err
+		}
+	}
 	survey, err := opts.Sink.Survey(ctx, opts.Partition.Index)
 	if err != nil {
 		return err
@@ -100,8 +105,10 @@ func (t *term) begin(ctx, lease context.Context) error {
 	}
 	start := checkpoint.Resume(record, echoes, t.store.Layout(), now)
 	_, listable := opts.Sink.(sinks.Reader)
+	_, staged := opts.Sink.(sinks.Stager)
 	generations := &catalog.Catalog{
-		Term: ctx, Store: t.store, Sink: opts.SinkName, Partition: opts.Partition, Changed: t.changed, Listable: listable,
+		Term: ctx, Store: t.store, Sink: opts.SinkName, Partition: opts.Partition, Changed: t.changed,
+		Listable: listable, Staged: staged,
 	}
 	err = generations.BeginTerm(catalog.TermStart{
 		LastGeneration: survey.Generation, Config: opts.Config, Adopted: l.adopted, Parts: start.From.Copies, Gap: start.Gap,
@@ -125,14 +132,14 @@ func (t *term) begin(ctx, lease context.Context) error {
 	if err := t.CheckSink(ctx); err != nil {
 		return err
 	}
-	return t.Start(ctx, now, opts.OneShot)
+	return t.Start(ctx, now, t.streamPoll())
 }
 
 func (t *term) assemble(generations *catalog.Catalog, checkpoints *checkpoint.Committer) {
 	l := t.lane
 	t.reconciler = &reconcile.Reconciler{
 		Lane: t, Source: l.opts.Source, Store: t.store, Catalog: generations, Writer: checkpoints.Writer,
-		Pace: l.pace, Log: l.monitor.Log,
+		Sink: l.opts.Sink, Pace: l.pace, Log: l.monitor.Log,
 		Jobs: reconcile.NewJobs(func(err error) {
 			if err != nil {
 				t.fail(err)

@@ -51,7 +51,9 @@ type Runner struct {
 	OneShot bool
 	// Announce is called each time that the lease is won.
 	Announce func()
-	Monitor  *health.Monitor
+	// ReloadProblem is that of the Lease.
+	ReloadProblem func() string
+	Monitor       *health.Monitor
 
 	// Leading is set while the lease is held. Admitted is set once MongoDB has accepted this process, so that a refusal
 	// is no longer a mistake in the config.
@@ -113,6 +115,7 @@ func (r *Runner) acquire(ctx context.Context) (*state.Lease, error) {
 
 // lead runs the lanes until stop ends or the lease is lost. It returns only errors that end the process.
 func (r *Runner) lead(stop context.Context, lease *state.Lease) error {
+	lease.ReloadProblem = r.ReloadProblem
 	r.Announce()
 	r.Leading.Store(true)
 	defer r.Leading.Store(false)
@@ -156,6 +159,8 @@ func (r *Runner) runTerms(ctx, stop context.Context, l Lane, lease *state.Lease)
 			return nil
 		case class == failure.Deposed, failure.IsPermanent(err, l.Admitted() && !r.OneShot):
 			return err
+		case errors.Is(err, failure.ErrReloaded):
+			continue
 		case errors.Is(err, failure.ErrFenceNeeded):
 			monitor.Restarts.Add(1)
 			monitor.Log.Debug("starting a new term", "reason", err)

@@ -20,6 +20,8 @@ type Config struct {
 	Removed string
 	// StartedAt is when the process started, on the state server's clock.
 	StartedAt time.Time
+	// Staged says that the sink keeps generations apart, so that it can go back to one.
+	Staged bool
 }
 
 // Adopt makes the catalog follow the config. The whole config of a process that started later takes precedence.
@@ -31,7 +33,10 @@ func (c Config) Adopt(catalog *state.Catalog) {
 	named := map[string]bool{}
 	for _, definition := range c.Mappings {
 		if named[definition.Name] = true; all || slices.Contains(c.Only, definition.Name) {
-			define(c.targetFor(catalog, definition), definition)
+			target := c.targetFor(catalog, definition)
+			if define(target, definition); c.Staged {
+				goBack(target, catalog.Layout)
+			}
 		}
 	}
 	for i := range catalog.Targets {
@@ -70,14 +75,19 @@ func define(target *state.Target, definition mapping.Definition) {
 	if !Equivalent(target.Definition, definition) {
 		target.Hold, target.Kept = "", false
 	}
+	if newest := target.Newest(); newest != nil && !target.Definition.Equal(definition) {
+		newest.Awaits = nil // it is judged again
+	}
 	target.Definition, target.Left = definition, false
-	if newest := target.Newest(); len(target.Forgotten) > 0 && !definition.ForgetDeletedIndexes {
-		if target.Forgotten = nil; newest != nil {
-			newest.MarkGap(state.Reason{Cause: state.CauseMappingChanged, Text: "deleted indexes are no longer forgotten"})
-		}
+	remembers := len(target.Forgotten) > 0 && !definition.ForgetDeletedIndexes
+	if remembers {
+		target.Forgotten = nil
 	}
 	for i := range target.Generations {
 		generation := &target.Generations[i]
+		if remembers {
+			generation.MarkGap(state.Reason{Cause: state.CauseMappingChanged, Text: "deleted indexes are no longer forgotten"})
+		}
 		// What needs no rebuild, such as a dynamic index setting, takes effect in place.
 		if Equivalent(generation.Definition, definition) {
 			generation.Definition = definition
@@ -110,7 +120,7 @@ func Disagreement(target *state.Target, name, fingerprint string) string {
 
 // StartedWith words a difference between this process's config and the leader's.
 func StartedWith(difference string) string {
-	return "the running service was started with " + difference + ": restart it with this one"
+	return "the running service was started with " + difference + ": reload or restart it with this one"
 }
 
 // Equivalent reports whether a generation built from the one definition also serves the other.

@@ -18,14 +18,16 @@ func RecordDeleted(catalog *state.Catalog, deleted sinks.IndexFinding) {
 	target, g := catalog.Generation(deleted.Generation)
 	switch {
 	case g == nil || target.Forgets(deleted.Name):
-	case g.Gap != nil:
+	case g.Gap != nil, g.IsPrevious():
 		// After a restore of the sink, an index can be absent though nobody deleted it.
 		MarkWiped(g)
 	case target.Definition.ForgetDeletedIndexes:
 		at, _ := slices.BinarySearch(target.Forgotten, deleted.Name)
 		target.Forgotten = slices.Insert(target.Forgotten, at, deleted.Name)
-		if newest := target.Newest(); newest != g {
-			newest.MarkGap(state.Reason{Cause: state.CauseMappingChanged, Text: "the index " + deleted.Name + " was deleted"})
+		for i := range target.Generations {
+			if other := &target.Generations[i]; other != g {
+				other.MarkGap(state.Reason{Cause: state.CauseMappingChanged, Text: "the index " + deleted.Name + " was deleted"})
+			}
 		}
 	case !slices.ContainsFunc(g.Refills, func(r state.DeletedIndex) bool { return r.ID == deleted.ID }):
 		g.Refills = append(g.Refills, state.DeletedIndex{Index: deleted.Name, ID: deleted.ID})

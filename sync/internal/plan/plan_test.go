@@ -198,11 +198,11 @@ func TestNextStep(t *testing.T) {
 func TestAdvanceStopsAtAGapAndForgetsOlderGenerationsOnceReadersHaveMoved(t *testing.T) {
 	catalog := &state.Catalog{Targets: []state.Target{*target(func(t *state.Target) { t.Newest().Gap = someGap }, state.Serving, state.Copying)}}
 	after := &catalog.Targets[0]
-	if Advance(catalog, 2, state.Publishing); after.Newest().Stage != state.Copying {
+	if Advance(catalog, 2, state.Publishing, true, time.Now()); after.Newest().Stage != state.Copying {
 		t.Error("a generation with a gap is being published")
 	}
 	after.Newest().Permits.TakeOver = true
-	if Advance(catalog, 2, state.Sweeping); !slices.Equal(after.Numbers(), []int64{2}) || after.Newest().Permits.TakeOver {
+	if Advance(catalog, 2, state.Sweeping, true, time.Now()); !slices.Equal(after.Numbers(), []int64{2}) || after.Newest().Permits.TakeOver {
 		t.Errorf("the target is %+v", after)
 	}
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/driftless-sync/driftless/snapshot"
 )
 
+// MappingChanged is the text of the reason for a rebuild by another definition.
+const MappingChanged = "the mapping has changed"
+
 // WhyRebuild returns why the target needs a new generation, or nil. Every reason leads to the same work.
 func WhyRebuild(target *state.Target, layout int64) *state.Reason {
 	switch newest := target.Newest(); {
@@ -25,7 +28,7 @@ func WhyRebuild(target *state.Target, layout int64) *state.Reason {
 	case newest.Definition.Name != target.Definition.Name:
 		return &state.Reason{Cause: state.CauseMappingChanged, Text: "the mapping was renamed from " + newest.Definition.Name}
 	case !Equivalent(newest.Definition, target.Definition):
-		return &state.Reason{Cause: state.CauseMappingChanged, Text: "the mapping has changed"}
+		return &state.Reason{Cause: state.CauseMappingChanged, Text: MappingChanged}
 	case newest.Layout != layout:
 		return &state.Reason{Cause: state.CausePartitions, Text: "the number of partitions has changed"}
 	default:
@@ -41,7 +44,8 @@ func Unfinished(target *state.Target, layout int64) bool {
 	if target.Hold != "" {
 		return target.Requested != nil
 	}
-	return WhyRebuild(target, layout) != nil || target.Held() == "" && !Serves(target.Newest())
+	return WhyRebuild(target, layout) != nil ||
+		target.Held() == "" && target.Awaits() == nil && !Serves(target.Newest())
 }
 
 // Serves reports whether nothing is left to do for a generation, but for a sweep that the sink puts off.
@@ -104,6 +108,7 @@ func (r Rebuild) Record(catalog *state.Catalog) {
 	// It takes the place, and the permits, of one that is still being built.
 	if newest := target.Newest(); newest != nil && newest.Stage < state.Publishing {
 		generation.Permits = newest.Permits
+		generation.Permits.Publish = newest.Permits.Publish && Equivalent(newest.Definition, target.Definition)
 		target.Generations = target.Generations[:len(target.Generations)-1]
 	}
 	if target.Requested != nil {

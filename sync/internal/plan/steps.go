@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"slices"
+	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
 )
@@ -38,7 +38,7 @@ func NextStep(target *state.Target, layout int64, facts func(*state.Generation) 
 		case known.TooSoon, g.Wiped, g.Stage < state.Publishing && WhyRebuild(target, layout) != nil:
 		case g.Stage == state.Planned:
 			return Create, g
-		case g.Stage == state.Copying && known.Copied:
+		case g.Stage == state.Copying && known.Copied && g.Awaits == nil:
 			return Approve, g
 		case g.Stage == state.Publishing:
 			return Publish, g
@@ -55,8 +55,8 @@ func NextStep(target *state.Target, layout int64, facts func(*state.Generation) 
 	return NoStep, nil
 }
 
-// Advance records a generation's next stage, unless it needs a rebuild before it is published.
-func Advance(catalog *state.Catalog, number int64, to state.Stage) {
+// Advance records a generation's next stage, unless it needs a rebuild before it is published. staged is as in Config.
+func Advance(catalog *state.Catalog, number int64, to state.Stage, staged bool, now time.Time) {
 	target, g := catalog.Generation(number)
 	if g == nil || to == state.Publishing && WhyRebuild(target, catalog.Layout) != nil {
 		return
@@ -65,9 +65,7 @@ func Advance(catalog *state.Catalog, number int64, to state.Stage) {
 	if to == state.Sweeping {
 		// A permit to take a name is for one publishing, and not for its repeats.
 		g.Permits.TakeOver = false
-		target.Generations = slices.DeleteFunc(target.Generations, func(older state.Generation) bool {
-			return older.Number < number
-		})
+		replace(target, *g, catalog.Layout, staged, now)
 	}
 }
 

@@ -4,6 +4,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -59,6 +60,7 @@ type Reconciler struct {
 	Source  Source
 	Store   Store
 	Catalog *catalog.Catalog
+	Sink    sinks.Sink
 	Writer  sinks.Writer
 	Jobs    *Jobs
 	Pace    Pace
@@ -144,6 +146,11 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 	if err := r.inspectTargets(ctx); err != nil {
 		return err
 	}
+	if r.plans() {
+		if err := r.Catalog.DropExpired(); err != nil {
+			return err
+		}
+	}
 	if err := r.follow(ctx); err != nil {
 		return err
 	}
@@ -158,12 +165,20 @@ func (r *Reconciler) follow(ctx context.Context) error {
 	if current == r.followed {
 		return nil
 	}
-	worthCopying := map[int64]bool{}
+	byNumber := map[int64]*state.Generation{}
 	for _, g := range current.Generations() {
-		worthCopying[g.Number] = g.Gap == nil && g.Stage >= state.Copying
+		byNumber[g.Number] = g
+	}
+	restored := map[int64]bool{}
+	for target, was := range cmp.Or(r.followed, current).Generations() {
+		if g := byNumber[was.Number]; g == nil {
+			r.memoryOf(target.Owner).published = 0 // the sweep that follows a republishing deletes it
+		} else if g.Restores != was.Restores {
+			restored[g.Number] = true
+		}
 	}
 	for number, copying := range r.Jobs.copies {
-		if !worthCopying[number] {
+		if g := byNumber[number]; g == nil || g.Gap != nil || restored[number] {
 			copying.cancel()
 			<-copying.done
 			delete(r.Jobs.copies, number)

@@ -33,6 +33,9 @@ func (r *Reconciler) serve(ctx context.Context, requests []state.Request) error 
 		case state.Pause, state.Resume:
 			answer = &state.Answer{}
 			answer.Error, err = r.Catalog.SetPaused(request.Mapping, request.Kind == state.Pause)
+		case state.Publish:
+			answer = &state.Answer{}
+			answer.Error, err = r.Catalog.Approve(request.Generation)
 		case state.Retire:
 			answer = r.retire(ctx, request)
 		default:
@@ -79,7 +82,7 @@ func concerns(request state.Request, target *state.Target) bool {
 // reached reports whether every generation that a request concerns has come as far as its time.
 func (r *Reconciler) reached(request state.Request) bool {
 	for target, g := range r.Catalog.Current().Generations() {
-		if concerns(request, target) && !r.Lane.Reached(g.Number, request.Time) {
+		if concerns(request, target) && !g.IsPrevious() && !r.Lane.Reached(g.Number, request.Time) {
 			return false
 		}
 	}
@@ -115,7 +118,7 @@ func (r *Reconciler) retire(ctx context.Context, request state.Request) *state.A
 		return &state.Answer{}
 	}
 	if !target.Left {
-		return &state.Answer{Error: "the running service still has the mapping in its config: restart it first"}
+		return &state.Answer{Error: "the running service still has the mapping in its config: reload or restart it first"}
 	}
 	if memory, stepper := r.memoryOf(target.Owner), r.stepper(target); !memory.step.running() {
 		memory.step = r.Jobs.start(ctx, func(ctx context.Context) error { return stepper.retire(ctx, request) })

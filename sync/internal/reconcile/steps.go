@@ -65,14 +65,17 @@ func (r *Reconciler) startSteps(ctx context.Context) {
 
 // stepper takes the steps of one target, beside the tail.
 type stepper struct {
+	sink    sinks.Sink
 	writer  sinks.Writer
 	store   Store
 	catalog *catalog.Catalog
 	target  *state.Target
+	// last is the highest number that any generation had when the step began.
+	last int64
 }
 
 func (r *Reconciler) stepper(target *state.Target) stepper {
-	return stepper{r.Writer, r.Store, r.Catalog, target}
+	return stepper{r.Sink, r.Writer, r.Store, r.Catalog, target, r.followed.LastGeneration}
 }
 
 // heldError is a step's finding that it needs a person.
@@ -83,7 +86,9 @@ func (e heldError) Error() string { return string(e) }
 // run does a step's work, and records the stage that follows or why that has to wait.
 func (s stepper) run(ctx context.Context, step plan.Step, g *state.Generation) error {
 	next, err := s.work(ctx, step, g)
-	switch {
+	switch awaits, waits := errors.AsType[awaitsError](err); {
+	case waits:
+		err = s.catalog.Await(g.Number, s.target.Definition, awaits.Approval)
 	case err == nil:
 		err = s.catalog.Advance(g.Number, next)
 	case errors.Is(err, sinks.ErrBusy):
@@ -103,6 +108,9 @@ func (s stepper) work(ctx context.Context, step plan.Step, g *state.Generation) 
 		if err = s.writer.Create(ctx, s.target.InSink(g), s.target.Numbers()); err == nil {
 			err = s.store.DropLetters(ctx, s.catalog.Sink, s.target.Owner, g.Number, s.target.Numbers())
 		}
+		if err == nil {
+			err = s.countBefore(ctx, g)
+		}
 		return state.Copying, err
 	case plan.Approve:
 		return state.Publishing, s.approve(ctx, g)
@@ -113,27 +121,13 @@ func (s stepper) work(ctx context.Context, step plan.Step, g *state.Generation) 
 			return 0, err
 		}
 	}
+	if staging, ok := s.writer.(sinks.StagingWriter); ok {
+		if err := staging.SweepExcept(ctx, s.target.InSink(g), s.target.Numbers()); err != nil {
+			return 0, err
+		}
+		return state.Serving, s.store.DropLetters(ctx, s.catalog.Sink, s.target.Owner, s.last+1, s.target.Numbers())
+	}
 	return state.Serving, s.sweep(ctx, g.Number)
-}
-
-// approve fails with a heldError if a complete generation is much worse than the one being served.
-func (s stepper) approve(ctx context.Context, g *state.Generation) error {
-	serving := s.target.Published()
-	if serving == nil || serving.Wiped || g.Permits.Force {
-		return nil
-	}
-	refused, examples, err := s.store.CountLetters(ctx, s.catalog.Sink, g.Number)
-	if err != nil {
-		return err
-	}
-	before, _, err := s.store.CountLetters(ctx, s.catalog.Sink, serving.Number)
-	if err != nil || !plan.TooManyRefused(g.Documents()+refused, refused, before) {
-		return err
-	}
-	return heldError(fmt.Sprintf("the new snapshot is not published, because %d of its %d documents were refused, "+
-		"which is over %d%% and more than the %d before (for example %s: %s). Mend the mapping or the documents, or "+
-		"publish it anyway with `driftless resnapshot %s --force`", refused, g.Documents()+refused,
-		plan.MaxRefusedPercent, before, examples[0].Key, examples[0].Reason, s.target.Definition.Name))
 }
 
 // sweep deletes the data and the dead letters of the generations below a number. The sink ignores what other

@@ -16,31 +16,35 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/apply"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // A lane that is far behind does without post-images until it is nearlyCurrent.
 const nearlyCurrent = time.Second
 
 // streamMode is how the stream is read. A change of it opens the stream again, and has no effect on what is written.
-type streamMode struct{ behind, fastPoll bool }
+type streamMode struct {
+	behind bool
+	poll   time.Duration
+}
 
 // after returns the mode that follows a batch.
 //
 // The poll interval changes only after an empty batch. Changing it reopens the stream, and a stream reopened right
 // after an event cannot confirm that event's time until MongoDB's next write.
-func (m streamMode) after(b changestream.Batch, awaited bool) streamMode {
+func (m streamMode) after(b changestream.Batch, poll time.Duration) streamMode {
 	lag := time.Since(b.Position.CurrentAt)
 	m.behind = lag > checkpoint.FarBehind || m.behind && lag > nearlyCurrent && len(b.Events) > 0
 	if len(b.Events) == 0 {
-		m.fastPoll = awaited
+		m.poll = poll
 	}
 	return m
 }
 
 // Start opens the stream at the position that the term resumes from. now is the source's time.
-func (t *Tail) Start(ctx context.Context, now bson.Timestamp, awaited bool) error {
+func (t *Tail) Start(ctx context.Context, now bson.Timestamp, poll time.Duration) error {
 	from := t.Checkpoints.Progress.Position().Time
-	t.mode = streamMode{behind: !from.IsZero() && now.T > from.T+uint32(checkpoint.FarBehind.Seconds()), fastPoll: awaited}
+	t.mode = streamMode{behind: !from.IsZero() && now.T > from.T+uint32(checkpoint.FarBehind.Seconds()), poll: poll}
 	return t.cover(ctx, t.Catalog.Current())
 }
 
@@ -143,7 +147,7 @@ func (t *Tail) cover(ctx context.Context, current *state.Catalog) error {
 		}
 	}
 	wanted := changestream.NewScope(mappings, t.Catalog.Partition, t.mode.behind)
-	wanted.FastPoll = t.mode.fastPoll
+	wanted.Poll = t.mode.poll
 	if t.feed != nil && reflect.DeepEqual(t.scope, wanted) {
 		return nil
 	}
@@ -170,7 +174,7 @@ func (t *Tail) startPart(record *state.Generation, sourceTime func() (bson.Times
 	}
 	progress := t.Checkpoints.Progress
 	part := state.Copy{Generation: record.Number, Since: clustertime.Later(now, progress.Position().Through)}
-	if record.Stage > state.Copying || record.HasPart(t.Catalog.Partition.Index) {
+	if record.Stage > state.Copying || record.Restores > 0 || record.HasPart(t.Catalog.Partition.Index) {
 		part.Done = true
 		gap := state.Reason{Cause: state.CauseHistoryLost, Text: "the lane has no checkpoint for this generation"}
 		if err := t.Catalog.MarkGap(record.Number, gap, false); err != nil {
@@ -187,6 +191,9 @@ func (t *Tail) newGeneration(target *state.Target, record *state.Generation, m *
 		InSink: target.InSink(record), Mapping: m, Since: part.Since, Record: t.Catalog.Track(target, record),
 		Source: t.Source, Writer: t.Checkpoints.Writer, Letters: t.Letters(target.Owner, record.Number), Monitor: t.Monitor,
 		Expires: t.Expires(target.InSink(record)),
+	}
+	if serving := plan.Replaced(target, record); serving != nil && !serving.Frozen {
+		g.InSink.Replaces = serving.Number
 	}
 	if m.Exclusive() {
 		g.Partition = t.Catalog.Partition

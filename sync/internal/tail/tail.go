@@ -59,9 +59,9 @@ func (t *Tail) Batches() <-chan changestream.Batch {
 	return t.feed.Batches
 }
 
-// Take applies what was received from Batches, with all that is queued behind it. awaited says that something will
-// wait for the tail to catch up.
-func (t *Tail) Take(ctx context.Context, b changestream.Batch, open, awaited bool) error {
+// Take applies what was received from Batches, with all that is queued behind it. poll is that of the Scope, for when
+// something waits for the tail to catch up.
+func (t *Tail) Take(ctx context.Context, b changestream.Batch, open bool, poll time.Duration) error {
 	if !open {
 		return t.feed.Err
 	}
@@ -76,7 +76,7 @@ func (t *Tail) Take(ctx context.Context, b changestream.Batch, open, awaited boo
 		worked, events = worked || wrote, events[len(run):]
 	}
 	t.Checkpoints.Progress.Advance(b.Position, worked)
-	if next := t.mode.after(b, awaited); next != t.mode {
+	if next := t.mode.after(b, poll); next != t.mode {
 		t.mode = next
 		return t.cover(ctx, t.followed)
 	}

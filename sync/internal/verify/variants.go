@@ -100,3 +100,12 @@ func (r *run) readVariants(ctx context.Context, expected []*expectation, orders 
 	}
 	return variants, nil
 }
+
+// Compare says how the sink differs from the upsert of one document, and what could not be compared.
+func (j Job) Compare(
+	ctx context.Context, d state.Document, wanted sinks.Write,
+) (sinks.Difference, sinks.Unseen, error) {
+	r, expected := &run{Job: j, result: Result{Unseen: sinks.Unseen{}}}, []expectation{{Write: wanted, document: d}}
+	err := r.compare(ctx, expected)
+	return expected[0].found, r.result.Unseen, err
+}

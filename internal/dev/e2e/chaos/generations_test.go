@@ -26,18 +26,24 @@ const (
 type catalog struct {
 	Sink           string
 	LastGeneration int `bson:"last_generation"`
-	Targets        []struct {
-		Definition  struct{ Name string }
-		Requested   bson.M
-		Hold        string
-		Generations []generation
+	Targets        []storedTarget
+}
+
+type storedTarget struct {
+	Definition struct {
+		Name          string
+		ManualPublish bool `bson:"manual_publish"`
 	}
+	Requested   bson.M
+	Hold        string
+	Generations []generation
 }
 
 type generation struct {
 	Number      int
 	Stage       stage
 	Hold        string
+	Awaits      bson.M
 	Reason, Gap struct{ Cause, Text string }
 }
 
@@ -107,15 +113,20 @@ func (w *world) awaitServing() {
 }
 
 func (w *world) newest(sink, mapping string) generation {
+	all := w.target(sink, mapping).Generations
+	return all[len(all)-1]
+}
+
+func (w *world) target(sink, mapping string) storedTarget {
 	for _, c := range w.catalogs() {
 		for _, target := range c.Targets {
 			if c.Sink == sink && target.Definition.Name == mapping {
-				return target.Generations[len(target.Generations)-1]
+				return target
 			}
 		}
 	}
 	w.t.Fatalf("the state lacks %s in %s", mapping, sink)
-	return generation{}
+	return storedTarget{}
 }
 
 // crashAt asks for a new generation, and kills a leader while the state shows the stage.

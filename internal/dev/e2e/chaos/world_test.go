@@ -103,8 +103,7 @@ func newWorld(t *testing.T, l layout, shared *production, worldSeed uint64, coun
 				*topology, *seed, *faultCount, strings.Join(w.schedule, "\n"), w.lastCatalogs())
 		}
 	})
-	w.Config(fmt.Sprintf("%spartitions: %d\nsnapshot: {rate: 600}\nstate:\n  lease: %s",
-		shop.Config+partsConfig, l.partitions, *lease))
+	w.configure("", "")
 	w.Patience = max(w.Patience, 30**lease)
 	w.shop.Stock(true)
 	w.Insert(parts[0], `{"_id": 0}`)

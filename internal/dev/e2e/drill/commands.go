@@ -50,6 +50,7 @@ func (w World) Fails(code int, commandLine string, patterns ...string) harness.R
 // Target is what `status` says of one mapping in one sink.
 type Target struct {
 	Mapping, Sink, Phase, Reason string
+	WaitingIndex                 string `json:"waiting_index,omitempty"`
 	Generation                   int
 	Gapped                       bool
 	DeadLetters                  int `json:"dead_letters"`
@@ -74,6 +75,18 @@ func (w World) Status() map[string]Target {
 		targets[target.Mapping+"/"+target.Sink] = target
 	}
 	return targets
+}
+
+// AwaitTarget returns the status of a target such as "items/redis" once it meets a condition.
+func (w World) AwaitTarget(name string, holds func(Target) bool) (target Target) {
+	w.t.Helper()
+	w.Eventually(func() error {
+		if target = w.Status()[name]; !holds(target) {
+			return fmt.Errorf("%s is %+v", name, target)
+		}
+		return nil
+	})
+	return target
 }
 
 // Letter is one dead letter.

@@ -170,6 +170,22 @@ func (p *Process) AwaitLog(pattern string) string {
 // Signal sends a signal, such as SIGSTOP or SIGCONT.
 func (p *Process) Signal(signal syscall.Signal) { p.child.Signal(signal) }
 
+// Reload writes the world's config and sends SIGHUP. It returns the line in which the process says what came of that.
+func (p *Process) Reload() string {
+	p.world.tb.Helper()
+	const outcome = `config reloaded|config was not reloaded`
+	before := len(p.LogLines(outcome))
+	p.world.writeConfig()
+	p.Signal(syscall.SIGHUP)
+	p.world.Eventually(func() error {
+		if len(p.LogLines(outcome)) == before {
+			return fmt.Errorf("%s has not answered SIGHUP", p.title)
+		}
+		return nil
+	})
+	return p.LogLines(outcome)[before]
+}
+
 // Exited reports whether the process has ended.
 func (p *Process) Exited() bool { return p.child.Exited() }
 

@@ -47,7 +47,7 @@ func TestBlockedIndexDelaysNoOtherAndCatchesUpAfterARestart(t *testing.T) {
 	w.Update("logs", 1, `{"$set": {"n": 1}}`)
 	w.Update("items", 1, `{"$set": {"n": -1}}`)
 	w.AwaitExact(drill.InSearch, logsOf("feb"))
-	stuck := awaitTarget(w, "logs/elasticsearch", func(s drill.Target) bool { return s.Stuck != nil && len(s.Jobs) > 0 })
+	stuck := w.AwaitTarget("logs/elasticsearch", func(s drill.Target) bool { return s.Stuck != nil && len(s.Jobs) > 0 })
 	drill.Mentions(t, stuck.Stuck.Reason, "logs-jan", "block")
 	drill.Equal(t, "its jobs", stuck.Jobs, []drill.Job{{Kind: "catch_up", Subject: w.Name + "-logs-jan"}})
 	drill.Equal(t, "the other mapping's problem", w.Status()["items/elasticsearch"].Stuck, nil)
@@ -63,7 +63,7 @@ func TestBlockedIndexDelaysNoOtherAndCatchesUpAfterARestart(t *testing.T) {
 	written.take()
 	block(w, "%name%-logs-jan", false)
 	w.AwaitExact(drill.InSearch, logs)
-	awaitTarget(w, "logs/elasticsearch", func(s drill.Target) bool { return s.Stuck == nil && len(s.Jobs) == 0 })
+	w.AwaitTarget("logs/elasticsearch", func(s drill.Target) bool { return s.Stuck == nil && len(s.Jobs) == 0 })
 	// The changes to February's index in that stretch of the oplog may be repeated.
 	if counts := written.take(); counts["logs-jan"] != 4 || counts["logs-feb"] > 3 || counts["items"] > 0 {
 		t.Errorf("catching up on 4 changes to January wrote %v", counts)

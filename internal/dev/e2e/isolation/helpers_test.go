@@ -56,17 +56,6 @@ func block(w drill.World, alias string, blocked bool) {
 	w.Request("PUT", "/"+w.Physical(alias)+"/_settings", fmt.Sprintf(`{"index.blocks.write": %t}`, blocked))
 }
 
-// awaitTarget returns the status of a target such as "items/redis" once it meets a condition.
-func awaitTarget(w drill.World, name string, holds func(drill.Target) bool) (target drill.Target) {
-	w.Eventually(func() error {
-		if target = w.Status()[name]; !holds(target) {
-			return fmt.Errorf("%s is %+v", name, target)
-		}
-		return nil
-	})
-	return target
-}
-
 func firsts(count int) []string {
 	return strings.Fields(strings.Repeat("first_snapshot ", count))
 }

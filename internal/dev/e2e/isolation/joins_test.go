@@ -94,7 +94,7 @@ state:
 		return fault
 	})
 	w.Update("brands", 1, `{"$set": {"name": "second"}}`)
-	awaitTarget(w, "products/elasticsearch", func(s drill.Target) bool {
+	w.AwaitTarget("products/elasticsearch", func(s drill.Target) bool {
 		return slices.Equal(s.Jobs, []drill.Job{{Kind: "join", Done: 2 * page}})
 	})
 	w.Delete("items", 1)

@@ -58,7 +58,7 @@ func TestManifestHasAValidConfigAndAPodForEachPartition(t *testing.T) {
 		t.Setenv(variable.Name, variable.Value)
 	}
 
-	cfg, err := config.Load(filepath.Join(root, os.Getenv("DRIFTLESS_CONFIG")))
+	cfg, err := config.Load(filepath.Join(root, os.Getenv("DRIFTLESS_CONFIG")), config.SearchType, config.RedisType)
 	testenv.Must(t, err)
 	drill.Equal(t, "replicas", valueAt[int](t, set, "$.spec.replicas"), cfg.Partitions)
 	drill.Equal(t, "address", cfg.HTTP.Listen, "0.0.0.0:"+valueAt[string](t, set, container+".ports[0].containerPort"))
