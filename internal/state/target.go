@@ -64,7 +64,9 @@ type Generation struct {
 	// Before is how many documents readers saw as it began, in a sink where it overwrites them.
 	Before int64 `bson:"before,omitempty"`
 	// Awaits is set while it is complete, and waits for a person to publish it.
-	Awaits *Approval `bson:"awaits,omitempty"`
+	// Rechecks counts how often a changed setting has ended that wait.
+	Awaits   *Approval `bson:"awaits,omitempty"`
+	Rechecks int       `bson:"rechecks,omitempty"`
 	// ReplacedAt is set while it is kept current only for going back to. Restores counts how often that was done.
 	ReplacedAt time.Time `bson:"replaced_at,omitempty"`
 	Restores   int       `bson:"restores,omitempty"`

@@ -309,6 +309,8 @@ func TestDeletesOfAChangedMappingLeaveTheServingKeysToTheSweep(t *testing.T) {
 	write(next, sinks.Superseded, f.many("k", 3, 7, "a slow page")...)
 	write(next, sinks.Applied, f.at("k2", 13, "new"))
 	f.equal([]any{"current", nil, "new"}, values())
+	write(next, sinks.Applied, f.at("k1", 14, ""), f.at("unseen", 14, ""))
+	write(old, sinks.Applied, f.at("k1", 15, "back"), f.at("unseen", 15, "wanted by the old one"))
 	count, err := f.sink.Count(t.Context(), next)
 	f.must(err)
 	f.equal(int64(1), count)

@@ -72,8 +72,9 @@ for i = 1, #entries do
 
   if ours and less(number .. version, ours:sub(7, 22)) or waiting and less(number .. version, waiting:sub(7, 22)) then
     skip(i, false)
-  elseif kind == 'delete' and ours and ours:sub(1, 14) == sparedHead and isLive(ours) then
-    records[recordWords + 1], records[recordWords + 2] = key, ours .. waitingID .. number .. version .. tail .. others
+  elseif kind == 'delete' and spared ~= '' and (not ours or ours:sub(1, 14) == sparedHead) then
+    records[recordWords + 1] = key
+    records[recordWords + 2] = (holder or '') .. (ours or '') .. waitingID .. number .. version .. tail .. others
     recordWords = recordWords + 2
   elseif kind == 'delete' then
     if ours and isLive(ours) then unlinks[#unlinks + 1] = key end

@@ -71,11 +71,13 @@ func (g *Generation) Collect(events []changestream.Event) (*Changes, *state.Reas
 		case role.known != nil && role.known.Purged && !e.Time.After(role.known.At):
 		case role.known != nil && role.known.Gone() && (e.UUID != role.known.UUID || e.UUID == snapshot.UUID{}):
 			// Another partition may have recorded the drop first, so the old collection's own events still count.
+			g.IgnoredEvents.Store(true)
 		case role.known == nil && g.MaybeWrongCluster.Load(), role.known != nil && role.known.Purged:
 			text := e.Namespace.String() + " appeared when all known collections were gone"
 			note(&state.Reason{Cause: state.CauseCollection, Text: text})
 		case role.known != nil && e.UUID != (snapshot.UUID{}) && e.UUID != role.known.UUID:
 			g.SawUnknownUUID.Store(true)
+			g.IgnoredEvents.Store(true)
 		default:
 			note(g.collect(c, e, role))
 		}

@@ -60,6 +60,8 @@ type Generation struct {
 	// SawUnknownUUID is set when an event or read shows another collection UUID than the recorded one. Its documents are
 	// skipped, and the collections are inspected again.
 	SawUnknownUUID atomic.Bool
+	// IgnoredEvents is set for good once events were skipped whose gap only that inspection will record.
+	IgnoredEvents atomic.Bool
 
 	// hasDeadLetters is set before the first letter is recorded. Until then a good write has none to clear.
 	hasDeadLetters atomic.Bool

@@ -198,7 +198,7 @@ func (c *Catalog) RecordRebuilds(rebuilds []plan.Rebuild) error {
 	}
 	return c.update(func(latest *state.Catalog) {
 		for _, rebuild := range rebuilds {
-			rebuild.Record(latest)
+			rebuild.Record(latest, c.Staged)
 		}
 	})
 }

@@ -160,5 +160,9 @@ func (l *Lane) Reach(ctx context.Context, generations []int64, at bson.Timestamp
 	}
 	progress := t.Checkpoints.Progress
 	behind := func(number int64) bool { return !progress.Reached(number, at) }
-	return progress.Await(ctx, func() bool { return !slices.ContainsFunc(generations, behind) }) == nil
+	return progress.Await(ctx, func() bool { return !slices.ContainsFunc(generations, behind) }) == nil &&
+		!slices.ContainsFunc(generations, func(number int64) bool {
+			g := t.Generation(number)
+			return g == nil || g.IgnoredEvents.Load()
+		})
 }

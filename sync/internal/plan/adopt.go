@@ -75,8 +75,9 @@ func define(target *state.Target, definition mapping.Definition) {
 	if !Equivalent(target.Definition, definition) {
 		target.Hold, target.Kept = "", false
 	}
-	if newest := target.Newest(); newest != nil && !target.Definition.Equal(definition) {
-		newest.Awaits = nil // it is judged again
+	if newest := target.Newest(); newest != nil && newest.Awaits != nil && !target.Definition.Equal(definition) {
+		// It is judged again, once each partition has shown that it has not fallen behind while it waited.
+		newest.Awaits, newest.Parts, newest.Rechecks = nil, nil, newest.Rechecks+1
 	}
 	target.Definition, target.Left = definition, false
 	remembers := len(target.Forgotten) > 0 && !definition.ForgetDeletedIndexes

@@ -11,7 +11,7 @@ import (
 // Replaced returns the serving generation if another that is not yet published has a different definition, or nil.
 func Replaced(target *state.Target, g *state.Generation) *state.Generation {
 	serving := target.Published()
-	if serving == nil || serving.Wiped || g.Stage >= state.Sweeping || Equivalent(serving.Definition, g.Definition) {
+	if serving == nil || g.Stage >= state.Sweeping || Equivalent(serving.Definition, g.Definition) {
 		return nil
 	}
 	return serving
@@ -27,7 +27,7 @@ func GuardsSize(target *state.Target, g *state.Generation) bool {
 // WhyAwait returns why a complete generation waits for a person, or nil. before and after count documents where it
 // GuardsSize, and are otherwise zero.
 func WhyAwait(target *state.Target, g *state.Generation, before, after int64) *state.Approval {
-	limit, serving := target.Definition.MaxShrink, target.Published()
+	limit := target.Definition.MaxShrink
 	shrunk := func(why string) *state.Approval {
 		const format = "the changed mapping leaves %d of %d documents, %s"
 		return &state.Approval{Shrunk: true, Text: fmt.Sprintf(format, after, before, why)}
@@ -38,12 +38,16 @@ func WhyAwait(target *state.Target, g *state.Generation, before, after int64) *s
 		return shrunk("which is none at all")
 	case limit != nil && float64(before-after)*100 > *limit*float64(before):
 		return shrunk(fmt.Sprintf("and max_shrink is %g%%", *limit))
-	case serving != nil && serving.Gap != nil && Equivalent(serving.Definition, g.Definition):
-		// It only mends the copy that a person has already accepted.
-	case target.Definition.ManualPublish:
+	case target.Definition.ManualPublish && !onlyMends(target, g):
 		return &state.Approval{Text: "the mapping has publish: manual"}
 	}
 	return nil
+}
+
+// onlyMends reports whether a generation repairs the copy that a person has already accepted.
+func onlyMends(target *state.Target, g *state.Generation) bool {
+	serving := target.Published()
+	return serving != nil && serving.Gap != nil && Equivalent(serving.Definition, g.Definition)
 }
 
 // Advice says why a generation waits, and what a person can do.

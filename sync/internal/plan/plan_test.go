@@ -113,7 +113,7 @@ func TestRebuildStartsWaitsOrKeeps(t *testing.T) {
 		if c.rebuild.Hold == "" && !c.rebuild.Keeps() {
 			c.rebuild.StartedAt = time.Unix(1, 0)
 		}
-		c.rebuild.Record(catalog)
+		c.rebuild.Record(catalog, true)
 		after := &catalog.Targets[0]
 		got := fmt.Sprint(after.Numbers())
 		for i, set := range []bool{after.Newest().Permits.Force, after.Hold != "", after.Kept, after.Newest().Gap != nil, after.Requested != nil} {

@@ -11,12 +11,18 @@ import (
 // cancels a rebuild, or a previous one. That is only for a sink which keeps generations apart.
 func goBack(target *state.Target, layout int64) {
 	serving, newest := target.Published(), target.Newest()
-	if serving == nil || Equivalent(newest.Definition, target.Definition) ||
+	if serving == nil ||
 		slices.ContainsFunc(target.Generations, func(g state.Generation) bool { return g.Stage == state.Publishing }) {
 		return
 	}
+	// One that fits is given up only if a revert began it, at a time when there was no going back.
+	fits := Equivalent(newest.Definition, target.Definition)
+	if fits && (newest.Stage >= state.Publishing || newest.Reason.Cause != state.CauseMappingChanged) {
+		return
+	}
 	at := slices.IndexFunc(target.Generations, func(g state.Generation) bool {
-		return Equivalent(g.Definition, target.Definition) && (g.Number == serving.Number || isRestorable(&g, layout))
+		return Equivalent(g.Definition, target.Definition) &&
+			(g.Number == serving.Number && !fits || isRestorable(&g, layout))
 	})
 	if at < 0 {
 		return
@@ -27,6 +33,7 @@ func goBack(target *state.Target, layout int64) {
 	if g := target.Generations[at]; g.IsPrevious() {
 		// It has nothing to copy, but each partition must show again that its tail has caught up with it.
 		g.Stage, g.Parts, g.ReplacedAt, g.Restores = state.Copying, nil, time.Time{}, g.Restores+1
+		g.Permits = state.Permits{}
 		g.Reason = state.Reason{Cause: state.CauseMappingChanged, Text: "the mapping is back at an earlier definition"}
 		target.Generations = append(slices.Delete(target.Generations, at, at+1), g)
 	}

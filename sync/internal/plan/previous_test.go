@@ -121,3 +121,60 @@ func TestChangedKeysAreThoseThatHaveAnEffect(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestARevertDuringPublishingRestoresInsteadOfCopying(t *testing.T) {
+	catalog := &state.Catalog{LastGeneration: 2, Targets: []state.Target{{Definition: keyed("a"), Generations: []state.Generation{
+		{Number: 1, Definition: keyed("a"), Stage: state.Serving, Permits: state.Permits{Force: true}},
+		{Number: 2, Definition: keyed("b"), Stage: state.Publishing},
+	}}}}
+	target := &catalog.Targets[0]
+	Rebuild{Target: target, Reason: *WhyRebuild(target, 0), StartedAt: time.Now()}.Record(catalog, true)
+	Advance(catalog, 2, state.Sweeping, true, time.Now())
+	if got := spell(target); got != "b2:sweeping a1:copying" || target.Newest().Permits.Force {
+		t.Errorf("got %s with %+v", got, target.Newest().Permits)
+	}
+}
+
+func TestACopyThatIsGivenUpLeavesAGapWhereKeysAreShared(t *testing.T) {
+	for _, staged := range []bool{false, true} {
+		catalog := &state.Catalog{LastGeneration: 2, Targets: []state.Target{{Definition: keyed("a"), Generations: []state.Generation{
+			{Number: 1, Definition: keyed("a"), Stage: state.Serving}, {Number: 2, Definition: keyed("b"), Stage: state.Copying},
+		}}}}
+		target := &catalog.Targets[0]
+		Rebuild{Target: target, StartedAt: time.Now()}.Record(catalog, staged)
+		if gap := target.Published().Gap; (gap == nil) != staged {
+			t.Errorf("staged: %v, gap: %v", staged, gap)
+		}
+	}
+}
+
+func TestACopyThatWaitsIsJudgedAgain(t *testing.T) {
+	manual := keyed("a")
+	manual.ManualPublish = true
+	catalog := &state.Catalog{Targets: []state.Target{{Definition: manual, Generations: []state.Generation{
+		{Number: 1, Definition: manual, Stage: state.Serving},
+		{Number: 2, Definition: manual, Stage: state.Copying, Awaits: &state.Approval{}, Parts: []state.Part{{}}},
+	}}}}
+	target := &catalog.Targets[0]
+	next := func() Step {
+		step, _ := NextStep(target, 0, func(g *state.Generation) StepFacts { return StepFacts{Copied: len(g.Parts) > 0, Published: true} })
+		return step
+	}
+	if step := next(); step != NoStep {
+		t.Errorf("while it waits, the step is %v", step)
+	}
+	if target.Published().Gap = (&state.Reason{}); next() != Approve {
+		t.Error("it does not mend the serving one")
+	}
+	Config{Mappings: []mapping.Definition{keyed("a")}, All: true, Staged: true}.Adopt(catalog)
+	if g := target.Newest(); g.Awaits != nil || g.Rechecks != 1 || next() != NoStep {
+		t.Errorf("with publish: auto it need not catch up first: %+v", g)
+	}
+}
+
+func TestAPartlyLostCopyIsStillGuarded(t *testing.T) {
+	target := &state.Target{Generations: []state.Generation{{Definition: keyed("a"), Stage: state.Serving, Wiped: true}, {Definition: keyed("b")}}}
+	if !GuardsSize(target, target.Newest()) {
+		t.Error("an empty copy would replace what is left")
+	}
+}

@@ -83,8 +83,8 @@ func (r Rebuild) Keeps() bool {
 		!slices.ContainsFunc(r.Listed, func(c snapshot.Collection) bool { return c.Source })
 }
 
-// Record notes why the target waits, or adds its generation.
-func (r Rebuild) Record(catalog *state.Catalog) {
+// Record notes why the target waits, or adds its generation. staged is as in Config.
+func (r Rebuild) Record(catalog *state.Catalog, staged bool) {
 	target := catalog.Target(r.Target.Definition.Name)
 	// Another partition may have brought another definition meanwhile, which needs a listing of its own.
 	if target == nil || target.Left || target.Paused || !Equivalent(target.Definition, r.Target.Definition) {
@@ -109,6 +109,10 @@ func (r Rebuild) Record(catalog *state.Catalog) {
 	if newest := target.Newest(); newest != nil && newest.Stage < state.Publishing {
 		generation.Permits = newest.Permits
 		generation.Permits.Publish = newest.Permits.Publish && Equivalent(newest.Definition, target.Definition)
+		if serving := target.Published(); !staged && serving != nil && newest.Stage == state.Copying {
+			// Its own writes lose to what that one has left, which nothing updates any more.
+			serving.MarkGap(state.Reason{Cause: r.Reason.Cause, Text: "a copy that was given up has overwritten keys"})
+		}
 		target.Generations = target.Generations[:len(target.Generations)-1]
 	}
 	if target.Requested != nil {

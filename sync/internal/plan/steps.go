@@ -38,7 +38,7 @@ func NextStep(target *state.Target, layout int64, facts func(*state.Generation) 
 		case known.TooSoon, g.Wiped, g.Stage < state.Publishing && WhyRebuild(target, layout) != nil:
 		case g.Stage == state.Planned:
 			return Create, g
-		case g.Stage == state.Copying && known.Copied && g.Awaits == nil:
+		case g.Stage == state.Copying && known.Copied && (g.Awaits == nil || onlyMends(target, g)):
 			return Approve, g
 		case g.Stage == state.Publishing:
 			return Publish, g
@@ -61,7 +61,7 @@ func Advance(catalog *state.Catalog, number int64, to state.Stage, staged bool, 
 	if g == nil || to == state.Publishing && WhyRebuild(target, catalog.Layout) != nil {
 		return
 	}
-	g.Stage, g.Hold, g.Waiting = to, "", state.Problem{}
+	g.Stage, g.Hold, g.Waiting, g.Awaits = to, "", state.Problem{}, nil
 	if to == state.Sweeping {
 		// A permit to take a name is for one publishing, and not for its repeats.
 		g.Permits.TakeOver = false

@@ -62,8 +62,13 @@ func (s stepper) count(ctx context.Context, g *state.Generation) (before, after 
 	if !counts || !plan.GuardsSize(s.target, g) || g.Permits.Publish || g.Restores > 0 {
 		return 0, 0, nil
 	}
-	if before = g.Before; s.catalog.Staged {
-		if before, err = counter.Count(ctx, s.target.InSink(s.target.Published())); err != nil {
+	switch serving := s.target.Published(); {
+	case !s.catalog.Staged:
+		before = g.Before
+	case serving.Wiped: // a part of it may be left, which the sink cannot count
+		before = serving.Documents()
+	default:
+		if before, err = counter.Count(ctx, s.target.InSink(serving)); err != nil {
 			return 0, 0, err
 		}
 	}

@@ -169,16 +169,16 @@ func (r *Reconciler) follow(ctx context.Context) error {
 	for _, g := range current.Generations() {
 		byNumber[g.Number] = g
 	}
-	restored := map[int64]bool{}
+	partsCleared := map[int64]bool{}
 	for target, was := range cmp.Or(r.followed, current).Generations() {
 		if g := byNumber[was.Number]; g == nil {
 			r.memoryOf(target.Owner).published = 0 // the sweep that follows a republishing deletes it
-		} else if g.Restores != was.Restores {
-			restored[g.Number] = true
+		} else if g.Restores != was.Restores || g.Rechecks != was.Rechecks {
+			partsCleared[g.Number] = true
 		}
 	}
 	for number, copying := range r.Jobs.copies {
-		if g := byNumber[number]; g == nil || g.Gap != nil || restored[number] {
+		if g := byNumber[number]; g == nil || g.Gap != nil || partsCleared[number] {
 			copying.cancel()
 			<-copying.done
 			delete(r.Jobs.copies, number)
