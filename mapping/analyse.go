@@ -1,6 +1,8 @@
 package mapping
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -39,8 +41,8 @@ func (a *analyser) findLookups(s *scope) {
 			inner.variables[variable] = binding{scope: s, at: at, expression: expression}
 		}
 		s.lookups[at] = inner
-		if l, ok := a.link(s, at, lookup); ok {
-			a.record(inner, textOf(child(lookup, "from")), l)
+		if links := a.links(s, at, lookup); links != nil {
+			a.record(inner, textOf(child(lookup, "from")), links)
 		}
 		a.findLookups(inner)
 	}
@@ -51,54 +53,71 @@ type link struct {
 	local   *origin
 	foreign path
 	how     comparison
+	// conversion is that of the foreign field.
+	conversion conversion
 }
 
-func (a *analyser) link(s *scope, at int, lookup bson.RawValue) (l link, ok bool) {
+// links returns the equalities of a $lookup, or nil if it refuses that.
+func (a *analyser) links(s *scope, at int, lookup bson.RawValue) (links []link) {
 	from := textOf(child(lookup, "from"))
 	local, foreign := textOf(child(lookup, "localField")), textOf(child(lookup, "foreignField"))
 	switch {
 	case from == "":
 		a.refuse("a $lookup needs from, the name of a collection in the same database")
-		return l, false
+		return nil
 	case textOf(child(lookup, "as")) == "":
 		a.refuse("the $lookup from %q needs as, the name of the field for its result", from)
-		return l, false
+		return nil
 	case (local == "") != (foreign == ""):
 		a.refuse("the $lookup from %q needs both localField and foreignField, or neither", from)
-		return l, false
+		return nil
 	case local != "":
-		l = link{local: s.trace(at, origin{path: split(local)}), foreign: split(foreign), how: byQuery}
+		if stored := s.trace(at, origin{path: split(local)}); stored != nil {
+			links = []link{{local: stored, foreign: split(foreign), how: byQuery}}
+		}
 	}
-	if l.local == nil {
-		l = s.lookups[at].findEquality()
-	}
-	switch {
-	case l.local == nil && local != "":
+	switch links = append(links, s.lookups[at].findEqualities()...); {
+	case len(links) == 0 && local != "":
 		a.refuse("the parents of a changed %q document cannot be found, since an earlier stage computes or removes "+
-			"the localField %q: move the $lookup before that stage, or store the value in the document", from, local)
-		return l, false
-	case l.local == nil:
+			"the localField %q: move the $lookup before that stage, or store the value in the document. %s",
+			from, local, followedConversions)
+	case len(links) == 0:
 		a.refuse("the parents of a changed %q document cannot be found, since its $lookup has no equality between "+
 			"stored fields: use localField and foreignField, or let: {id: $field} and a first stage "+
-			"{$match: {$expr: {$eq: [$other_field, $$id]}}}", from)
-		return l, false
+			"{$match: {$expr: {$eq: [$other_field, $$id]}}}. %s", from, followedConversions)
+	case links[0].problem(from) != "":
+		a.refuse("%s", links[0].problem(from))
+	default:
+		return slices.DeleteFunc(links, func(l link) bool { return l.problem(from) != "" })
 	}
+	return nil
+}
+
+const followedConversions = "Each side may pass through one $toObjectId, $toString, or $convert to objectId or string"
+
+func (l link) problem(from string) string {
 	for _, p := range []path{l.local.path, l.foreign} {
 		if _, err := parsePath(p.String()); err != nil {
-			a.refuse("in the $lookup from %q, %v", from, err)
-			return l, false
+			return fmt.Sprintf("in the $lookup from %q, %v", from, err)
 		}
 		if slices.ContainsFunc(p[1:], isPosition) {
-			a.refuse("the $lookup from %q joins on the array position %q: join on the whole array, "+
+			return fmt.Sprintf("the $lookup from %q joins on the array position %q: join on the whole array, "+
 				"or pick the item with $arrayElemAt in an earlier $set", from, p)
-			return l, false
 		}
 	}
-	return l, true
+	return ""
+}
+
+func (l link) join(from string) Join {
+	return Join{
+		From: from, Local: l.local.path.String(), Foreign: l.foreign.String(),
+		how: l.how, computed: l.local.computed || l.local.overwritten, unwound: len(l.local.unwinds) > 0,
+		localConversion: l.local.conversion, foreignConversion: l.conversion,
+	}
 }
 
 // record adds the joins that lead from the documents of inner to their parents.
-func (a *analyser) record(inner *scope, from string, l link) {
+func (a *analyser) record(inner *scope, from string, links []link) {
 	add := func(parents []*Join, j Join) {
 		for _, j.Parent = range parents {
 			if len(a.joins) == maxJoins {
@@ -110,9 +129,15 @@ func (a *analyser) record(inner *scope, from string, l link) {
 			a.joins, inner.joins = append(a.joins, &added), append(inner.joins, &added)
 		}
 	}
-	j := Join{
-		From: from, Local: l.local.path.String(), Foreign: l.foreign.String(),
-		how: l.how, computed: l.local.computed || l.local.overwritten, unwound: len(l.local.unwinds) > 0,
+	l := links[0]
+	j := l.join(from)
+	for _, other := range slices.Backward(links[1:]) {
+		// An _id picks one document by itself, and needs no images to be known.
+		inOneDocument := other.local.scope == l.local.scope && cmp.Or(l.local.unmatchedIn, other.local.unmatchedIn) == nil
+		if j.NeedsImages() && inOneDocument {
+			further := other.join(from)
+			further.next, j.next = j.next, &further
+		}
 	}
 	add(l.local.scope.joins, j)
 	if l.local.unmatchedIn != nil {
@@ -121,9 +146,9 @@ func (a *analyser) record(inner *scope, from string, l link) {
 	}
 }
 
-// findEquality looks for a $match that ties a stored field of the joined documents to a variable. It must come before
-// any stage through which a document that it rejects could affect the others.
-func (s *scope) findEquality() link {
+// findEqualities looks for each $match that ties a stored field of the joined documents to a variable. It must come
+// before any stage through which a document that it rejects could affect the others.
+func (s *scope) findEqualities() (links []link) {
 	for at, stage := range s.stages {
 		name, argument := first(stage)
 		if name != "$sort" && !slices.Contains(documentStages, name) {
@@ -134,11 +159,11 @@ func (s *scope) findEquality() link {
 		}
 		for _, expression := range requiredExpressions(argument) {
 			if l := s.equality(at, expression); l.local != nil {
-				return l
+				links = append(links, l)
 			}
 		}
 	}
-	return link{}
+	return links
 }
 
 // requiredExpressions returns the expressions that all hold for a document that the query selects.
@@ -181,9 +206,9 @@ func (s *scope) equality(at int, expression bson.RawValue) link {
 			continue
 		}
 		if operator == "$in" && i == 1 {
-			return link{local: local, foreign: foreign.path, how: byItem}
+			return link{local: local, foreign: foreign.path, how: byItem, conversion: foreign.conversion}
 		}
-		return link{local: local, foreign: foreign.path, how: byValue}
+		return link{local: local, foreign: foreign.path, how: byValue, conversion: foreign.conversion}
 	}
 	return link{}
 }

@@ -23,6 +23,10 @@ type Join struct {
 	// forUnmatched marks the second Join of a chained $lookup. A row whose earlier $lookup found nothing joins the
 	// documents that lack Foreign. No stored value leads to such rows, so those documents have every row as a parent.
 	forUnmatched bool
+
+	localConversion, foreignConversion conversion
+	// next is a further equality of a join on several fields.
+	next *Join
 }
 
 // comparison is how a $lookup compares the foreign field.
@@ -44,18 +48,56 @@ func (m *Mapping) Joins() []*Join { return slices.Clone(m.joins) }
 // NeedsImages reports whether Foreign lies outside _id, so that a change event's documentKey does not tell its value.
 func (j *Join) NeedsImages() bool { return !split(j.Foreign).within(idPath) }
 
+// Equalities returns the join, and after it one for each further pair of fields that must be equal.
+func (j *Join) Equalities() (all []*Join) {
+	for ; j != nil; j = j.next {
+		all = append(all, j)
+	}
+	return all
+}
+
+// Links is Values for all of the Equalities. What it returns is only for LinkedParents.
+func (j *Join) Links(joined bson.Raw) []bson.RawValue {
+	if j.next == nil {
+		return j.Values(joined)
+	}
+	var lists []bson.RawValue
+	for _, equality := range j.Equalities() {
+		lists = append(lists, arrayOf(equality.Values(joined)))
+	}
+	return []bson.RawValue{arrayOf(lists)}
+}
+
+// LinkedParents is Parents for the results of Links. For a join on several fields it selects fewer documents, and lets
+// a compound index find them.
+func (j *Join) LinkedParents(links []bson.RawValue) bson.D {
+	if j.next == nil || len(links) == 0 {
+		return j.Parents(links)
+	}
+	var branches []bson.D
+	for _, link := range links {
+		var conditions []bson.D
+		for i, values := range items(link) {
+			conditions = append(conditions, j.Equalities()[i].Parents(items(values)))
+		}
+		branches = append(branches, allOf(conditions))
+	}
+	return anyOf(branches)
+}
+
 // Parents returns a query for every document, of the source or of Parent.From, that may join a document with one of
 // the values. It may select more. Values stay data.
 func (j *Join) Parents(values []bson.RawValue) bson.D {
+	values, known := j.foreignConversion.results(values)
 	hasNull := slices.ContainsFunc(values, isNull)
-	if j.forUnmatched && hasNull {
+	if !known || j.forUnmatched && hasNull || j.localConversion.mayFallBackTo(values) {
 		return bson.D{}
 	}
 	if j.forUnmatched || len(values) == 0 {
 		return OneOf(j.Local, nil)
 	}
 	local := split(j.Local)
-	clauses := literalClauses(j.Local, values)
+	clauses := append(literalClauses(j.Local, values), j.localConversion.inputClauses(local, values)...)
 	if hasNull && j.Local != "_id" {
 		// $lookup takes a path that leads to no value for null. A query for null misses some of those.
 		clauses = append(clauses, where(j.Local, "$exists", false), where(j.Local, "$eq", bson.A{}),
@@ -93,7 +135,7 @@ func (j *Join) Values(joined bson.Raw) []bson.RawValue {
 			found.addDeep(item)
 		}
 	}
-	if j.forUnmatched {
+	if j.forUnmatched && j.localConversion.constants+j.foreignConversion.constants == "" {
 		return slices.DeleteFunc(found.values, func(v bson.RawValue) bool { return !isNull(v) })
 	}
 	return found.values
@@ -141,13 +183,19 @@ func evaluate(v bson.RawValue, p path) bson.RawValue {
 	if v.Type != bson.TypeArray {
 		return evaluate(child(v, p[0]), p[1:])
 	}
-	array, start := beginDocument(nil)
-	position := 0
+	var all []bson.RawValue
 	for _, item := range members(v) {
 		if found := evaluate(child(item, p[0]), p[1:]); found.Type != 0 {
-			array = append(appendHeader(array, found.Type, []byte(strconv.Itoa(position))), found.Value...)
-			position++
+			all = append(all, found)
 		}
+	}
+	return arrayOf(all)
+}
+
+func arrayOf(values []bson.RawValue) bson.RawValue {
+	array, start := beginDocument(nil)
+	for position, v := range values {
+		array = append(appendHeader(array, v.Type, []byte(strconv.Itoa(position))), v.Value...)
 	}
 	return bson.RawValue{Type: bson.TypeArray, Value: endDocument(array, start)}
 }

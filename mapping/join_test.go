@@ -101,12 +101,12 @@ func affected(t *testing.T, db *mongo.Database, j *mapping.Join, changed []bson.
 	t.Helper()
 	var values []bson.RawValue
 	for _, joined := range changed {
-		values = append(values, j.Values(joined)...)
+		values = append(values, j.Links(joined)...)
 	}
 	if j.Parent == nil {
-		return selected(t, db.Collection("products"), j.Parents(values))
+		return selected(t, db.Collection("products"), j.LinkedParents(values))
 	}
-	parents := aggregate(t, db.Collection(j.Parent.From), []bson.M{{"$match": j.Parents(values)}})
+	parents := aggregate(t, db.Collection(j.Parent.From), []bson.M{{"$match": j.LinkedParents(values)}})
 	return affected(t, db, j.Parent, parents)
 }
 

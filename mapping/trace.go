@@ -37,6 +37,7 @@ type origin struct {
 	unwinds []unwind
 	// unmatchedIn, if set, is a scope whose rows lack the value when the $lookup that should supply it finds nothing.
 	unmatchedIn *scope
+	conversion  conversion
 }
 
 type unwind struct {
@@ -185,7 +186,8 @@ func (o *origin) follow(expression bson.RawValue, below path) bool {
 	return ok && variable == "" && len(o.path) > 0
 }
 
-// reference reads an expression that copies a field, or one item of it. variable is empty for a field of the row.
+// reference reads an expression that copies or converts a field, or one item of it. variable is empty for a field of
+// the row.
 func (o *origin) reference(expression bson.RawValue, below int) (variable string, p path, ok bool) {
 	o.computed = true
 	operator, argument := first(expression)
@@ -200,6 +202,10 @@ func (o *origin) reference(expression bson.RawValue, below int) (variable string
 		return o.reference(arguments[0], below)
 	case operator == "$ifNull" && len(arguments) == 2 && isNullOrEmptyArray(arguments[1]):
 		return o.reference(arguments[0], below)
+	}
+	if c, input := readConversion(operator, argument); c.to != 0 && below == 0 && o.conversion.to == 0 {
+		o.conversion = c
+		return o.reference(input, below)
 	}
 	text := textOf(expression)
 	if !strings.HasPrefix(text, "$") {

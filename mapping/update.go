@@ -28,10 +28,13 @@ func (m *Mapping) Narrows() bool {
 	return m.selection.paths != nil && !m.NeedsRead() && m.def.Format != FormatNone
 }
 
-// MayRelink reports whether an update may have changed Foreign. It answers true when in doubt.
+// MayRelink reports whether an update may have changed the Foreign of any of the Equalities. It answers true when in
+// doubt.
 func (j *Join) MayRelink(updateDescription bson.Raw) bool {
-	foreign := treeOf(split(j.Foreign))
-	return anyChange(updateDescription, func(c change) bool { return mayTouch(c.parts, foreign) })
+	return slices.ContainsFunc(j.Equalities(), func(equality *Join) bool {
+		foreign := treeOf(split(equality.Foreign))
+		return anyChange(updateDescription, func(c change) bool { return mayTouch(c.parts, foreign) })
+	})
 }
 
 func (m *Mapping) locationTouchedBy(c change) bool { return mayTouch(c.parts, m.locationTree) }

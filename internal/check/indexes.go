@@ -47,23 +47,32 @@ func (c *Checker) indexes(ctx context.Context, t *target, cache indexCache) erro
 				parent.Collection = join.Parent.From
 			}
 			joined := mapping.Namespace{DB: source.DB, Collection: join.From}
-			c.joinSide(t, cache, joined, join.Foreign, "each lookup")
-			c.joinSide(t, cache, parent, join.Local, "each change in "+join.From)
+			var local, foreign []string
+			for _, equality := range join.Equalities() {
+				local, foreign = append(local, equality.Local), append(foreign, equality.Foreign)
+			}
+			c.joinSide(t, cache, joined, foreign, "each lookup")
+			c.joinSide(t, cache, parent, local, "each change in "+join.From)
 		}
 	}
 	return nil
 }
 
-func (c *Checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, path, occasion string) {
+func (c *Checker) joinSide(t *target, cache indexCache, ns mapping.Namespace, paths []string, occasion string) {
 	exists := slices.ContainsFunc(t.collections, func(c snapshot.Collection) bool {
 		return c.Namespace == ns && c.Watchable()
 	})
-	if !exists || path == "_id" || slices.ContainsFunc(cache[ns], func(x index) bool { return x.servesLookup(path) }) {
+	serves := func(x index) bool { return slices.ContainsFunc(paths, x.servesLookup) }
+	if !exists || slices.Contains(paths, "_id") || slices.ContainsFunc(cache[ns], serves) {
 		return
 	}
-	c.Add(Warning, topicIndexes,
-		fmt.Sprintf("mapping %s joins on %s of %s, which has no index: %s scans the collection", t.name, path, ns, occasion),
-		fmt.Sprintf("%s.createIndex({%s: 1})", inMongosh(ns), literal(path)))
+	var keys []string
+	for _, path := range paths {
+		keys = append(keys, literal(path)+": 1")
+	}
+	c.Add(Warning, topicIndexes, fmt.Sprintf("mapping %s joins on %s of %s, which has no index: %s scans the collection",
+		t.name, strings.Join(paths, " and "), ns, occasion),
+		fmt.Sprintf("%s.createIndex({%s})", inMongosh(ns), strings.Join(keys, ", ")))
 }
 
 // servesLookup reports whether the index serves any query for a value at the path.

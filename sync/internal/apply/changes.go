@@ -229,7 +229,7 @@ func (c *Changes) addJoined(e *changestream.Event, join *mapping.Join) *state.Re
 		if c.joined[key] == nil {
 			c.joined[key] = map[string]bson.RawValue{}
 		}
-		for _, value := range join.Values(document) {
+		for _, value := range join.Links(document) {
 			c.joined[key][mapping.Identity(value)] = value
 		}
 	}

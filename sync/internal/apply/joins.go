@@ -69,17 +69,19 @@ func (g *Generation) findParents(
 			return err
 		}
 		q = snapshot.Query{Namespace: mapping.Namespace{DB: ns.DB, Collection: above.From}, NotBefore: at}
-		search.Fields = []string{above.Foreign}
+		for _, equality := range above.Equalities() {
+			search.Fields = append(search.Fields, equality.Foreign)
+		}
 		visit = func(links []bson.Raw) error {
 			var values []bson.RawValue
 			for _, link := range links {
-				values = append(values, above.Values(link)...)
+				values = append(values, above.Links(link)...)
 			}
 			return g.findParents(ctx, ns, above, values, at, write)
 		}
 	}
 	for some := range slices.Chunk(values, joinValuesPerSearch) {
-		search.Selector = join.Parents(some)
+		search.Selector = join.LinkedParents(some)
 		if err := g.Source.Search(ctx, q, search, visit); err != nil {
 			return err
 		}
