@@ -76,6 +76,7 @@ linters:
           files: ["${base-path}/sync/internal/lane/**"]
           list-mode: lax
           allow:
+            - github.com/driftless-sync/driftless/sync/internal/embed
             - github.com/driftless-sync/driftless/sync/internal/reconcile
             - github.com/driftless-sync/driftless/sync/internal/tail
             - github.com/driftless-sync/driftless/sync/internal/backlog
@@ -99,6 +100,7 @@ linters:
           files: ["${base-path}/sync/internal/tail/**"]
           list-mode: lax
           allow:
+            - github.com/driftless-sync/driftless/sync/internal/embed
             - github.com/driftless-sync/driftless/sync/internal/apply
             - github.com/driftless-sync/driftless/sync/internal/changestream
             - github.com/driftless-sync/driftless/sync/internal/checkpoint
@@ -128,6 +130,7 @@ linters:
           files: ["${base-path}/sync/internal/apply/**"]
           list-mode: lax
           allow:
+            - github.com/driftless-sync/driftless/sync/internal/embed
             - github.com/driftless-sync/driftless/sync/internal/changestream
             - github.com/driftless-sync/driftless/sync/internal/checkpoint
             - github.com/driftless-sync/driftless/sync/internal/health
@@ -147,7 +150,7 @@ linters:
             - github.com/driftless-sync/driftless/sync/internal/failure
           deny: [*sync]
         leaves-of-sync:
-          files: ["${base-path}/sync/internal/{plan,checkpoint,changestream,verify,failure}/**", "!$test"]
+          files: ["${base-path}/sync/internal/{plan,checkpoint,changestream,verify,embed,failure}/**", "!$test"]
           deny: [*sync]
         plan:
           files: ["${base-path}/sync/internal/plan/**"]

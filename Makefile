@@ -8,7 +8,7 @@ TESTFLAGS ?=
 PACKAGES ?= 3
 PARALLEL ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 # These take longest, so they start first.
-LONGEST := $(addprefix ./internal/dev/e2e/,chaos mainjob partitions faults shaping changing operating isolation adopting)
+LONGEST := $(addprefix ./internal/dev/e2e/,chaos mainjob partitions faults shaping changing operating isolation models adopting)
 
 WITH_SERVERS := go run ./internal/dev/cmd/withservers --
 # Tests need no debug information, and these packages compile in half the time or less without inlining.

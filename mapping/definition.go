@@ -44,6 +44,17 @@ type Definition struct {
 	Key     string `bson:"key"`
 	Routing string `bson:"routing,omitempty"`
 	Format  Format `bson:"format"`
+	// Member is the last part of the Location in FormatMember, where Key may have one field marked with each.
+	Member string `bson:"member,omitempty"`
+
+	// These templates read the pipeline's output. Value is the body in FormatText, and Score that in FormatMember, if
+	// there is one. ExpireAt is the time from which the document is to be absent.
+	Value    string `bson:"value,omitempty"`
+	Score    string `bson:"score,omitempty"`
+	ExpireAt string `bson:"expire_at,omitempty"`
+
+	// Embed adds vectors to a JSON body, after all else.
+	Embed []Embedding `bson:"embed,omitempty"`
 
 	// Options and Tuning are JSON objects that only the sink reads. A change of Options needs a new generation; a
 	// change of Tuning is applied in place.
@@ -59,9 +70,16 @@ func (d Definition) Equal(other Definition) bool {
 		slices.EqualFunc(d.Pipeline, other.Pipeline, slices.Equal) && slices.Equal(d.Include, other.Include) &&
 		slices.Equal(d.Exclude, other.Exclude) && slices.Equal(d.Rename, other.Rename) &&
 		d.Index == other.Index && d.Key == other.Key && d.Routing == other.Routing && d.Format == other.Format &&
+		d.Member == other.Member && d.Value == other.Value && d.Score == other.Score && d.ExpireAt == other.ExpireAt &&
+		slices.EqualFunc(d.Embed, other.Embed, Embedding.equal) &&
 		bytes.Equal(d.Options, other.Options) && bytes.Equal(d.Tuning, other.Tuning) &&
 		d.ManualPublish == other.ManualPublish && d.KeepPrevious == other.KeepPrevious &&
 		(d.MaxShrink == other.MaxShrink || d.MaxShrink != nil && other.MaxShrink != nil && *d.MaxShrink == *other.MaxShrink)
+}
+
+// HasBody reports whether a location holds anything of its document. If not, any number of documents may share one.
+func (d Definition) HasBody() bool {
+	return d.Format != FormatNone && (d.Format != FormatMember || d.Score != "")
 }
 
 // Rename moves the field at the dotted path From to the dotted path To.
@@ -78,6 +96,10 @@ const (
 	FormatSearch Format = "search"
 	// FormatJSON is the whole shaped document as one JSON object.
 	FormatJSON Format = "json"
+	// FormatText is the text of the Value template.
+	FormatText Format = "text"
+	// FormatMember is a member of a set, with no body, or of a sorted set, with its Score as the body.
+	FormatMember Format = "member"
 	// FormatNone has no body: the sink only learns which locations changed.
 	FormatNone Format = "none"
 )

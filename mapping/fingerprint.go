@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -39,6 +40,13 @@ func (d Definition) Fingerprint() string {
 	write(stages...)
 	if len(d.Except) > 0 {
 		write(slices.Compact(slices.Sorted(slices.Values(d.Except)))...)
+	}
+	if d.Member+d.Value+d.Score+d.ExpireAt != "" || len(d.Embed) > 0 {
+		write("content", d.Member, d.Value, d.Score, d.ExpireAt)
+	}
+	for _, e := range d.Embed {
+		write(e.Model.Name, e.To, fmt.Sprint(e.Model.Dimensions, e.ChunkSize, e.ChunkOverlap))
+		write(e.From...)
 	}
 	digest := sha256.Sum256(b)
 	return hex.EncodeToString(digest[:16])

@@ -6,23 +6,28 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Location is where a document stands in a sink: an index, an id (in Key) and a routing, or only a key.
+// Location is where a document stands in a sink: an index, an id (in Key) and a routing, a key, or a key and a member.
 type Location struct {
 	Index   string `bson:"index,omitempty"`
 	Key     string `bson:"key"`
 	Routing string `bson:"routing,omitempty"`
+	Member  string `bson:"member,omitempty"`
 }
 
 // String spells the location for people, without its routing.
 func (l Location) String() string {
-	if l.Index == "" {
-		return l.Key
+	switch {
+	case l.Index != "":
+		return l.Index + "/" + l.Key
+	case l.Member != "":
+		return l.Member + " in " + l.Key
 	}
-	return l.Index + "/" + l.Key
+	return l.Key
 }
 
 // Unrouted is the location without its routing. It is what must be unique: routing only says which shard to ask.
@@ -37,15 +42,12 @@ const (
 )
 
 func (m *Mapping) compileLocation(problems *problemList) {
-	parse := func(field, text string) (template, bool) {
-		t, err := parseTemplate(text)
-		if err != nil {
-			problems.add(field, "%v", err)
-		}
-		return t, err == nil
+	parse := func(field, text string) (template, bool) { return m.compileTemplate(field, text, problems) }
+	keyOK, indexOK, memberOK := false, true, true
+	if m.key, keyOK = parse("key", m.def.Key); m.def.Format == FormatMember {
+		m.member, memberOK = parse("member", m.def.Member)
 	}
-	keyOK, indexOK := false, true
-	if m.key, keyOK = parse("key", m.def.Key); keyOK && len(fieldsOf(m.key)) == 0 {
+	if m.eachAt, keyOK = m.key.eachAt(), keyOK && memberOK; keyOK && len(fieldsOf(m.key, m.member)) == 0 {
 		problems.add("key", "%q reads no field, so all documents would overwrite each other: add one, such as {{_id}}",
 			m.def.Key)
 		keyOK = false
@@ -56,17 +58,17 @@ func (m *Mapping) compileLocation(problems *problemList) {
 			prepareIndex(m.index, m.def.Index, problems)
 		}
 		m.routing, _ = parse("routing", m.def.Routing)
-	case FormatJSON, FormatNone:
+	case FormatJSON, FormatText, FormatMember, FormatNone:
 	default:
-		problems.add("key", "the format %q is unknown: use search, json or none", m.def.Format)
+		problems.add("key", "the format %q is unknown: use search, json, text, member or none", m.def.Format)
 	}
-	m.locationPaths = fieldsOf(m.index, m.key, m.routing)
+	m.locationPaths = fieldsOf(m.index, m.key, m.member, m.routing)
 	m.locationTree = treeOf(m.locationPaths...)
 	if keyOK && indexOK {
 		m.compileUniqueness(problems)
 	}
 	// No index finds a key with dots, so the queries of Rivals would miss its document. An exclusive mapping needs none.
-	for _, t := range []template{m.index, m.key, m.routing} {
+	for _, t := range []template{m.index, m.key, m.member, m.routing} {
 		for i := range t {
 			t[i].readsDottedKeys = m.exclusive
 		}
@@ -76,9 +78,12 @@ func (m *Mapping) compileLocation(problems *problemList) {
 // Locate renders the location of a source document. Unless NeedsPreImage, doc may be a change event's documentKey.
 //
 // The error is fit to be a dead letter's reason: it names the field and the fix, and never holds the value of a field
-// that the mapping leaves out.
+// that the mapping leaves out. A key with each needs AppendLocations.
 func (m *Mapping) Locate(ns Namespace, doc bson.Raw) (Location, error) {
-	l, err := m.renderUnhashed(ns, doc)
+	if m.eachAt >= 0 {
+		return Location{}, errors.New("a key with each gives a document any number of locations")
+	}
+	l, err := m.renderUnhashed(ns, doc, m.key)
 	if err != nil {
 		return Location{}, err
 	}
@@ -93,8 +98,8 @@ func (m *Mapping) Locate(ns Namespace, doc bson.Raw) (Location, error) {
 	return l, nil
 }
 
-// renderUnhashed renders the index, and the key before any hashing.
-func (m *Mapping) renderUnhashed(ns Namespace, doc []byte) (l Location, err error) {
+// renderUnhashed renders the index, the member, and the key before any hashing.
+func (m *Mapping) renderUnhashed(ns Namespace, doc []byte, key template) (l Location, err error) {
 	scratch := scratchPool.Get().(*[]byte)
 	defer releaseScratch(scratch)
 	keyName := "key"
@@ -104,10 +109,19 @@ func (m *Mapping) renderUnhashed(ns Namespace, doc []byte) (l Location, err erro
 			return l, fmt.Errorf("index %s: %w", m.def.Index, err)
 		}
 	}
-	if *scratch, err = m.key.render((*scratch)[:0], ns, doc, false); err != nil {
+	if *scratch, err = key.render((*scratch)[:0], ns, doc, false); err != nil {
 		return l, fmt.Errorf("%s %s: %w", keyName, m.def.Key, err)
 	}
-	l.Key = string(*scratch)
+	if l.Key = string(*scratch); m.def.Format != FormatMember {
+		return l, nil
+	}
+	if strings.Contains(l.Key, memberSeparator) {
+		return l, fmt.Errorf("key %s: the key of a set cannot hold a zero byte: take it out of the field", m.def.Key)
+	}
+	if *scratch, err = m.member.render((*scratch)[:0], ns, doc, false); err != nil {
+		return l, fmt.Errorf("member %s: %w", m.def.Member, err)
+	}
+	l.Member = string(*scratch)
 	return l, nil
 }
 
@@ -139,6 +153,6 @@ func (m *Mapping) NeedsPreImage() bool {
 	return slices.ContainsFunc(m.locationPaths, func(p path) bool { return !p.within(idPath) })
 }
 
-// LocationFields returns the dotted paths that index, key and routing read, without repeats. One may lie inside
+// LocationFields returns the dotted paths that the location reads, without repeats. One may lie inside
 // another.
 func (m *Mapping) LocationFields() []string { return dottedAll(m.locationPaths) }

@@ -10,15 +10,17 @@ import (
 type Locations struct {
 	// index and key have a * for whatever only a document tells.
 	index, key string
+	format     Format
 	// hashesName says that an overlong id, which becomes its digest, loses the collection's name with that.
-	search, hashesName bool
+	hashesName bool
 }
 
 // LocationsOf returns those of a source collection.
 func (m *Mapping) LocationsOf(ns Namespace) Locations {
-	search := m.def.Format == FormatSearch
 	named := slices.ContainsFunc(m.key, func(p part) bool { return p.variable != "" })
-	return Locations{index: m.index.pattern(ns), key: m.key.pattern(ns), search: search, hashesName: search && named}
+	return Locations{
+		index: m.index.pattern(ns), key: m.keyAndMember().pattern(ns), format: m.def.Format, hashesName: named,
+	}
 }
 
 func (t template) pattern(ns Namespace) string {
@@ -38,10 +40,10 @@ func (l Locations) Has(at Location) (has, sure bool) {
 	switch {
 	case !l.HasIndex(at.Index):
 		return false, true
-	case l.search && isDigest(at.Key):
+	case l.format == FormatSearch && isDigest(at.Key):
 		return true, !l.hashesName
 	}
-	return glob.Match(l.key, at.Key), true
+	return glob.Match(l.key, at.keyAndMember(l.format)), true
 }
 
 // HasIndex reports whether some of them may be in an index.

@@ -12,12 +12,18 @@ type Mapping struct {
 	// moves is sorted, so that the order of Rename does not show in a body. No two sources overlap, nor two targets.
 	moves []move
 
-	// key reads at least one field. index and routing are empty outside FormatSearch.
-	index, key, routing template
-	// locationPaths holds what the three templates read, without repeats. locationTree holds the outermost of those.
+	// key or member reads at least one field. index and routing are empty outside FormatSearch.
+	index, key, member, routing template
+	// locationPaths holds what those templates read, without repeats. locationTree holds the outermost of those.
 	locationPaths []path
 	locationTree  tree
 	exclusive     bool
+	// eachAt is the position in key of the part that has each, or negative.
+	eachAt int
+
+	// content is the value or the score. expiryTree holds the field that expiry reads.
+	content, expiry template
+	expiryTree      tree
 
 	// joins has a parent before its children.
 	joins   []*Join
@@ -40,6 +46,8 @@ func Compile(d Definition) (*Mapping, error) {
 	m.selection = compileSelection(d, &problems)
 	m.moves = compileMoves(d, m.selection, &problems)
 	m.compileLocation(&problems)
+	m.compileContent(&problems)
+	vetEmbeddings(d, &problems)
 	if err := problems.err(); err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 
 // Problem is one reason why a Definition is refused.
 type Problem struct {
-	// Field is collection, except, filter, pipeline, include, exclude, rename, index, key or routing.
+	// Field is the key of a config, such as collection, filter, index or key.
 	Field   string
 	Message string
 }

@@ -103,7 +103,8 @@ func (p *part) spell(dst []byte, v bson.RawValue) ([]byte, error) {
 		switch {
 		case c.function == functionDefault && absent != "":
 			text, absent, defaulted = []byte(c.argument), "", true
-		case c.function == functionDefault || absent != "" || c.function == functionDate && defaulted:
+		case c.function == functionDefault, c.function == functionEach, absent != "",
+			c.function == functionDate && defaulted:
 			continue
 		case c.function == functionLower:
 			text, err = appendSpelling(nil, v)

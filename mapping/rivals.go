@@ -14,11 +14,15 @@ const maxBranches = 64
 // as one of docs, which are source documents of the collection from. Routing and the filter play no part, and documents
 // without a location are skipped. The query may select more. ok is false if in cannot hold such a document.
 func (m *Mapping) Rivals(in, from Namespace, docs []bson.Raw) (query bson.D, ok bool) {
-	index, key := newMatcher(m.index, in), newMatcher(m.key, in)
+	index, key := newMatcher(m.index, in), newMatcher(m.keyAndMember(), in)
 	done := map[Location]bool{}
+	var locations []Location
 	for _, doc := range docs {
-		l, err := m.renderUnhashed(from, doc)
-		if err != nil || done[l] {
+		some, _ := m.renderAllUnhashed(from, doc)
+		locations = append(locations, some...)
+	}
+	for _, l := range locations {
+		if done[l] {
 			continue
 		}
 		done[l] = true
@@ -26,7 +30,7 @@ func (m *Mapping) Rivals(in, from Namespace, docs []bson.Raw) (query bson.D, ok 
 		if indexSplits == nil {
 			continue
 		}
-		keys, found := []string{l.Key}, false
+		keys, found := []string{l.keyAndMember(m.def.Format)}, false
 		if m.def.Format == FormatSearch && searchID(l.Key) != l.Key {
 			keys = append(keys, searchID(l.Key))
 		} else if m.def.Format == FormatSearch && isDigest(l.Key) {

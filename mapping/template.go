@@ -19,6 +19,7 @@ const (
 	functionDate    = "date"
 	functionDefault = "default"
 	functionTyped   = "typed"
+	functionEach    = "each"
 
 	maxTemplateBytes = 4096
 )
@@ -100,6 +101,8 @@ func parseAction(groups [][]braces.Word) (p part, err error) {
 			return p, err
 		case p.has(c.function):
 			return p, fmt.Errorf("%s is used twice in one {{...}}: remove one", c.function)
+		case c.function == functionEach && (p.field == nil || len(p.calls) > 0):
+			return p, errors.New("each needs an array: put it straight after a field, as in {{tags | each | lower}}")
 		case c.function == functionDate && (p.field == nil || p.has(functionLower) || p.has(functionTyped)):
 			return p, errors.New(`date needs a date and gets text: put it straight after a field, ` +
 				`as in {{created | date "2006-01"}}`)
@@ -115,7 +118,7 @@ func parseCall(words []braces.Word) (call, error) {
 	}
 	c := call{function: words[0].Text}
 	switch c.function {
-	case functionLower, functionTyped:
+	case functionLower, functionTyped, functionEach:
 		if len(words) > 1 {
 			return c, fmt.Errorf("%s takes no argument: put a | before the next function", c.function)
 		}
@@ -130,9 +133,29 @@ func parseCall(words []braces.Word) (call, error) {
 				`should look, such as "2006-01" for the month`, c.argument)
 		}
 	default:
-		return c, fmt.Errorf("the function %q is unknown: use lower, date, default or typed", c.function)
+		return c, fmt.Errorf("the function %q is unknown: use lower, date, default, typed or each", c.function)
 	}
 	return c, nil
+}
+
+// compileTemplate reports the problems of the template under a field. Only the key of a set may have each.
+func (m *Mapping) compileTemplate(field, text string, problems *problemList) (t template, ok bool) {
+	t, err := parseTemplate(text)
+	switch at := t.eachAt(); {
+	case err != nil:
+		problems.add(field, "%v", err)
+	case at >= 0 && (field != "key" || m.def.Format != FormatMember):
+		problems.add(field, "each is only for the key of a Redis set or zset")
+	case at >= 0 && t[at+1:].eachAt() >= 0:
+		problems.add(field, "only one field can have each: use one mapping for each array")
+	default:
+		return t, true
+	}
+	return nil, false
+}
+
+func (t template) eachAt() int {
+	return slices.IndexFunc(t, func(p part) bool { return p.has(functionEach) })
 }
 
 // sampleTimes show what a layout keeps of a time. They differ in every part, and in the width of every part that a

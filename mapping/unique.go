@@ -9,7 +9,7 @@ import (
 
 // compileUniqueness refuses a location in which documents of different collections would meet.
 func (m *Mapping) compileUniqueness(problems *problemList) {
-	unique := slices.Concat(m.index, m.key)
+	unique := slices.Concat(m.index, m.keyAndMember())
 	db, collection := unique.visibilityOf(variableDB), unique.visibilityOf(variableCollection)
 	apart := tellsApart(m.patterns, db, collection)
 	m.exclusive = apart && unique.holdsID()
@@ -31,8 +31,8 @@ func (m *Mapping) compileUniqueness(problems *problemList) {
 // unless the template uses typed.
 func (m *Mapping) Exclusive() bool { return m.exclusive }
 
-// UniqueFields returns the dotted paths that index and key read, without repeats.
-func (m *Mapping) UniqueFields() []string { return dottedAll(fieldsOf(m.index, m.key)) }
+// UniqueFields returns the dotted paths that index, key and member read, without repeats.
+func (m *Mapping) UniqueFields() []string { return dottedAll(fieldsOf(m.index, m.key, m.member)) }
 
 // visibility is how much a location shows of a database's or a collection's name.
 type visibility uint8

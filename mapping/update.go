@@ -16,6 +16,9 @@ func (m *Mapping) MayMove(updateDescription bson.Raw) bool {
 // and always unless the mapping Narrows.
 func (m *Mapping) MayChange(updateDescription bson.Raw) bool {
 	return !m.Narrows() || anyChange(updateDescription, func(c change) bool {
+		if mayTouch(c.parts, m.expiryTree) {
+			return true
+		}
 		if m.selection.include {
 			return m.locationTouchedBy(c) || mayTouch(c.parts, m.selection.paths)
 		}

@@ -36,7 +36,10 @@ func (m *Mapping) LeavesFieldsOut() bool {
 }
 
 func (m *Mapping) shows(f flow) bool {
-	return f.used || slices.ContainsFunc(f.paths, func(p path) bool { return !m.selection.hides(p) })
+	return f.used || slices.ContainsFunc(f.paths, func(p path) bool {
+		_, isExpiry := m.expiryTree.descend(p)
+		return isExpiry || !m.selection.hides(p)
+	})
 }
 
 // flow follows a changed value through a pipeline. It knows the stages that copy or drop fields. Whatever else may read

@@ -109,8 +109,11 @@ type Generation struct {
 type Write struct {
 	Location mapping.Location
 	Version  Version
-	// Body is one JSON object on one line. It is nil for a delete, and in mapping.FormatNone.
+	// Body is one JSON object on one line, or what another mapping.Format has in its place. It is nil for a delete.
 	Body []byte
+	// ExpiresAt is the time in Unix milliseconds from which the location is to be empty, or 0 for never. Only a
+	// definition with ExpireAt has one.
+	ExpiresAt int64
 }
 
 // Result is what became of one write.

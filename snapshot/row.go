@@ -22,24 +22,43 @@ type Row struct {
 // Wanted reports whether the row is meant to be in the target, which it is unless the pipeline dropped it.
 func (r Row) Wanted() bool { return r.Shaped != nil || r.Problem != "" }
 
-// Render returns the location and the body of a wanted row. The body is appended to the buffer, and points into it.
-// An error is the reason of a dead letter, and comes with the location if there is one.
+// Render returns the first location and the body of a wanted row. The body is appended to the buffer, and points into
+// it. An error is the reason of a dead letter, and comes with the location if there is one.
 func (r Row) Render(m *mapping.Mapping, ns mapping.Namespace, buffer *[]byte) (mapping.Location, []byte, error) {
+	out, err := r.Output(m, ns, buffer, nil)
+	return append(out.Locations, mapping.Location{})[0], out.Body, err
+}
+
+// Output is what a row puts into a sink.
+type Output struct {
+	// Locations has one entry, unless the key has each.
+	Locations []mapping.Location
+	// Body lacks the vectors of a mapping that embeds.
+	Body []byte
+	// ExpiresAt is in Unix milliseconds, or 0 for never.
+	ExpiresAt int64
+}
+
+// Output is Render for any mapping. It may put the locations into room.
+func (r Row) Output(
+	m *mapping.Mapping, ns mapping.Namespace, buffer *[]byte, room []mapping.Location,
+) (out Output, err error) {
 	if r.Source == nil {
-		return mapping.Location{}, nil, errors.New(r.Problem)
+		return out, errors.New(r.Problem)
 	}
-	location, err := m.Locate(ns, r.Source)
-	if err != nil {
-		return mapping.Location{}, nil, err
+	if out.Locations, err = m.AppendLocations(room[:0], ns, r.Source); len(out.Locations) == 0 {
+		return out, err
 	}
 	if r.Problem != "" {
-		return location, nil, errors.New(r.Problem)
+		return out, errors.New(r.Problem)
+	}
+	if out.ExpiresAt, err = m.ExpiresAt(r.Shaped); err != nil {
+		return out, err
 	}
 	start := len(*buffer)
-	grown, err := m.AppendBody(*buffer, r.Shaped)
-	if err != nil || len(grown) == start {
-		return location, nil, err
+	grown, err := m.AppendContent(*buffer, ns, r.Shaped)
+	if len(grown) > start {
+		*buffer, out.Body = grown, grown[start:len(grown):len(grown)]
 	}
-	*buffer = grown
-	return location, grown[start:len(grown):len(grown)], nil
+	return out, err
 }

@@ -23,6 +23,8 @@ type Activity struct {
 	Lanes []LaneActivity
 	// Targets is empty unless the process leads. Dead letters are not counted in it.
 	Targets []TargetStatus
+	// Models has an entry for each embedder.
+	Models []ModelCounters
 }
 
 // LaneActivity is one lane of this process.
@@ -58,7 +60,7 @@ func countersOf(m *health.Monitor) Counters {
 
 // Activity reports on the calls of this Service that are under way.
 func (s *Service) Activity() Activity {
-	var activity Activity
+	activity := Activity{Models: s.modelCounters()}
 	all := catalogs{}
 	var views []laneView
 	for _, b := range s.runningBids() {

@@ -36,7 +36,7 @@ func (s *Service) newBid(partition int, lanes []Lane, config plan.Config, oneSho
 		l := lane.New(lane.Options{
 			Sink: options.Sink, SinkName: options.Name, Partition: share, Config: config, Source: s.source, Open: s.openStream,
 			Parallelism: s.opts.Snapshot.Parallelism, Rate: s.opts.Snapshot.Rate, OneShot: oneShot, Log: log,
-			CheckStore: s.storeCheck(options),
+			CheckStore: s.storeCheck(options), Models: s.models,
 		})
 		b.lanes, b.Lanes, b.Bid.Sinks = append(b.lanes, l), append(b.Lanes, l), append(b.Bid.Sinks, options.Name)
 	}

@@ -160,12 +160,13 @@ func (e *explainer) follow(ctx context.Context, ns mapping.Namespace, document b
 		return e.checkAbsent(ctx, ns, document, x)
 	}
 	x.step("filter", "it passes")
-	location, body, unwritable := page.Rows[0].Render(e.mapping, ns, new([]byte))
+	out, unwritable := page.Rows[0].Output(e.mapping, ns, new([]byte), nil)
+	location := append(out.Locations, mapping.Location{})[0]
 	if page.Rows[0].Problem == "" {
 		x.step("pipeline", "it comes through")
 	}
 	if x.Location = location.String(); x.Location != "" {
-		x.step("location", "%s", x.Location)
+		x.step("location", "%s%s", x.Location, andMore(len(out.Locations)-1))
 	}
 	letters, err := e.job.Letters.Of(ctx, d)
 	retry := "mend the document, or the mapping; then `driftless dead-letters retry " + e.name + "`"
@@ -175,6 +176,8 @@ func (e *explainer) follow(ctx context.Context, ns mapping.Namespace, document b
 	case unwritable != nil:
 		x.step("dead letter", "%v", unwritable)
 		x.end(VerdictDeadLetter, "it cannot be written: "+unwritable.Error(), retry)
+	case len(out.Locations) == 0:
+		x.end(VerdictFilteredOut, "the array that the key marks with each has no item", "")
 	case e.target.Forgets(location.Index):
 		x.end(VerdictFilteredOut, "its index was deleted, and on_index_deleted is forget", "set on_index_deleted: refill")
 	case len(letters) > 0:
@@ -182,9 +185,16 @@ func (e *explainer) follow(ctx context.Context, ns mapping.Namespace, document b
 		x.end(VerdictDeadLetter, "the sink refused it: "+letters[0].Reason, retry)
 	default:
 		x.step("dead letter", "none")
-		return e.compare(ctx, d, sinks.Write{Location: location, Version: sinks.UpsertAt(page.At), Body: body}, x)
+		return e.compareAll(ctx, d, out, sinks.UpsertAt(page.At), x)
 	}
 	return nil
+}
+
+func andMore(count int) string {
+	if count == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", and %d more", count)
 }
 
 // explainLeftOut names the first clause of the filter, or the first stage, that a document does not get past.

@@ -54,6 +54,7 @@ func (e *explainer) prepare(ctx context.Context, want chosen) error {
 	}
 	e.job.Sources = slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return !c.Source || !c.Watchable() })
 	e.job.Mapping, e.job.Source, e.job.Letters = e.mapping, e.source.Reader, e.store.Letters(e.lane.Name, g.Number)
+	e.job.WithVectors, e.job.Forgotten = e.models.WithStored, e.target.Forgets
 	e.job.Sink, _ = e.lane.Sink.(sinks.Reader)
 	if expirer, ok := e.lane.Sink.(sinks.Expirer); ok {
 		e.expires = expirer.Expires(e.job.Generation)
@@ -83,7 +84,22 @@ func (e *explainer) lowerToCheckpoints(ctx context.Context, generation int64) er
 	return err
 }
 
-// compare is the last step for a document that should be in the sink.
+// compareAll is the last step for a document that should be in the sink. It tells of the first location that differs.
+func (e *explainer) compareAll(
+	ctx context.Context, d state.Document, out snapshot.Output, version sinks.Version, x *Explanation,
+) error {
+	bodies, err := e.models.WithStored(ctx, e.mapping, [][]byte{out.Body})
+	before := *x
+	for i := 0; i < len(out.Locations) && err == nil && (i == 0 || x.Verdict == VerdictInSync); i++ {
+		*x = before
+		x.Location = out.Locations[i].String()
+		err = e.compare(ctx, d, sinks.Write{
+			Location: out.Locations[i], Version: version, Body: bodies[0], ExpiresAt: out.ExpiresAt,
+		}, x)
+	}
+	return err
+}
+
 func (e *explainer) compare(ctx context.Context, d state.Document, wanted sinks.Write, x *Explanation) error {
 	switch e.noteLag(x); {
 	case e.job.Generation.Number == 0:
@@ -107,7 +123,9 @@ func (e *explainer) compare(ctx context.Context, d state.Document, wanted sinks.
 			strings.Join(found.Fields, ", "), " in "), x)
 	}
 	reason := "the sink holds it as the mapping makes it"
-	if len(unseen) > 0 {
+	if wanted.ExpiresAt > 0 && found.Version == 0 {
+		reason = "it is absent, as it expired at " + time.UnixMilli(wanted.ExpiresAt).UTC().Format(time.RFC3339)
+	} else if len(unseen) > 0 {
 		reasons := map[string]bool{}
 		for omission := range unseen {
 			reasons[omission.Reason] = true
@@ -127,16 +145,16 @@ func (e *explainer) compare(ctx context.Context, d state.Document, wanted sinks.
 
 // checkAbsent changes the verdict if the sink still holds a document that it should not.
 func (e *explainer) checkAbsent(ctx context.Context, ns mapping.Namespace, document bson.Raw, x *Explanation) error {
-	location, unknown := e.mapping.Locate(ns, document)
-	if unknown == nil {
-		x.Location = location.String()
+	locations, _ := e.mapping.AppendLocations(nil, ns, document)
+	if len(locations) > 0 {
+		x.Location = locations[0].String()
 	}
 	// Unless the location is this document's alone, another may be there by right.
-	if unknown != nil || !e.mapping.Exclusive() || e.job.Sink == nil || e.job.Generation.Number == 0 {
+	if len(locations) == 0 || !e.mapping.Exclusive() || e.job.Sink == nil || e.job.Generation.Number == 0 {
 		return nil
 	}
-	versions, err := e.job.Sink.Versions(ctx, e.job.Generation, []mapping.Location{location})
-	if err != nil || versions[0] == 0 {
+	versions, err := e.job.Sink.Versions(ctx, e.job.Generation, locations)
+	if err != nil || slices.Max(versions) == 0 {
 		x.step("sink", "it is absent, as it should be")
 		return err
 	}

@@ -29,6 +29,8 @@ type Options struct {
 	// State is where progress is kept. The default is the database "driftless" on the source.
 	State *mongo.Database
 	Lanes []Lane
+	// Embedders has one entry for each model that a mapping embeds with.
+	Embedders []Embedder
 
 	// EnableImages turns pre- and post-images on for the collections that the mappings read.
 	EnableImages bool
@@ -83,6 +85,11 @@ func (o Options) validate() error {
 	case o.Partitions < 0 || o.Lease < 0 || o.Patience < 0 || o.Snapshot.Parallelism < 0 || o.Snapshot.Rate < 0:
 		return errors.New("partitions, lease, patience, parallelism and rate cannot be negative")
 	}
+	for i, e := range o.Embedders {
+		if o.embedderOf(e.Model) != i || e.URL == "" || e.Batch < 0 || e.Parallelism < 0 {
+			return fmt.Errorf("the model %q needs one embedder, with a URL and no negative number", e.Model.Name)
+		}
+	}
 	lanes := map[string]bool{}
 	for _, lane := range o.Lanes {
 		if lane.Name == "" || lane.Sink == nil || lanes[lane.Name] {
@@ -98,6 +105,11 @@ func (o Options) validate() error {
 				return fmt.Errorf("mapping %q of lane %q needs a name of its own", definition.Name, lane.Name)
 			}
 			names[definition.Name] = true
+			for _, e := range definition.Embed {
+				if o.embedderOf(e.Model) < 0 {
+					return fmt.Errorf("mapping %q: no embedder has the model %q", definition.Name, e.Model.Name)
+				}
+			}
 			if _, err := mapping.Compile(definition); err != nil {
 				return fmt.Errorf("mapping %q: %w", definition.Name, err)
 			}

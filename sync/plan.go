@@ -39,10 +39,13 @@ type TargetPlan struct {
 	Reasons []string `json:"reasons"`
 	Notes   []string `json:"notes,omitempty"`
 	// DocumentsNow and DocumentsAfter are nil where they could not be found in time.
-	DocumentsNow   *int64       `json:"documents_now"`
-	DocumentsAfter *int64       `json:"documents_after"`
-	NowEstimated   bool         `json:"documents_now_estimated"`
-	AfterEstimated bool         `json:"documents_after_estimated"`
+	DocumentsNow   *int64 `json:"documents_now"`
+	DocumentsAfter *int64 `json:"documents_after"`
+	NowEstimated   bool   `json:"documents_now_estimated"`
+	AfterEstimated bool   `json:"documents_after_estimated"`
+	// TextsToEmbed counts those that have no stored vector, where a mapping that embeds would be copied.
+	TextsToEmbed   *int64       `json:"texts_to_embed,omitempty"`
+	TextsEstimated bool         `json:"texts_to_embed_estimated,omitempty"`
 	Samples        []PlanSample `json:"samples"`
 }
 

@@ -71,6 +71,9 @@ func (s *Service) measure(ctx context.Context, c change, p *TargetPlan) error {
 	if p.Action == ActionRestore {
 		return ctx.Err()
 	}
+	if len(c.after.Definition.Embed) > 0 && p.DocumentsAfter != nil {
+		p.TextsToEmbed, p.TextsEstimated = s.countNewTexts(ctx, after, *p.DocumentsAfter)
+	}
 	var now, then int64
 	g := &state.Generation{Definition: c.after.Definition}
 	if plan.GuardsSize(c.after, g) && p.DocumentsNow != nil && p.DocumentsAfter != nil {
@@ -159,7 +162,7 @@ func (s *Service) sample(ctx context.Context, sink string, before, after sourceV
 	defer cancel()
 	differing, same, seen := []PlanSample{}, []PlanSample{}, map[state.DocumentKey]bool{}
 	for _, view := range []sourceView{before, after} {
-		for _, d := range s.candidates(ctx, view) {
+		for _, d := range s.candidates(ctx, view, sampleCandidates) {
 			if seen[d.Key()] || len(differing) == planSamples {
 				continue
 			}
@@ -180,11 +183,11 @@ func (s *Service) sample(ctx context.Context, sink string, before, after sourceV
 }
 
 // candidates returns some documents that pass the filter. One that few pass may take too long to find any.
-func (s *Service) candidates(ctx context.Context, view sourceView) (found []state.Document) {
+func (s *Service) candidates(ctx context.Context, view sourceView, count int) (found []state.Document) {
 	ctx, cancel := context.WithTimeout(ctx, sampleLimit/3)
 	defer cancel()
 	for _, ns := range view.sources[:min(len(view.sources), estimateCollections)] {
-		search := snapshot.Search{Limit: 1 + sampleCandidates/len(view.sources)}
+		search := snapshot.Search{Limit: 1 + count/len(view.sources)}
 		if filter := view.Definition().Filter; len(filter) > 0 {
 			search.Selector = bson.D{{Key: "$and", Value: bson.A{filter}}}
 		}

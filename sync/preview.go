@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/embed"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
@@ -21,8 +23,13 @@ type Preview struct {
 	Index   string `json:"index,omitempty"`
 	Key     string `json:"key,omitempty"`
 	Routing string `json:"routing,omitempty"`
-	// Body is absent where the key is only invalidated.
-	Body json.RawMessage `json:"body,omitempty"`
+	// Member is that of a set. MoreKeys holds the keys after the first, where the template has each.
+	Member   *string  `json:"member,omitempty"`
+	MoreKeys []string `json:"more_keys,omitempty"`
+	// Body is absent for a set, and where the key is only invalidated. A value is a string, and a score a number. In
+	// place of each vector stands a text.
+	Body      json.RawMessage `json:"body,omitempty"`
+	ExpiresAt string          `json:"expires_at,omitempty"`
 	// LeftOut says why the document would not be written.
 	LeftOut string `json:"left_out,omitempty"`
 }
@@ -103,11 +110,35 @@ func previewOf(sink string, q snapshot.Query, id bson.RawValue, rows []snapshot.
 	case !rows[0].Wanted():
 		preview.LeftOut = "the pipeline yields no row for it"
 	default:
-		location, body, err := rows[0].Render(q.Mapping, q.Namespace, new([]byte))
-		preview.Index, preview.Key, preview.Routing, preview.Body = location.Index, location.Key, location.Routing, body
-		if err != nil {
+		out, err := rows[0].Output(q.Mapping, q.Namespace, new([]byte), nil)
+		if preview.locate(out.Locations, q.Mapping.Definition().Format); err != nil {
 			preview.LeftOut = "it would be a dead letter: " + err.Error()
+		} else if len(out.Locations) == 0 {
+			preview.LeftOut = "the array that the key marks with each has no item"
+		} else {
+			preview.fill(out, q.Mapping)
 		}
 	}
 	return preview
+}
+
+func (p *Preview) locate(locations []mapping.Location, format mapping.Format) {
+	for i, l := range locations {
+		if i > 0 {
+			p.MoreKeys = append(p.MoreKeys, l.Key)
+		} else if p.Index, p.Key, p.Routing = l.Index, l.Key, l.Routing; format == mapping.FormatMember {
+			p.Member = &l.Member
+		}
+	}
+}
+
+func (p *Preview) fill(out snapshot.Output, m *mapping.Mapping) {
+	if p.Body = out.Body; m.Definition().Format == mapping.FormatText {
+		p.Body, _ = json.Marshal(string(out.Body)) // a string always encodes
+	} else if len(m.Definition().Embed) > 0 {
+		p.Body = m.AppendEmbedded(nil, out.Body, embed.AppendStandIn)
+	}
+	if out.ExpiresAt > 0 {
+		p.ExpiresAt = time.UnixMilli(out.ExpiresAt).UTC().Format(time.RFC3339Nano)
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/source"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sync/internal/embed"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
@@ -33,6 +34,7 @@ type Service struct {
 	opts    Options
 	store   *state.Store
 	source  *source.Source
+	models  *embed.Models
 	process string
 	created time.Time
 
@@ -60,7 +62,7 @@ func New(opts Options) (*Service, error) {
 		process: fmt.Sprintf("%s:%d", host, os.Getpid()), created: time.Now(),
 	}
 	s.source = source.New(opts.Source, opts.Snapshot.ReadPreference, s.store)
-	s.source.EnableImages = opts.EnableImages
+	s.source.EnableImages, s.models = opts.EnableImages, opts.newModels(s.store)
 	return s, nil
 }
 

@@ -45,9 +45,10 @@ type Verification struct {
 // Sample is one difference.
 type Sample struct {
 	// Kind is missing, stale, extra or duplicate.
-	Kind  string `json:"kind"`
-	Index string `json:"index,omitempty"`
-	Key   string `json:"key"`
+	Kind   string `json:"kind"`
+	Index  string `json:"index,omitempty"`
+	Key    string `json:"key"`
+	Member string `json:"member,omitempty"`
 	// IDs holds the _id of each source document concerned, and Collections its database.collection.
 	IDs         []string `json:"ids,omitempty"`
 	Collections []string `json:"collections,omitempty"`
@@ -72,7 +73,9 @@ func (v *Verification) take(found verify.Result, definition mapping.Definition) 
 	v.Extra, v.Duplicates = found.Found[verify.Extra], found.Found[verify.Duplicate]
 	v.Repairable = found.Remaining - v.Duplicates - found.Ahead - found.Hidden
 	for _, f := range found.Samples {
-		sample := Sample{Kind: string(f.Kind), Index: f.Location.Index, Key: f.Location.Key, Fields: f.Fields}
+		sample := Sample{
+			Kind: string(f.Kind), Index: f.Location.Index, Key: f.Location.Key, Member: f.Location.Member, Fields: f.Fields,
+		}
 		for _, d := range f.Documents {
 			sample.IDs = append(sample.IDs, mapping.Spell(d.ID))
 			sample.Collections = append(sample.Collections, d.Namespace.String())

@@ -147,7 +147,8 @@ func (c *command) verifyGeneration(
 	}
 	job := verify.Job{
 		Generation: inSink, Mapping: m, Lane: lane, Sink: reader, Forgotten: target.Forgets,
-		Source: c.source.Bulk, Letters: c.store.Letters(want.lane.Name, generation.Number),
+		WithVectors: c.models.WithStored,
+		Source:      c.source.Bulk, Letters: c.store.Letters(want.lane.Name, generation.Number),
 		Repair:      opts.Repair && !generation.Frozen && !target.Left,
 		Parallelism: c.opts.Snapshot.Parallelism, Rate: cmp.Or(opts.Rate, c.opts.Snapshot.Rate),
 	}

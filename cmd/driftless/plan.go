@@ -84,6 +84,9 @@ func (a *app) printPlan(p sync.TargetPlan) {
 	}
 	a.printf("      documents: %s -> %s\n", estimate(p.DocumentsNow, p.NowEstimated),
 		estimate(p.DocumentsAfter, p.AfterEstimated))
+	if p.TextsToEmbed != nil {
+		a.printf("      texts to embed: %s\n", estimate(p.TextsToEmbed, p.TextsEstimated))
+	}
 	for _, sample := range p.Samples {
 		document := cmp.Or(sample.After, sample.Before)
 		a.printf("      %s _id %s\n", plain(document.Collection), plain(document.ID))
@@ -121,7 +124,7 @@ func describePreview(p *sync.Preview) string {
 	case p.LeftOut != "":
 		return "(" + plain(p.LeftOut) + ")"
 	}
-	text := fmt.Sprintf("%s %.*s", located(p.Index, p.Key), longest, p.Body)
+	text := fmt.Sprintf("%s %.*s", previewLocation(p), longest, p.Body)
 	if utf8.RuneCount(p.Body) > longest {
 		text += "... (--json has all of it)"
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -73,16 +74,29 @@ func (a *app) printPreviews(previews []sync.Preview) error {
 			a.printf("\nleft out: %s\n", plain(p.LeftOut))
 			continue
 		}
-		a.printf(" %s", plain(located(p.Index, p.Key)))
+		a.printf(" %s", plain(previewLocation(&p)))
 		if p.Routing != "" {
 			a.printf(" (routing %s)", plain(p.Routing))
 		}
 		a.printf("\n")
-		if p.Body == nil {
+		if p.Member != nil && p.Body == nil {
+			continue
+		} else if p.Body == nil {
 			a.printf("the key is deleted when the document changes\n")
 		} else if err := a.printJSON(p.Body); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func previewLocation(p *sync.Preview) string {
+	text := strings.Join(append([]string{located(p.Index, p.Key)}, p.MoreKeys...), ", ")
+	if p.Member != nil {
+		text = *p.Member + " in " + text
+	}
+	if p.ExpiresAt != "" {
+		text += " until " + p.ExpiresAt
+	}
+	return text
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/telemetry"
 	"github.com/driftless-sync/driftless/internal/wiring"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sync"
 )
 
@@ -148,14 +150,14 @@ func describeVerification(r sync.Verification) []string {
 }
 
 func describeSample(sample sync.Sample) string {
-	text := sample.Kind + " " + located(sample.Index, sample.Key)
+	text := sample.Kind + " " + mapping.Location{Index: sample.Index, Key: sample.Key, Member: sample.Member}.String()
 	if len(sample.IDs) > 1 {
 		documents := make([]string, len(sample.IDs))
 		for i, id := range sample.IDs {
 			documents[i] = sample.Collections[i] + " _id " + id
 		}
 		text += " (" + strings.Join(documents, ", ") + ")"
-	} else if len(sample.IDs) == 1 && sample.IDs[0] != sample.Key {
+	} else if len(sample.IDs) == 1 && sample.IDs[0] != cmp.Or(sample.Member, sample.Key) {
 		text += " (_id " + sample.IDs[0] + ")"
 	}
 	if len(sample.Fields) > 0 {

@@ -57,6 +57,10 @@ type Checker struct {
 	user account
 	// oplogRolled is set if the oplog is known to have lost its first entries.
 	oplogRolled bool
+	// vectorLengths has an entry for each model that has answered.
+	vectorLengths map[mapping.Model]int
+	// isOpenSearch is about the sink that is being tested.
+	isOpenSearch bool
 }
 
 // Servers adds what the deployment's servers show. checkSink is drivers.List.Check.
@@ -72,6 +76,7 @@ func (r *Report) Servers(ctx context.Context, d *wiring.Deployment, checkSink fu
 		}
 	}
 	c.mongo(ctx)
+	c.embedders(ctx)
 	for _, c.Sink = range d.Sinks {
 		checkSink(ctx, c)
 	}

@@ -100,7 +100,7 @@ const (
 
 func shownFields(definition mapping.Definition) map[string]exactness {
 	shown := map[string]exactness{}
-	pieces, _ := braces.Split(definition.Index + " " + definition.Key) // the config has compiled both
+	pieces, _ := braces.Split(definition.Index + " " + definition.Key + " " + definition.Member) // all compile
 	for _, p := range pieces {
 		level := exact
 		switch {
@@ -136,8 +136,7 @@ func (x index) keepsApart(shown map[string]exactness, filter bson.Raw) bool {
 func (c *Checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 	definition := t.Definition()
 	shown := shownFields(definition)
-	// Documents may share a key that is only ever deleted.
-	if t.Exclusive() || shown["_id"] == exact || definition.Format == mapping.FormatNone ||
+	if t.Exclusive() || shown["_id"] == exact || !definition.HasBody() ||
 		slices.ContainsFunc(indexes, func(x index) bool { return x.keepsApart(shown, definition.Filter) }) {
 		return
 	}
@@ -156,7 +155,7 @@ func (c *Checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 	if len(keys) > 0 {
 		fix = fmt.Sprintf("%s.createIndex({%s}, {%s})", inMongosh(ns), strings.Join(keys, ", "), options)
 	}
-	location := mapping.Location{Index: definition.Index, Key: definition.Key}
+	location := mapping.Location{Index: definition.Index, Key: definition.Key, Member: definition.Member}
 	c.Add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the location %s of mapping %s: "+
 		"documents that share one hide each other", ns, location, t.name), fix)
 }

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -185,11 +186,13 @@ func (c *Checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 		return err
 	}
 	for _, t := range c.targetsIn(c.Sink.Name) {
+		calls := keyCalls(t.Definition())
+		if slices.Contains(calls, sinkfacts.JSONCalls[0]) && node.Eval(ctx, mayRun, nil, "json.get", "k").Err() != nil {
+			problem, fix, _ := strings.Cut(sinkfacts.NoJSONModule, ": ")
+			c.Add(Error, topicRedis, "mapping "+t.name+" has the type json, but "+problem, fix)
+			continue
+		}
 		for _, pattern := range t.patterns(t.Definition().Key) {
-			calls := sinkfacts.KeyCalls
-			if t.Definition().Format == mapping.FormatNone {
-				calls = sinkfacts.InvalidateCalls
-			}
 			if err := c.redisCalls(ctx, node, pattern, t.example(pattern), calls); err != nil {
 				return err
 			}
@@ -199,6 +202,24 @@ func (c *Checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 		c.Add(OK, topicRights, "the Redis user may write the ledger and the mappings' keys", "")
 	}
 	return nil
+}
+
+func keyCalls(definition mapping.Definition) []string {
+	if definition.Format == mapping.FormatNone {
+		return sinkfacts.InvalidateCalls
+	}
+	calls := slices.Clone(sinkfacts.KeyCalls)
+	if definition.Format == mapping.FormatMember {
+		calls = append(calls, sinkfacts.MemberCalls...)
+	}
+	if definition.ExpireAt != "" {
+		calls = append(calls, sinkfacts.ExpiryCalls...)
+	}
+	var options struct{ JSON bool }
+	if json.Unmarshal(definition.Options, &options) == nil && options.JSON {
+		calls = append(calls, sinkfacts.JSONCalls...)
+	}
+	return calls
 }
 
 var globEscapes = strings.NewReplacer(`\`, `\\`, "?", `\?`, "[", `\[`, "]", `\]`, " ", "?")

@@ -33,6 +33,7 @@ const (
 	topicNames       = "names"
 	topicTemplates   = "templates"
 	topicTypes       = "types"
+	topicVectors     = "vectors"
 	topicRedis       = "redis"
 	topicEviction    = "eviction"
 )

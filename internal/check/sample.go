@@ -51,9 +51,9 @@ func (c *Checker) sample(ctx context.Context, t *target) error {
 					continue
 				}
 				shaped.addDocument(row.Shaped)
-				if location, body, err := row.Render(t.Mapping, ns, new([]byte)); err == nil {
-					t.samples, size = append(t.samples, sample{location, body}), size+len(body)
-				} else if named {
+				if out, err := row.Output(t.Mapping, ns, new([]byte), nil); err == nil && len(out.Locations) > 0 {
+					t.samples, size = append(t.samples, sample{out.Locations[0], out.Body}), size+len(out.Body)
+				} else if err != nil && named {
 					refusals = append(refusals, err)
 				}
 			}
@@ -81,6 +81,12 @@ func (c *Checker) sample(ctx context.Context, t *target) error {
 	}
 	c.paths(t, "include", what, shaped, definition.Include...)
 	c.paths(t, "exclude", what, shaped, definition.Exclude...)
+	pieces, _ := braces.Split(definition.Value + definition.Score + definition.ExpireAt) // all compile
+	for _, p := range pieces {
+		if p.Groups != nil && !strings.HasPrefix(p.Name(), "$") {
+			c.paths(t, "a template", what, shaped, p.Name())
+		}
+	}
 	for _, rename := range definition.Rename {
 		c.paths(t, "rename", what, shaped, rename.From)
 	}

@@ -111,6 +111,7 @@ func Search(ctx context.Context, c *Checker) {
 			}
 			templated := c.templates(t, templates)
 			c.blankKeys(t)
+			c.vectorFields(t, options.Mappings, templated)
 			return errors.Join(c.names(ctx, t), c.pipeline(ctx, t, options.IngestPipeline),
 				c.settings(ctx, t), c.types(ctx, t, options.Mappings, templated), c.malformed(ctx, t, options.Mappings))
 		})
@@ -126,7 +127,7 @@ func (c *Checker) searchVersion(ctx context.Context) bool {
 	}
 	err := c.askSearch(ctx, "/", "", &info)
 	product, oldest := "Elasticsearch", []int{8, 0}
-	if info.Version.Distribution == "opensearch" {
+	if c.isOpenSearch = info.Version.Distribution == "opensearch"; c.isOpenSearch {
 		product, oldest = "OpenSearch", []int{2, 12}
 	}
 	switch version := info.Version.Number; {

@@ -20,6 +20,7 @@ type fields struct {
 	Type             string
 	Properties       map[string]fields
 	Dynamic, Enabled any
+	Dims, Dimension  any
 	DynamicTemplates any `json:"dynamic_templates"`
 	IgnoreMalformed  any `json:"ignore_malformed"`
 }

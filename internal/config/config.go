@@ -49,8 +49,9 @@ type Config struct {
 	HTTP       HTTP
 	Log        Log
 	Verify     Verify
-	// Sinks is in the order of their names.
-	Sinks []Sink
+	// Sinks and Embedders are in the order of their names.
+	Sinks     []Sink
+	Embedders []Embedder
 
 	mappingNames []string
 	definitions  map[string][]mapping.Definition
@@ -183,6 +184,7 @@ func (c *Config) fixedSections() map[string]string {
 	for key, value := range map[string]any{
 		"name": c.Name, "source": c.Source, "partitions": c.Partitions, "state": c.State, "http": c.HTTP, "log": c.Log,
 		"snapshot": []any{c.Snapshot, c.Snapshot.ReadPreference.String()}, "verify": c.Verify, "sinks": c.Sinks,
+		"embedders": c.Embedders,
 	} {
 		text, _ := json.Marshal(value) // all are plain data
 		spelt[key] = string(text)

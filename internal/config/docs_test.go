@@ -36,7 +36,7 @@ func knownKeys(t *testing.T) []string {
 			t.Fatalf("testdata/full.yaml lacks the section with the keys %v", s.known)
 		}
 		for _, key := range s.known {
-			keys = append(keys, join(regexp.MustCompile(`\[\d+\]`).ReplaceAllString(s.node.path, ""), key))
+			keys = append(keys, join(regexp.MustCompile(`\[\d+\]|\.small`).ReplaceAllString(s.node.path, ""), key))
 		}
 	}
 	slices.Sort(keys)
@@ -47,6 +47,7 @@ type schemaNode struct {
 	Ref                     string `json:"$ref"`
 	Properties, Definitions map[string]schemaNode
 	AnyOf                   []schemaNode
+	AdditionalProperties    json.RawMessage
 }
 
 func (n schemaNode) keys(root schemaNode, path string) []string {
@@ -54,6 +55,9 @@ func (n schemaNode) keys(root schemaNode, path string) []string {
 		return root.Definitions[strings.TrimPrefix(n.Ref, "#/definitions/")].keys(root, path)
 	}
 	var keys []string
+	if path == "embedders" && json.Unmarshal(n.AdditionalProperties, &n) == nil {
+		return n.keys(root, path)
+	}
 	for _, choice := range n.AnyOf {
 		keys = append(keys, choice.keys(root, path)...)
 	}
@@ -75,7 +79,7 @@ func TestSchemaHasExactlyTheKeysOfTheCode(t *testing.T) {
 func TestReferenceNamesEveryKey(t *testing.T) {
 	t.Parallel()
 	reference, keys := read(t, "../../docs/config.md"), knownKeys(t)
-	heading := regexp.MustCompile(`^(.*\.tls|sinks\.\w+|mappings)\.`)
+	heading := regexp.MustCompile(`^(.*\.tls|sinks\.\w+|embedders|mappings\.embed(\.chunk)?|mappings)\.`)
 	for _, key := range keys {
 		isSection := slices.ContainsFunc(keys, func(other string) bool { return strings.HasPrefix(other, key+".") })
 		if short := heading.ReplaceAllString(key, ""); !isSection && !strings.Contains(reference, "`"+short+"`") {

@@ -15,7 +15,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/braces"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks/elasticsearch"
-	"github.com/driftless-sync/driftless/sinks/redis"
 )
 
 const (
@@ -39,6 +38,7 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 	for _, item := range items(n) {
 		s := d.section(item)
 		shape := d.shape(s)
+		shape.Embed = d.embeddings(s.get("embed"), cfg.Embedders)
 		d.keepOffState(s.get("collection"), shape.Collections, cfg)
 		if first, taken := named[shape.Name]; taken && shape.Name != "" {
 			d.failf(cmp.Or(s.get("name"), item), "the mapping on line %d is also named %q: give each its own name",
@@ -64,6 +64,8 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 				template := definition.Key
 				if definition.Format == mapping.FormatSearch {
 					template = definition.Index
+				} else if template != "" && definition.Format == mapping.FormatMember {
+					template += " " + definition.Member
 				}
 				d.claim(owners[sink], target.node.child(kind.Claims), template, definition)
 				cfg.definitions[sink] = append(cfg.definitions[sink], definition)
@@ -141,23 +143,6 @@ func readSearchTarget(s Section, definition mapping.Definition) mapping.Definiti
 		IngestPipeline: d.word(s.get("ingest_pipeline")),
 		VerifyIgnore:   d.names(s.get("verify_ignore")),
 	}.Encode()
-	d.failOptions(s.node, err)
-	return definition
-}
-
-func readRedisTarget(s Section, definition mapping.Definition) mapping.Definition {
-	d := s.decoder
-	definition.Format = mapping.FormatJSON
-	definition.Key = s.Text("key", `give a template, as in key: "product:{{_id}}"`)
-	options := redis.Options{
-		Hash: d.choice(s.get("type"), "string", "hash") == "hash",
-		TTL:  d.duration(s.get("ttl"), 0, time.Millisecond),
-	}
-	if d.choice(s.get("mode"), "write", "invalidate") == "invalidate" {
-		definition.Format, options = mapping.FormatNone, redis.Options{}
-	}
-	var err error
-	definition.Options, err = options.Encode()
 	d.failOptions(s.node, err)
 	return definition
 }

@@ -41,6 +41,7 @@ func (d *decoder) config(root *node) *Config {
 		Log:        d.log(s.get("log")),
 		Verify:     d.verify(s.get("verify")),
 		Sinks:      d.sinks(s.require("sinks", "add elasticsearch, redis or both under it, each with a url")),
+		Embedders:  d.embedders(s.get("embedders")),
 	}
 	d.mappings(s.require("mappings", "list the collections to sync under it"), cfg)
 	return cfg

@@ -65,8 +65,8 @@ func (d *decoder) pemPath(n *node) string {
 // Certificates holds the TLS settings of each connection, and nil for one that has none.
 type Certificates struct {
 	Source, State *tls.Config
-	// Sinks is by name.
-	Sinks map[string]*tls.Config
+	// These are by name.
+	Sinks, Embedders map[string]*tls.Config
 }
 
 // LoadCertificates reads the PEM files. It fails with an *Error that lists every one that cannot be used.
@@ -80,6 +80,10 @@ func (c *Config) LoadCertificates() (Certificates, error) {
 	certs := Certificates{Source: load(c.Source.TLS), State: load(c.State.TLS), Sinks: map[string]*tls.Config{}}
 	for _, sink := range c.Sinks {
 		certs.Sinks[sink.Name] = load(sink.TLS)
+	}
+	certs.Embedders = map[string]*tls.Config{}
+	for _, e := range c.Embedders {
+		certs.Embedders[e.Name] = load(e.TLS)
 	}
 	if len(problems) > 0 {
 		return Certificates{}, NewError(problems...)

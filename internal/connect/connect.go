@@ -77,6 +77,9 @@ func Add[Settings, Client any](c *Clients, sink config.Sink, open Opener[Setting
 	return client, nil
 }
 
+// EmbedderTLS returns the TLS settings of an embedder, or nil.
+func (c *Clients) EmbedderTLS(name string) *tls.Config { return c.certs.Embedders[name] }
+
 // Close closes every client, and returns all that went wrong. A second call does nothing.
 func (c *Clients) Close(ctx context.Context) error {
 	var all *multierror.Error

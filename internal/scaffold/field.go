@@ -1,6 +1,8 @@
 package scaffold
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -40,6 +42,20 @@ type field struct {
 	place, shape bool
 	// checked marks a place whose index makes MongoDB refuse bad GeoJSON in every document.
 	checked bool
+
+	// objects counts the subdocuments seen, and geoJSON those of them that are geometries.
+	objects, geoJSON int
+	// numbers and texts count values.
+	numbers, texts int
+	// length is that of every array or binary vector seen, or negative if they differ. loose is set by any other value.
+	length int
+	loose  bool
+	// hasArrays is set if a document can have several values here.
+	hasArrays bool
+	// asVector is set once the field is taken for an embedding.
+	asVector suggestion
+	// examples holds some values that could be ids.
+	examples []bson.RawValue
 }
 
 func (f *field) at(path []string) *field {
@@ -62,12 +78,16 @@ func (f *field) seeDocument(document bson.Raw, depth int) {
 	f.kinds |= object
 	kind, _ := document.Lookup("type").StringValueOK()
 	f.shape = f.shape || slices.Contains(shapes, kind)
+	parts := cmp.Or(document.Lookup("coordinates").Type, document.Lookup("geometries").Type)
+	if f.objects++; parts == bson.TypeArray && (kind == "Point" || slices.Contains(shapes, kind)) {
+		f.geoJSON++
+	}
 	elements, _ := document.Elements() // The server has validated it.
 	for _, element := range elements {
 		if path, ok := pathOf(element.Key(), depth); !ok {
 			f.unmappable = true
 		} else if len(f.children) <= maxKeys {
-			f.at(path).see(element.Value(), depth+len(path))
+			f.at(path).seeWhole(element.Value(), depth+len(path))
 		}
 	}
 }
@@ -80,7 +100,27 @@ func pathOf(key string, depth int) (path []string, ok bool) {
 
 func isBlank(name string) bool { return strings.TrimSpace(name) == "" }
 
+// seeWhole takes the value of a key, and not an item of it.
+func (f *field) seeWhole(value bson.RawValue, depth int) {
+	switch length := vectorLength(value); {
+	case value.Type == bson.TypeNull:
+	case length == 0:
+		f.loose = true
+	case f.length == 0:
+		f.length = length
+	case f.length != length:
+		f.length = -1
+	}
+	f.see(value, depth)
+}
+
 func (f *field) see(value bson.RawValue, depth int) {
+	if value.IsNumber() {
+		f.numbers++
+	} else if value.Type == bson.TypeString {
+		f.texts++
+	}
+	f.keepExample(value)
 	switch value.Type {
 	case bson.TypeEmbeddedDocument:
 		f.seeDocument(value.Document(), depth)
@@ -131,8 +171,13 @@ var plainTypes = map[kinds]string{
 func (f *field) suggest() suggestion {
 	const stored = "{type: object, enabled: false}"
 	switch k := f.kinds; {
-	case f.place:
+	case f.place, k == object && f.geoJSON == f.objects && f.objects > 0:
 		return f.suggestPlace()
+	case f.asVector != (suggestion{}):
+		return f.asVector
+	case k&text != 0 && k&^(text|integer|fraction) == 0 && f.numbers >= 9*f.texts && f.texts > 0:
+		return suggestion{"{type: double, ignore_malformed: true}", fmt.Sprintf("%d%% numbers; a text that is no number "+
+			"is kept, but no query finds it", 100*f.numbers/(f.numbers+f.texts)), 1}
 	case k&object != 0 && k != object:
 		return suggestion{stored, "both objects and plain values, so kept but not searchable", 1}
 	case len(f.children) > maxKeys:
@@ -165,8 +210,21 @@ func (f *field) suggestPlace() suggestion {
 		return suggestion{"{type: " + kind + "}", "has a geospatial index; a value that the server refuses, " +
 			"such as a polygon with a repeated vertex, makes a dead letter", 1}
 	}
-	return suggestion{"{type: " + kind + ", ignore_malformed: true}", "has a geospatial index; with ignore_malformed, " +
+	why := "has a geospatial index"
+	if !f.place {
+		why = "holds GeoJSON"
+	}
+	return suggestion{"{type: " + kind + ", ignore_malformed: true}", why + "; with ignore_malformed, " +
 		"a value that the server refuses is skipped and no geo query finds its document: driftless check counts those", 1}
+}
+
+// walk calls visit with each field below this one that a query can name, and goes into those for which it says so.
+func (f *field) walk(prefix string, visit func(path string, parent, f *field) (descend bool)) {
+	for _, name := range f.names() {
+		if child := f.children[name]; !strings.HasPrefix(name, "$") && visit(prefix+name, f, child) {
+			child.walk(prefix+name+".", visit)
+		}
+	}
 }
 
 func (f *field) names() []string { return slices.Sorted(maps.Keys(f.children)) }
@@ -183,16 +241,13 @@ func (f *field) count() (n int) {
 	return n
 }
 
-// integers returns the paths that would be mapped as integers, and that a query can name.
-func (f *field) integers(prefix string) (paths []string) {
-	for _, name := range f.names() {
-		switch child := f.children[name]; {
-		case strings.HasPrefix(name, "$"):
-		case child.kinds == integer:
-			paths = append(paths, prefix+name)
-		case child.suggest().fields == 0:
-			paths = append(paths, child.integers(prefix+name+".")...)
+// integers returns the paths that would be mapped as integers.
+func (f *field) integers() (paths []string) {
+	f.walk("", func(path string, _, child *field) bool {
+		if child.kinds == integer {
+			paths = append(paths, path)
 		}
-	}
+		return child.suggest().fields == 0
+	})
 	return paths
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -65,7 +66,7 @@ sinks:`, scalar(cmp.Or(name[:min(len(name), maxName)], "default")), scalar(p.opt
 #   filter: {status: active}
 #   exclude: [password_hash]
 #   rename: {name: title}
-# Every field is synced until you say otherwise. To see the result: driftless preview NAME
+# Every field is synced unless it is excluded. To see the result: driftless preview NAME
 mappings:`)
 	taken := map[string]bool{}
 	for i, c := range p.collections {
@@ -86,6 +87,14 @@ func (p *page) mapping(c *collection, short string) {
 	p.line(1, "- name: %s", scalar(c.name))
 	p.line(2, "collection: %s", scalar(p.database+"."+c.name))
 	p.line(2, "max_shrink: 50%% # a change here that leaves this much fewer documents waits for `driftless publish`")
+	if len(c.secrets) > 0 {
+		var paths []string
+		for _, path := range c.secrets {
+			paths = append(paths, scalar(strings.ReplaceAll(path, "${", "$${")))
+		}
+		p.line(2, "exclude: [%s] # by their names, these look like secrets", strings.Join(paths, ", "))
+	}
+	p.pipeline(c)
 	id, why := "{{_id}}", ""
 	if c.textIDs && c.otherIDs {
 		id, why = "{{_id | typed}}", ` # ids have several types, and typed keeps 1 and "1" apart`
@@ -94,7 +103,6 @@ func (p *page) mapping(c *collection, short string) {
 	if p.opts.Search != "" {
 		index := slug(p.database) + "-" + short
 		places = append(places, "the index "+index)
-		p.renameUnnamed(c)
 		p.line(2, "elasticsearch:")
 		p.line(3, "index: %s # the alias to search", scalar(index))
 		if why != "" {
@@ -112,23 +120,39 @@ func (p *page) mapping(c *collection, short string) {
 	p.mappings = append(p.mappings, c.name+" goes to "+strings.Join(places, " and "))
 }
 
-// renameUnnamed writes stages, since the paths of rename cannot spell such keys.
-func (p *page) renameUnnamed(c *collection) {
-	if len(c.renames) > 0 {
+// pipeline renames blank keys with stages, since the paths of rename cannot spell them, and suggests joins.
+func (p *page) pipeline(c *collection) {
+	if len(c.renames) > 0 && p.opts.Search != "" {
 		p.line(2, "pipeline: # a search server refuses a document with a blank key, so such keys get a name")
+		for _, r := range c.renames {
+			key := "{$literal: " + strconv.Quote(strings.ReplaceAll(r.From, "${", "$${")) + "}"
+			p.line(3, "- $set: {%s: {$getField: %s}}", r.To, key)
+			p.line(3, "- $replaceWith: {$unsetField: {field: %s, input: $$ROOT}}", key)
+		}
+	} else if len(c.joins) > 0 {
+		p.line(2, "# pipeline:")
 	}
-	for _, r := range c.renames {
-		key := "{$literal: " + strconv.Quote(strings.ReplaceAll(r.From, "${", "$${")) + "}"
-		p.line(3, "- $set: {%s: {$getField: %s}}", r.To, key)
-		p.line(3, "- $replaceWith: {$unsetField: {field: %s, input: $$ROOT}}", key)
+	for _, j := range c.joins {
+		why := scalar(j.path) + " holds ids of " + scalar(j.from)
+		if slices.ContainsFunc(p.collections, func(c *collection) bool { return c.name == j.from && len(c.secrets) > 0 }) {
+			why += ", whose secrets a join would bring in: exclude them here too"
+		}
+		p.line(2, "#   - %s # %s", j.stage(), why)
 	}
 }
 
 func (p *page) indexMappings(c *collection) {
 	const defaultFieldLimit = 1000
 	count := c.root.count()
+	var settings []string
 	if 2*count > defaultFieldLimit {
-		p.line(3, "settings: {mapping.total_fields.limit: %d}", 2*count)
+		settings = append(settings, fmt.Sprint("mapping.total_fields.limit: ", 2*count))
+	}
+	if c.needsKNN {
+		settings = append(settings, "knn: true")
+	}
+	if len(settings) > 0 {
+		p.line(3, "settings: {%s}", strings.Join(settings, ", "))
 	}
 	p.line(3, "# Documents sampled: %d. The server picks a type for any other field. A change here rebuilds the index.",
 		c.sampled)

@@ -31,6 +31,10 @@ type collection struct {
 	// unnamed holds the top-level keys that an index cannot have. Each would make its whole document a dead letter.
 	unnamed map[string]*field
 	renames []mapping.Rename
+	// secrets holds the paths to leave out, and needsKNN says that an OpenSearch index has a vector.
+	secrets  []string
+	needsKNN bool
+	joins    []join
 }
 
 func sample(ctx context.Context, source *mongo.Collection) (*collection, error) {
@@ -49,7 +53,7 @@ func sample(ctx context.Context, source *mongo.Collection) (*collection, error) 
 	if c.sampled == sampleSize {
 		c.seekFractions(ctx, source)
 	}
-	c.renames = c.nameUnnamed()
+	c.renames, c.secrets = c.nameUnnamed(), c.root.removeSecrets()
 	return c, c.findPlaces(ctx, source)
 }
 
@@ -64,7 +68,7 @@ func (c *collection) see(document bson.Raw) {
 			c.unnamed[key] = cmp.Or(c.unnamed[key], &field{})
 			c.unnamed[key].see(element.Value(), 1)
 		} else if !strings.HasPrefix(key, "_") { // _id is not in the body, and reserved names are spelled differently there
-			c.root.at(path).see(element.Value(), len(path))
+			c.root.at(path).seeWhole(element.Value(), len(path))
 		}
 	}
 }
@@ -89,7 +93,7 @@ func (c *collection) seekFractions(ctx context.Context, source *mongo.Collection
 	defer cancel()
 	for before := -1; ; {
 		var conditions []bson.M
-		for _, path := range c.root.integers("") {
+		for _, path := range c.root.integers() {
 			conditions = append(conditions, bson.M{path: bson.M{"$type": bson.A{"double", "decimal"}}})
 		}
 		if len(conditions) == 0 || len(conditions) == before {

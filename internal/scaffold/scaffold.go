@@ -1,4 +1,5 @@
-// Package scaffold writes a first config from a live database. It only reads, and only MongoDB.
+// Package scaffold writes a first config from a live database. It only reads MongoDB, and what
+// kind of search server there is.
 //
 // The config loads as it is, and holds no password: one that was given is replaced by a variable.
 package scaffold
@@ -11,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -82,6 +84,13 @@ func write(ctx context.Context, opts Options, cfg *config.Config) (Draft, error)
 	page := page{opts: opts, database: name}
 	if err := page.survey(ctx, clients.Source.Database(name)); err != nil {
 		return Draft{}, err
+	}
+	findJoins(ctx, clients.Source.Database(name), page.collections)
+	if opts.Search != "" {
+		support := sync.OnceValue(func() vectorSupport { return askVectorSupport(ctx, clients, cfg.Sinks[0]) })
+		for _, c := range page.collections {
+			c.mapVectors(support)
+		}
 	}
 	// The variables are not set yet, so the text is vetted with the passwords still in it.
 	if _, err := config.Parse(opts.File, page.render(), config.SearchType, config.RedisType); err != nil {
@@ -166,6 +175,10 @@ func (p *page) survey(ctx context.Context, db *mongo.Database) error {
 				return fmt.Errorf("cannot sample %q: %w", spec.Name, err)
 			}
 			p.collections = append(p.collections, c)
+			if len(c.secrets) > 0 {
+				p.notes = append(p.notes, fmt.Sprintf("%q has fields that look like secrets, which are excluded: %q",
+					c.name, c.secrets))
+			}
 			if len(c.renames) > 0 && p.opts.Search != "" {
 				p.notes = append(p.notes, fmt.Sprintf("%q has top-level keys that no index can hold, such as %q: "+
 					"its pipeline renames them", c.name, c.renames[0].From))

@@ -22,7 +22,14 @@ var (
 	}
 	// InvalidateCalls take the place of KeyCalls where keys are only deleted.
 	InvalidateCalls = []string{"unlink K"}
+	// These are needed beside KeyCalls for sets and sorted sets, for expire_at, and for the type json.
+	MemberCalls = []string{"sadd K m", "srem K m", "sismember K m", "zadd K 1 m", "zrem K m", "zscore K m"}
+	ExpiryCalls = []string{"pexpireat K 1", "pexpiretime K"}
+	JSONCalls   = []string{"json.set K $ 0", "json.get K"}
 )
+
+// NoJSONModule says why a mapping of the type json cannot run.
+const NoJSONModule = "this Redis does not know JSON.SET: load its JSON module, or use the type string or hash"
 
 // Rules returns the ACL rules that allow the calls, each once.
 func Rules(calls ...string) (rules []string) {

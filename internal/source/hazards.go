@@ -70,13 +70,13 @@ func Pattern(d mapping.Definition, template string, ns mapping.Namespace) string
 // sharedLocations finds the collections that the templates do not keep apart after all: their names differ only in
 // case, or run into what stands beside them.
 func sharedLocations(d mapping.Definition, sources []mapping.Namespace) (hazards []Hazard) {
-	if d.UniqueIDs || d.Format == mapping.FormatNone {
+	if d.UniqueIDs || !d.HasBody() {
 		return nil
 	}
 	groups := map[mapping.Location][]string{}
 	var locations []mapping.Location
 	for _, ns := range sources {
-		at := mapping.Location{Index: Pattern(d, d.Index, ns), Key: Pattern(d, d.Key, ns)}
+		at := mapping.Location{Index: Pattern(d, d.Index, ns), Key: Pattern(d, d.Key, ns), Member: Pattern(d, d.Member, ns)}
 		if groups[at] = append(groups[at], ns.String()); len(groups[at]) == 1 {
 			locations = append(locations, at)
 		}
@@ -96,7 +96,7 @@ func sharedLocations(d mapping.Definition, sources []mapping.Namespace) (hazards
 			if !strings.HasPrefix(start(b), start(a)) {
 				break
 			}
-			if runsInto(a.Index, b.Index) && runsInto(a.Key, b.Key) {
+			if runsInto(a.Index, b.Index) && runsInto(a.Key, b.Key) && runsInto(a.Member, b.Member) {
 				hazards = append(hazards, Hazard{Fix: fix, Text: fmt.Sprintf(
 					"mapping %s sends %s to %s and %s to %s, which can be the same location: one document would then hide "+
 						"the other", d.Name, groups[a][0], a, groups[b][0], b)})

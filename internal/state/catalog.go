@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/driftless-sync/driftless/internal/retry"
+	"github.com/driftless-sync/driftless/mapping"
 )
 
 // Catalog lists what one sink holds. It is one document that all partitions change by compare-and-set, so a rename or
@@ -113,22 +114,26 @@ func (c *Catalog) Clone() *Catalog {
 	return &clone
 }
 
-// neededFormat shuts out a release that would write to a paused target, a forgotten index or the collections under
-// except, would leave an index half refilled, or would publish the wrong generation, as it does not know those fields.
+// neededFormat shuts out a release that would write to a paused target or a forgotten index, would leave an index half
+// refilled, would publish the wrong generation or would misread a definition, as it does not know those fields.
 func (c *Catalog) neededFormat() int {
 	for i := range c.Targets {
 		t := &c.Targets[i]
-		if t.Paused || len(t.Forgotten) > 0 || !t.Left && (len(t.Definition.Except) > 0 || t.Definition.ManualPublish) {
+		if t.Paused || len(t.Forgotten) > 0 || !t.Left && (isNewer(&t.Definition) || t.Definition.ManualPublish) {
 			return NewestFormat
 		}
 	}
 	for t, g := range c.Generations() {
-		if len(g.Refills) > 0 || !t.Left && len(g.Definition.Except) > 0 ||
+		if len(g.Refills) > 0 || !t.Left && isNewer(&g.Definition) ||
 			g.Awaits != nil || g.IsPrevious() || g.Restores > 0 && g.Stage < Serving {
 			return NewestFormat
 		}
 	}
 	return Format
+}
+
+func isNewer(d *mapping.Definition) bool {
+	return len(d.Except)+len(d.Embed)+len(d.Member)+len(d.Value)+len(d.ExpireAt) > 0
 }
 
 func (l *Lease) claimCatalog(catalog *Catalog) error {

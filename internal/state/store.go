@@ -1,5 +1,5 @@
-// Package state keeps in MongoDB what must outlive a process: leases, checkpoints, generations, requests and dead
-// letters. It holds no secrets and no document bodies.
+// Package state keeps in MongoDB what must outlive a process: leases, checkpoints, generations, requests, dead
+// letters and vectors. It holds no secrets and no document bodies.
 //
 // Reads and writes use majority concern, and a leader's writes are conditional on its lease. There are no transactions:
 // a leader that is paused inside one would hold its locks, and keep the standby out, for a minute.
@@ -45,8 +45,8 @@ const (
 
 // Store is the state of one deployment. Several deployments can share a database.
 type Store struct {
-	deployment                                 string
-	leases, catalogs, lanes, requests, letters *mongo.Collection
+	deployment                                          string
+	leases, catalogs, lanes, requests, letters, vectors *mongo.Collection
 }
 
 // NewStore touches nothing, so a store can be read without the right to write.
@@ -64,10 +64,11 @@ func NewStore(db *mongo.Database, deployment string) *Store {
 		lanes:      collection("lanes"),
 		requests:   collection("requests"),
 		letters:    collection("dead_letters"),
+		vectors:    collection("vectors"),
 	}
 }
 
-// Namespaces lists the state's collections.
+// Namespaces lists the state's collections that every deployment needs.
 func (s *Store) Namespaces() (all []mapping.Namespace) {
 	for _, c := range []*mongo.Collection{s.leases, s.catalogs, s.lanes, s.requests, s.letters} {
 		all = append(all, mapping.Namespace{DB: c.Database().Name(), Collection: c.Name()})

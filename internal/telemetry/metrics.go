@@ -54,6 +54,11 @@ var (
 	progress    = define("snapshot_progress_ratio", "How far a running snapshot is, from 0 to 1.", "mapping", "sink")
 	deadLetters = define("dead_letters", "Documents that are absent because they were refused.", "mapping", "sink")
 
+	modelCalls  = define("embedding_calls_total", "Calls to a model, by result: ok or failed.", "model", "result")
+	modelTexts  = define("embedded_texts_total", "Texts that a model has embedded.", "model")
+	modelTokens = define("embedding_tokens_total", "Tokens that a model's server has counted.", "model")
+	modelHits   = define("embedding_cache_hits_total", "Texts whose vector was stored, and so cost no call.", "model")
+
 	differences = define("verify_differences", "What the last scheduled verification found.", "mapping", "sink", "kind")
 	drifted     = define("drift_documents", "Differences left after the last scheduled verification.", "mapping", "sink")
 	verifiedAt  = define("verify_last_success_timestamp_seconds", "When every target was last verified.")
@@ -102,6 +107,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, lane := range activity.Lanes {
 		emit.lane(lane)
 	}
+	for _, m := range activity.Models {
+		emit.model(m)
+	}
 	for _, t := range status.Targets {
 		if t.Phase != sync.PhaseLeft {
 			emit(deadLetters, float64(t.DeadLetters), t.Mapping, t.Sink)
@@ -145,6 +153,18 @@ func (emit emitter) lane(l sync.LaneActivity) {
 	for cause, count := range l.Snapshots {
 		emit(started, float64(count), l.Sink, cause)
 	}
+}
+
+func (emit emitter) model(m sync.ModelCounters) {
+	name := m.Model.Name
+	if m.Model.Dimensions > 0 {
+		name += "/" + strconv.Itoa(m.Model.Dimensions)
+	}
+	emit(modelCalls, float64(m.Calls), name, "ok")
+	emit(modelCalls, float64(m.FailedCalls), name, "failed")
+	emit(modelTexts, float64(m.Texts), name)
+	emit(modelTokens, float64(m.Tokens), name)
+	emit(modelHits, float64(m.CacheHits), name)
 }
 
 func (emit emitter) target(t sync.TargetStatus) {

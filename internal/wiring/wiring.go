@@ -69,8 +69,15 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, e
 		d.Sinks = append(d.Sinks, opened)
 		lanes = append(lanes, sync.Lane{Name: sink.Name, Sink: opened.Store, Mappings: cfg.Definitions(sink.Name)})
 	}
+	var embedders []sync.Embedder
+	for _, e := range cfg.Embedders {
+		embedders = append(embedders, sync.Embedder{
+			Model: e.Model, URL: e.URL, APIKey: e.APIKey, TLS: clients.EmbedderTLS(e.Name),
+			Batch: e.Batch, Parallelism: e.Parallelism,
+		})
+	}
 	d.Service, err = sync.New(sync.Options{
-		Name: cfg.Name, Source: clients.Source, State: clients.State, Lanes: lanes,
+		Name: cfg.Name, Source: clients.Source, State: clients.State, Lanes: lanes, Embedders: embedders,
 		EnableImages: cfg.Source.EnableImages, Partitions: cfg.Partitions, Lease: cfg.State.Lease,
 		Snapshot: sync.SnapshotOptions{
 			Parallelism: cfg.Snapshot.Parallelism, Rate: cfg.Snapshot.Rate, ReadPreference: cfg.Snapshot.ReadPreference,

@@ -203,7 +203,7 @@ func TestUnreadableLedgerIsLeftAlone(t *testing.T) {
 		f.fails(err, kind, mention)
 		f.fails(f.writeError(g, f.at("k", 3, `{}`)), kind, mention)
 	}
-	f.do("hset", f.sink.ledgers[0], reserved+"format", 2)
+	f.do("hset", f.sink.ledgers[0], reserved+"format", 3)
 	everythingFails(sinks.ErrInvalid, "upgrade")
 	f.do("set", f.sink.ledgers[0], "theirs")
 	everythingFails(sinks.ErrNotOurs, "not a ledger")

@@ -12,21 +12,24 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// A ledger is one hash, so it is lost whole or not at all. Fields that start with reserved hold its metadata. Every
-// other field is a key, and its value an entry: one record for each owner that has lately written to the key, of which
-// at most one is live. A record is
+// A ledger is one hash, so it is lost whole or not at all. A field is a key, or memberPrefix with a set's key, a zero
+// byte and a member. Other fields that start with reserved hold metadata. The value for a key or a member is an entry:
+// one record for each owner that has lately written there, of which at most one is live. A record is
 //
 //	owner id (6 bytes), generation (8), version (8), 'k' if live or 't' for a tombstone (1), prune after (4)
 //
 // in big-endian order. docs/storage-redis.md lists the metadata.
 const (
-	reserved    = sinkfacts.ReservedKeys
-	format      = "1"
-	ownerIDSize = 6
-	recordSize  = ownerIDSize + 8 + 8 + 1 + 4
+	reserved     = sinkfacts.ReservedKeys
+	memberPrefix = reserved + "m:"
+	// A ledger gets format 2 with its first member, so that an upgrade alone can be undone.
+	firstFormat, newestFormat = "1", "2"
+	ownerIDSize               = 6
+	recordSize                = ownerIDSize + 8 + 8 + 1 + 4
 
 	slotCount = 16384
 	// ledgersAtOnce and pageSize bound the size of a pipeline, and how long one script keeps the server busy.
@@ -71,6 +74,26 @@ func decodeNumber(text string) int64 {
 }
 
 func isReserved(key string) bool { return strings.HasPrefix(key, reserved) }
+
+// fieldOf returns the field of the ledger for a location. That of a reserved key stands for no key.
+func (t target) fieldOf(l mapping.Location) string {
+	switch {
+	case isReserved(l.Key):
+		return reserved
+	case t.hasMembers():
+		return memberPrefix + l.Key + "\x00" + l.Member
+	}
+	return l.Key
+}
+
+// locationOf has a reserved key for a field of metadata.
+func locationOf(field string) mapping.Location {
+	if rest, isMember := strings.CutPrefix(field, memberPrefix); isMember {
+		key, member, _ := strings.Cut(rest, "\x00")
+		return mapping.Location{Key: key, Member: member}
+	}
+	return mapping.Location{Key: field}
+}
 
 // ledgerOf returns the position in s.ledgers of the ledger that covers the key.
 func (s *Sink) ledgerOf(key string) int {
@@ -117,8 +140,8 @@ func (s *Sink) allLedgers() []int {
 	return all
 }
 
-// scanLedgers goes through the ledgers side by side, and calls visit with pages of the keys that have a wanted record,
-// and that record's version. The keys of one ledger are adjacent in a page.
+// scanLedgers goes through the ledgers side by side, and calls visit with pages of the fields that have a wanted
+// record, and that record's version. The fields of one ledger are adjacent in a page.
 func (s *Sink) scanLedgers(
 	ctx context.Context, ledgers []int, wanted func(ledger int, r record) bool,
 	visit func(keys []string, versions []sinks.Version) error,
@@ -148,7 +171,7 @@ func (s *Sink) scanLedgers(
 		for i, p := range open {
 			words, cursor := pages[i].Val()
 			for ; len(words) >= 2; words = words[2:] {
-				if isReserved(words[0]) {
+				if isReserved(locationOf(words[0]).Key) {
 					continue
 				}
 				records := parseEntry(words[1])
@@ -203,22 +226,30 @@ func (s *Sink) groupByLedger(positions []int, describe func(position int) (key s
 	return groups
 }
 
-// groupKeys groups the keys that are not reserved.
-func (s *Sink) groupKeys(keys []string) []group {
-	positions := make([]int, 0, len(keys))
-	for i, key := range keys {
-		if !isReserved(key) {
+// groupFields groups the fields of ledgers that stand for a key.
+func (s *Sink) groupFields(fields []string) []group {
+	positions := make([]int, 0, len(fields))
+	for i, field := range fields {
+		if !isReserved(locationOf(field).Key) {
 			positions = append(positions, i)
 		}
 	}
-	return s.groupByLedger(positions, func(i int) (string, int) { return keys[i], len(keys[i]) })
+	return s.groupByLedger(positions, func(i int) (string, int) { return locationOf(fields[i]).Key, len(fields[i]) })
 }
 
-// keys picks the group's keys from the list, as words of a command.
-func (g group) keys(list []string) []any {
+// keys picks the keys of the group's fields, as words of a command.
+func (g group) keys(fields []string) []any {
 	words := make([]any, len(g.positions))
 	for i, position := range g.positions {
-		words[i] = list[position]
+		words[i] = locationOf(fields[position]).Key
+	}
+	return words
+}
+
+// appendFields appends the group's fields to the words of a command.
+func (g group) appendFields(words []any, fields []string) []any {
+	for _, position := range g.positions {
+		words = append(words, &fields[position])
 	}
 	return words
 }

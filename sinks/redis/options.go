@@ -16,6 +16,8 @@ import (
 type Options struct {
 	// Hash stores a hash with one field for each top-level field of the document.
 	Hash bool
+	// JSON stores the document with JSON.SET, which needs the server's JSON module.
+	JSON bool
 	// TTL is how long a key lives after its last write, rounded up to a millisecond. Zero means for ever.
 	TTL time.Duration
 }
@@ -23,6 +25,7 @@ type Options struct {
 // storedOptions is part of the stored format: a different spelling would rebuild every mapping.
 type storedOptions struct {
 	Hash      bool  `json:"hash,omitempty"`
+	JSON      bool  `json:"json,omitempty"`
 	TTLMillis int64 `json:"ttl_ms,omitempty"`
 }
 
@@ -34,7 +37,7 @@ func (o Options) Encode() (json.RawMessage, error) {
 	if o == (Options{}) {
 		return nil, nil
 	}
-	stored := storedOptions{Hash: o.Hash, TTLMillis: o.TTL.Milliseconds()}
+	stored := storedOptions{Hash: o.Hash, JSON: o.JSON, TTLMillis: o.TTL.Milliseconds()}
 	if o.TTL%time.Millisecond != 0 {
 		stored.TTLMillis++
 	}
@@ -55,6 +58,8 @@ type target struct {
 	// kind is that of its upserts.
 	kind      string
 	ttlMillis int64
+	// expiresAt says that each write has a time of expiry.
+	expiresAt bool
 	takeOver  bool
 	// spared is empty, or the id under which deletes wait, and the number of the generation whose keys they leave.
 	spared string
@@ -76,6 +81,7 @@ func newTarget(generation sinks.Generation) (target, error) {
 		number:    generation.Number,
 		kind:      kindString,
 		ttlMillis: options.TTLMillis,
+		expiresAt: definition.ExpireAt != "",
 		takeOver:  generation.TakeOver,
 	}
 	if generation.Replaces != 0 {
@@ -86,11 +92,22 @@ func newTarget(generation sinks.Generation) (target, error) {
 		return target{}, fmt.Errorf("%w: its ttl of %d ms is out of range", sinks.ErrInvalid, t.ttlMillis)
 	case definition.Format == mapping.FormatNone:
 		t.kind = kindInvalidate
+	case t.ttlMillis > 0 && t.expiresAt, definition.Format == mapping.FormatMember && (t.ttlMillis > 0 || t.expiresAt):
+		return target{}, fmt.Errorf("%w: a key takes ttl or expire_at, and a member of a set neither", sinks.ErrInvalid)
+	case definition.Format == mapping.FormatMember && definition.Score == "":
+		t.kind = kindSet
+	case definition.Format == mapping.FormatMember:
+		t.kind = kindSortedSet
+	case definition.Format == mapping.FormatText:
 	case definition.Format != mapping.FormatJSON:
-		return target{}, fmt.Errorf("%w: Redis takes the formats %q and %q, not %q",
-			sinks.ErrInvalid, mapping.FormatJSON, mapping.FormatNone, definition.Format)
+		return target{}, fmt.Errorf("%w: Redis takes the formats json, text, member and none, not %q",
+			sinks.ErrInvalid, definition.Format)
 	case options.Hash:
 		t.kind = kindHash
+	case options.JSON:
+		t.kind = kindJSON
 	}
 	return t, nil
 }
+
+func (t target) hasMembers() bool { return t.kind == kindSet || t.kind == kindSortedSet }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/redis/go-redis/v9"
 
@@ -22,23 +23,24 @@ type storedKey struct {
 	// hasNewerGeneration says that a newer generation of the owner has written or deleted the key.
 	hasNewerGeneration bool
 
-	ttlMillis int64
-	content   any
+	// millis is the time that lua/read.lua returns.
+	millis  int64
+	content any
 }
 
-// read looks at the keys, and with withContent also at their TTL and content.
-func (s *Sink) read(ctx context.Context, t target, keys []string, withContent bool) ([]storedKey, error) {
-	groups := s.groupKeys(keys)
+// read looks at what the fields of a ledger stand for, and with withContent also at its expiry and content.
+func (s *Sink) read(ctx context.Context, t target, fields []string, withContent bool) ([]storedKey, error) {
+	groups := s.groupFields(fields)
 	calls := make([]*call, len(groups))
 	for i, g := range groups {
-		calls[i] = s.newCall(readScript, g.ledger, len(g.positions), 1)
-		calls[i].words = append(append(calls[i].words, g.keys(keys)...), withContent)
+		calls[i] = s.newCall(readScript, g.ledger, len(g.positions), 2+len(g.positions))
+		calls[i].words = g.appendFields(append(append(calls[i].words, g.keys(fields)...), withContent, t.expiresAt), fields)
 	}
 	s.send(ctx, calls)
 	if err := firstError(calls); err != nil {
 		return nil, err
 	}
-	stored := make([]storedKey, len(keys))
+	stored := make([]storedKey, len(fields))
 	for i, g := range groups {
 		for j, position := range g.positions {
 			stored[position] = t.parseKey(calls[i].reply[4*j:])
@@ -48,7 +50,7 @@ func (s *Sink) read(ctx context.Context, t target, keys []string, withContent bo
 }
 
 func (t target) parseKey(reply []any) storedKey {
-	key := storedKey{kind: text(reply[1]), ttlMillis: integer(reply[2]), content: reply[3]}
+	key := storedKey{kind: text(reply[1]), millis: integer(reply[2]), content: reply[3]}
 	if key.kind == "none" {
 		key.kind = ""
 	}
@@ -94,11 +96,11 @@ func (s *Sink) Audit(
 		variants = make([][][]byte, len(wanted))
 	}
 	unconfirmed := s.compareWithoutScript(ctx, t, wanted, differences)
-	keys := make([]string, len(unconfirmed))
+	fields := make([]string, len(unconfirmed))
 	for i, position := range unconfirmed {
-		keys[i] = wanted[position].Location.Key
+		fields[i] = t.fieldOf(wanted[position].Location)
 	}
-	stored, err := s.read(ctx, t, keys, true)
+	stored, err := s.read(ctx, t, fields, true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -108,8 +110,9 @@ func (s *Sink) Audit(
 			unseen.Add("a newer copy, which is not complete, has replaced some keys", "")
 		case key.kind == "" && t.ttlMillis > 0:
 			unseen.Add(whyAbsent, "")
+		case key.kind == "" && wanted[at].ExpiresAt > 0 && wanted[at].ExpiresAt <= key.millis:
 		default:
-			differences[at] = t.compare(key, wanted[at].Body, variants[at], unseen)
+			differences[at] = t.compare(key, wanted[at], variants[at], unseen)
 		}
 	}
 	return differences, unseen, nil
@@ -120,8 +123,9 @@ func (*Sink) Unreachable(context.Context, sinks.Generation) ([]sinks.Unreachable
 	return nil, nil
 }
 
-func (t target) compare(key storedKey, body []byte, variants [][]byte, unseen sinks.Unseen) sinks.Difference {
+func (t target) compare(key storedKey, wanted sinks.Write, variants [][]byte, unseen sinks.Unseen) sinks.Difference {
 	var fields map[string][]byte
+	body := wanted.Body
 	if t.kind == kindHash {
 		fields, _ = hashFields(body) // Write refuses such a body, so it is missing or stale below.
 	}
@@ -132,7 +136,7 @@ func (t target) compare(key storedKey, body []byte, variants [][]byte, unseen si
 
 	difference := sinks.Difference{
 		Version: key.version,
-		Stale:   key.version == 0 || key.kind != t.kind || !t.allowsTTL(key.ttlMillis),
+		Stale:   key.version == 0 || key.kind != t.kind || !t.allowsExpiry(key.millis, wanted),
 	}
 	words, _ := key.content.([]any)
 	held := make(map[string][]byte, len(words)/2)
@@ -143,6 +147,10 @@ func (t target) compare(key storedKey, body []byte, variants [][]byte, unseen si
 	switch {
 	case key.kind != t.kind:
 		return difference
+	case t.kind == kindSortedSet:
+		isStored := func(score []byte) bool { return sameScore(text(key.content), string(score)) }
+		difference.Stale = difference.Stale || !isStored(body) && !slices.ContainsFunc(variants, isStored)
+		return difference
 	case t.kind == kindHash && !maps.EqualFunc(fields, held, bytes.Equal):
 		stored = decodeHash(held)
 	case t.kind != kindHash && text(key.content) != string(body):
@@ -152,8 +160,8 @@ func (t target) compare(key storedKey, body []byte, variants [][]byte, unseen si
 	}
 
 	if len(variants) == 0 {
-		// With only one right body, the text itself must match.
-		difference.Stale, variants = true, [][]byte{body}
+		// With only one right body, the text itself must match, unless the JSON module has spelled it anew.
+		difference.Stale, variants = difference.Stale || t.kind != kindJSON, [][]byte{body}
 	}
 	right := make([]any, len(variants))
 	for i, variant := range variants {
@@ -171,9 +179,18 @@ func (t target) compare(key storedKey, body []byte, variants [][]byte, unseen si
 	return difference
 }
 
-// allowsTTL takes what PTTL answers, which is negative for a key that never expires.
-func (t target) allowsTTL(millis int64) bool {
+// allowsExpiry takes what PTTL answers, or with expiresAt PEXPIRETIME. Both are negative for a key that never expires.
+func (t target) allowsExpiry(millis int64, wanted sinks.Write) bool {
+	if t.expiresAt {
+		return max(millis, 0) == wanted.ExpiresAt
+	}
 	return (millis >= 0) == (t.ttlMillis > 0) && millis <= t.ttlMillis
+}
+
+func sameScore(a, b string) bool {
+	x, errX := strconv.ParseFloat(a, 64)
+	y, errY := strconv.ParseFloat(b, 64)
+	return x == y && errX == nil && errY == nil
 }
 
 // Scan implements [sinks.Reader]. It visits the existing keys that this or an earlier generation of the owner wrote.
@@ -183,16 +200,16 @@ func (s *Sink) Scan(ctx context.Context, generation sinks.Generation, visit func
 		return err
 	}
 	held := func(_ int, r record) bool { return r.live && r.owner == t.owner && r.generation <= t.number }
-	return s.scanLedgers(ctx, s.allLedgers(), held, func(keys []string, versions []sinks.Version) error {
-		if !s.allExist(ctx, keys) {
-			if versions, err = s.versions(ctx, t, keys); err != nil {
+	return s.scanLedgers(ctx, s.allLedgers(), held, func(fields []string, versions []sinks.Version) error {
+		if slices.ContainsFunc(fields, isReserved) || !s.allExist(ctx, fields) {
+			if versions, err = s.versions(ctx, t, fields); err != nil {
 				return err
 			}
 		}
-		entries := make([]sinks.Entry, 0, len(keys))
+		entries := make([]sinks.Entry, 0, len(fields))
 		for i, version := range versions {
 			if version != 0 {
-				entries = append(entries, sinks.Entry{Location: mapping.Location{Key: keys[i]}, Version: version})
+				entries = append(entries, sinks.Entry{Location: locationOf(fields[i]), Version: version})
 			}
 		}
 		if len(entries) == 0 {
@@ -221,15 +238,15 @@ func (s *Sink) Versions(
 	if err != nil {
 		return nil, err
 	}
-	keys := make([]string, len(locations))
+	fields := make([]string, len(locations))
 	for i, location := range locations {
-		keys[i] = location.Key
+		fields[i] = t.fieldOf(location)
 	}
-	return s.versions(ctx, t, keys)
+	return s.versions(ctx, t, fields)
 }
 
-func (s *Sink) versions(ctx context.Context, t target, keys []string) ([]sinks.Version, error) {
-	stored, err := s.read(ctx, t, keys, false)
+func (s *Sink) versions(ctx context.Context, t target, fields []string) ([]sinks.Version, error) {
+	stored, err := s.read(ctx, t, fields, false)
 	if err != nil {
 		return nil, err
 	}
@@ -250,11 +267,11 @@ func (s *Sink) compareWithoutScript(
 ) (unconfirmed []int) {
 	keys := make([]string, len(wanted))
 	for i, write := range wanted {
-		keys[i] = write.Location.Key
+		keys[i] = t.fieldOf(write.Location)
 	}
 	var groups []group
-	if t.kind == kindString {
-		groups = s.groupKeys(keys)
+	if t.kind == kindString && !t.expiresAt {
+		groups = s.groupFields(keys)
 	}
 	pipeline := s.client.Pipeline()
 	values, entries := make([]*redis.SliceCmd, len(groups)), make([]*redis.SliceCmd, len(groups))
@@ -271,8 +288,9 @@ func (s *Sink) compareWithoutScript(
 	}
 	for i, g := range groups {
 		for j, position := range g.positions {
-			same := text(values[i].Val()[j]) == string(wanted[position].Body)
-			if same && t.allowsTTL(integer(ttls[position].Val())) {
+			value, exists := values[i].Val()[j].(string)
+			same := exists && value == string(wanted[position].Body)
+			if same && t.allowsExpiry(integer(ttls[position].Val()), wanted[position]) {
 				differences[position].Version = t.parseKey([]any{entries[i].Val()[j], kindString, nil, nil}).version
 			}
 		}
@@ -289,7 +307,7 @@ func (s *Sink) compareWithoutScript(
 func (s *Sink) allExist(ctx context.Context, keys []string) bool {
 	pipeline := s.client.Pipeline()
 	var counts []*redis.Cmd
-	for _, g := range s.groupKeys(keys) {
+	for _, g := range s.groupFields(keys) {
 		counts = append(counts, pipeline.Do(ctx, append([]any{"exists"}, g.keys(keys)...)...))
 	}
 	_, err := pipeline.Exec(ctx)

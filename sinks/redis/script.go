@@ -126,13 +126,15 @@ func classify(err error) error {
 		return fmt.Errorf("%w: redis: %s", sinks.ErrFenced, detail)
 	case code == "FORMAT":
 		return formatError(detail)
+	case code == "NOJSON":
+		return fmt.Errorf("%w: %s", sinks.ErrInvalid, sinkfacts.NoJSONModule)
 	case code == "NOAUTH":
 		return fmt.Errorf("%w: Redis wants a password: put the user and password in its URL", sinks.ErrDenied)
 	case code == "WRONGPASS", strings.Contains(message, "without any password configured"):
 		return fmt.Errorf("%w: Redis rejected the user or the password: correct them in its URL", sinks.ErrDenied)
 	case code == "NOPERM", strings.Contains(message, "ACL failure"), strings.Contains(message, "The user executing"):
-		return fmt.Errorf("%w: the Redis user lacks a right (%w): grant it the mappings' keys and %s",
-			sinks.ErrDenied, err, requiredACL)
+		return fmt.Errorf("%w: the Redis user lacks a right (%w): grant it the mappings' keys and %s; "+
+			"`driftless check` names what a type needs beyond that", sinks.ErrDenied, err, requiredACL)
 	case code == "WRONGTYPE":
 		return fmt.Errorf("%w: a Redis key that starts with %q is not a ledger: delete or rename it (%w)",
 			sinks.ErrNotOurs, reserved, err)
@@ -149,6 +151,6 @@ const fullReason = "Redis is at its maxmemory: raise it or free some memory"
 var requiredACL = sinkfacts.RedisACL()
 
 func formatError(found string) error {
-	return fmt.Errorf("%w: the ledger in Redis has format %q and this Driftless reads format %s: upgrade it",
-		sinks.ErrInvalid, found, format)
+	return fmt.Errorf("%w: the ledger in Redis has format %q and this Driftless reads up to format %s: upgrade it",
+		sinks.ErrInvalid, found, newestFormat)
 }

@@ -87,7 +87,7 @@ func (s *Sink) surveyLedgers(ctx context.Context, partition int, all []int) (sur
 		}
 		for _, reply := range replies {
 			values := reply.Val()
-			if stored := text(values[0]); stored == format {
+			if stored := text(values[0]); stored == firstFormat || stored == newestFormat {
 				found++
 			} else if stored != "" {
 				return sinks.Survey{}, 0, formatError(stored)

@@ -46,11 +46,12 @@ func (w *writer) Sweep(ctx context.Context, owner string, below int64) error {
 func (w *writer) sweepOnce(ctx context.Context, id string, ledgers []int, floors map[int]int64) ([]int, error) {
 	found := map[int]bool{}
 	swept := func(ledger int, r record) bool { return r.owner == id && r.generation < floors[ledger] }
-	err := w.sink.scanLedgers(ctx, ledgers, swept, func(keys []string, _ []sinks.Version) error {
+	err := w.sink.scanLedgers(ctx, ledgers, swept, func(fields []string, _ []sinks.Version) error {
 		var calls []*call
-		for _, g := range w.sink.groupKeys(keys) {
+		for _, g := range w.sink.groupFields(fields) {
 			found[g.ledger] = true
-			calls = append(calls, w.newCall(sweepScript, g.ledger, g.keys(keys), 0, id, "remove"))
+			c := w.newCall(sweepScript, g.ledger, g.keys(fields), len(g.positions), id, "remove")
+			c.words, calls = g.appendFields(c.words, fields), append(calls, c)
 		}
 		return w.changeAll(ctx, calls)
 	})

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"math"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sinks/sinktest"
 )
@@ -19,7 +21,7 @@ import (
 func startCluster(t *testing.T) (*testenv.RedisServer, *redis.ClusterClient) {
 	server := testenv.PrivateRedis(t, testenv.RedisOptions{Cluster: true, Volatile: true})
 	for _, url := range server.URLs {
-		(&fixture{TB: t, client: connect(t, url)}).setUser("sync", "~t* "+requiredACL)
+		(&fixture{TB: t, client: connect(t, url)}).setUser("sync", "~t* "+requiredACL+" "+strings.Join(sinkfacts.Rules(sinkfacts.MemberCalls...), " "))
 	}
 	client := redis.NewClusterClient(&redis.ClusterOptions{
 		Addrs: []string{server.Nodes[0].Addr}, Username: "sync", Password: "hunter2",
@@ -134,4 +136,14 @@ func TestSentinelFailoverThatLosesWritesEndsTheTerm(t *testing.T) {
 	f.lead("replicated")
 	f.write(g, sinks.Applied, f.at("k", 5, `{"lost":1}`))
 	f.must(f.writer.Echo(t.Context(), "replayed"))
+}
+
+func TestClusterKeepsTheContractForSets(t *testing.T) {
+	server, client := startCluster(t)
+	restricted := setHarness(server.Client, "{{n}}")
+	translate := restricted.NewSink(t, "unused").(translated).translate
+	restricted.NewSink = func(_ *testing.T, deployment string) sinks.Sink {
+		return translated{New(client, deployment), translate}
+	}
+	sinktest.Run(t, restricted)
 }

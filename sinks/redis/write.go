@@ -3,15 +3,19 @@ package redis
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// The kinds of call to lua/write.lua. The first two are also the types of the keys.
+// The kinds of call to lua/write.lua. All but the last two are also the types of the keys.
 const (
 	kindString     = "string"
 	kindHash       = "hash"
+	kindJSON       = "ReJSON-RL"
+	kindSet        = "set"
+	kindSortedSet  = "zset"
 	kindInvalidate = "invalidate"
 	kindDelete     = "delete"
 )
@@ -41,7 +45,9 @@ func (w *writer) Write(ctx context.Context, generation sinks.Generation, writes 
 	}
 
 	// Deletes go first, since they may make room.
-	describe := func(i int) (string, int) { return writes[i].Location.Key, len(writes[i].Body) }
+	describe := func(i int) (string, int) {
+		return writes[i].Location.Key, len(writes[i].Location.Member) + len(writes[i].Body)
+	}
 	groups := w.sink.groupByLedger(deletes, describe)
 	deleteGroups := len(groups)
 	groups = append(groups, w.sink.groupByLedger(upserts, describe)...)
@@ -100,21 +106,32 @@ func (w *writer) writeCall(b *batch, g group, kind string) *call {
 		keys[i] = &b.writes[position].Location.Key // A pointer is boxed without allocating.
 		versions = appendNumber(versions, int64(b.writes[position].Version))
 	}
-	script, ttl, pruning := deleteScript, int64(0), 0
-	if kind == kindString || kind == kindHash {
-		script, ttl = upsertScript, b.ttlMillis
+	script, ttl, pruning, prefix := deleteScript, int64(0), 0, ""
+	if kind != kindDelete && kind != kindInvalidate {
+		if script, ttl = upsertScript, b.ttlMillis; b.expiresAt {
+			prefix = "expiry"
+		}
 	}
-	if kind == kindDelete || ttl > 0 {
+	if b.hasMembers() {
+		prefix = "member"
+	}
+	if kind == kindDelete || ttl > 0 || prefix == "expiry" {
 		pruning = w.pruningDue(g.ledger, len(keys))
 	}
 	// The version of a short-lived key must be remembered as long as that of a delete.
 	keepSeconds := max(ttl/1000, int64(w.sink.deleteMemory/time.Second)) + 1
 
-	c := w.newCall(script, g.ledger, keys, len(keys),
-		b.owner, encodeNumber(b.number), b.name, kind, ttl, keepSeconds, b.takeOver, pruning, versions, b.spared)
+	c := w.newCall(script, g.ledger, keys, 2*len(keys),
+		b.owner, encodeNumber(b.number), b.name, kind, ttl, keepSeconds, b.takeOver, pruning, versions, b.spared, prefix)
 	for _, position := range g.positions {
+		switch prefix {
+		case "member":
+			c.words = append(c.words, &b.writes[position].Location.Member)
+		case "expiry":
+			c.words = append(c.words, b.writes[position].ExpiresAt)
+		}
 		switch kind {
-		case kindString:
+		case kindString, kindJSON, kindSortedSet:
 			c.words = append(c.words, b.writes[position].Body)
 		case kindHash:
 			c.words = append(c.words, 2*len(b.hashes[position]))
@@ -148,10 +165,14 @@ func (b *batch) readResults(positions []int, c *call) error {
 	}
 	for skipped := c.reply; len(skipped) >= 2; skipped = skipped[2:] {
 		result := sinks.Result{Outcome: sinks.Superseded}
-		if holder, collides := skipped[1].(string); collides {
+		switch why := skipped[1].(type) {
+		case []any:
+			// A key of another type may go. What the JSON module refuses stays as it is.
+			result = sinks.Result{Outcome: sinks.Refused, Reason: text(why[0]), Retry: !strings.HasPrefix(text(why[0]), "JSON")}
+		case string:
 			// It passes when the other mapping gives the key up.
 			result = sinks.Result{Outcome: sinks.Refused, Retry: true, Reason: fmt.Sprintf(
-				"the key belongs to the mapping %q: change either key template so that they cannot collide", holder)}
+				"the key belongs to the mapping %q: change either key template so that they cannot collide", why)}
 		}
 		b.results[positions[integer(skipped[0])-1]] = result
 	}

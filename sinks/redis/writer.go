@@ -98,7 +98,7 @@ func (w *writer) Create(ctx context.Context, generation sinks.Generation, _ []in
 	if err != nil {
 		return err
 	}
-	return w.changeAll(ctx, w.callEach(createScript, t.owner, encodeNumber(generation.Number), t.name))
+	return w.changeAll(ctx, w.callEach(createScript, t.owner, encodeNumber(generation.Number), t.name, t.kind))
 }
 
 // Publish only checks the fence: readers see each key as soon as it is written.

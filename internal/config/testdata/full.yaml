@@ -28,6 +28,8 @@ sinks:
     sentinel: main
     password: s3cret-word
     tls: {ca_file: ca.pem}
+embedders:
+  small: {url: "https://models/v1/embeddings/", model: mini, api_key: sk-0123456789, dimensions: 8, tls: {ca_file: ca.pem}}
 mappings:
   - collection: shop.products
     name: products
@@ -53,6 +55,7 @@ mappings:
   - collection: [shop.users, shop.admins]
     unique_ids: true
     exclude: [password]
+    embed: {using: small, from: bio, to: passages, chunk: {size: 100, overlap: 10}}
     redis:
       key: "user:{{_id}}"
       mode: invalidate

@@ -40,6 +40,8 @@ type row struct {
 var rows = []row{
 	{"snapshot-search", "Snapshot to search, until searchable", snapshotSearch},
 	{"snapshot-redis", "Snapshot to Redis", snapshotRedis},
+	{"snapshot-zset", "Snapshot to a sorted set", snapshotSortedSet},
+	{"embeddings", "Snapshot and rebuild with embeddings", embeddings},
 	{"verify", "Verify beside a snapshot", verifyCost},
 	{"backlog-distinct", "Backlog of updates to distinct documents", backlogDistinct},
 	{"backlog-hot", "Backlog of updates to few documents", backlogHot},

@@ -20,6 +20,8 @@ type plan struct {
 	// location is the template of the id, and of the key after its prefix. The default is the _id.
 	location   string
 	shape      object // more keys of the mapping
+	inRedis    object // more keys of its Redis target
+	embedders  object
 	partitions int
 	// others are the collections of more mappings, each into an index of its own.
 	others []string
@@ -45,19 +47,30 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 	if d.location == "" {
 		d.location = "{{_id}}"
 	}
+	if p.search {
+		d.index = t.nameIndex(d.name)
+	}
+	if p.redis {
+		d.keys = t.nameKeyspace(d.name)
+	}
+	return d, d.writeConfig()
+}
+
+func (d *deployment) writeConfig() error {
+	t, p := d.t, d.plan
 	sinks, mapping := object{}, object{"name": "products", "collection": p.collections}
 	maps.Copy(mapping, p.shape)
 	if p.search {
-		d.index = t.nameIndex(d.name)
 		sinks["elasticsearch"] = object{"url": t.servers.SearchURL}
 		mapping["elasticsearch"] = object{
 			"index": d.name, "id": d.location, "settings": indexSettings, "mappings": indexMappings,
 		}
 	}
 	if p.redis {
-		d.keys = t.nameKeyspace(d.name)
 		sinks["redis"] = object{"url": t.servers.RedisURL}
-		mapping["redis"] = object{"key": d.keys.prefix + d.location}
+		target := object{"key": d.keys.prefix + d.location}
+		maps.Copy(target, p.inRedis)
+		mapping["redis"] = target
 	}
 	mappings := []object{mapping}
 	for i, collection := range p.others {
@@ -68,15 +81,15 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 		}})
 	}
 	text, err := json.MarshalIndent(object{
-		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings,
+		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings, "embedders": p.embedders,
 		"source": object{"uri": t.servers.MongoURI, "enable_images": p.shape["pipeline"] != nil},
 		"http":   object{"listen": p.listen},
 		"state":  object{"database": t.stateDatabase().Name()},
 	}, "", "  ")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return d, os.WriteFile(d.config, text, 0o600)
+	return os.WriteFile(d.config, text, 0o600)
 }
 
 func (d *deployment) other(i int) *index { return &index{d.t.servers, fmt.Sprint(d.name, "-", i)} }

@@ -29,6 +29,7 @@ const (
 	streamsPerSink metric = "streams/sink"
 	coreShare      metric = "% of a core"
 	indexWrites    metric = "writes"
+	modelCalls     metric = "model calls"
 	mongoTraffic   metric = "MongoDB traffic MB"
 
 	leastDocumentShare metric = "least % of documents"

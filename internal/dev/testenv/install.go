@@ -107,6 +107,9 @@ func installConda(ctx context.Context, name, version string) (string, error) {
 			return fmt.Errorf("cannot start a private server without %s %s: %w", name, version, errNoConda)
 		}
 		fmt.Fprintf(os.Stderr, "Installing %s %s from conda-forge into %s\n", name, version, prefix)
+		if name == "llama.cpp" {
+			version += "=cpu*" // the others bring gigabytes for a GPU
+		}
 		err := runInstaller(ctx, filepath.Dir(prefix), tool,
 			"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
 			name+"="+version)

@@ -5,7 +5,7 @@ if ARGV[4] == '0' then return {} end
 local seen, generations = {}, {}
 prune(ARGV[4], function(key, record)
   local generation = record:sub(7, 14)
-  if not seen[generation] and redis.pcall('EXISTS', key) == 0 then
+  if not seen[generation] and isAbsent(key) then
     seen[generation], generations[#generations + 1] = true, generation
   end
 end)

@@ -15,8 +15,48 @@ end
 
 local function max(a, b) return less(a, b) and b or a end
 
+-- Only a ledger of format 2 has members of sets.
+local hasMembers = false
+
 local function unreadable(format)
-  if format and format ~= '1' then return redis.error_reply('FORMAT ' .. format) end
+  hasMembers = format == '2'
+  if format and format ~= '1' and not hasMembers then return redis.error_reply('FORMAT ' .. format) end
+end
+
+local MEMBER, JSON = 'driftless:m:', 'ReJSON-RL'
+
+-- Returns the key that a field of the ledger stands for, and the member if there is one. Metadata has neither.
+local function splitField(field)
+  if field:sub(1, 10) ~= 'driftless:' then return field end
+  if field:sub(1, #MEMBER) ~= MEMBER then return nil end
+  local at = field:find('\0', #MEMBER + 1, true)
+  return field:sub(#MEMBER + 1, at - 1), field:sub(at + 1)
+end
+
+local function isSet(kind) return kind == 'set' or kind == 'zset' end
+
+-- While a slot moves the calls may fail, and then nothing is taken to be absent.
+local function isAbsent(field)
+  local key, member = splitField(field)
+  if not member then return redis.pcall('EXISTS', key) == 0 end
+  local kind = redis.pcall('TYPE', key).ok
+  if kind == 'set' then return redis.call('SISMEMBER', key, member) == 0 end
+  if kind == 'zset' then return not redis.call('ZSCORE', key, member) end
+  return kind ~= nil
+end
+
+-- A key that has gone and come back as a set is no longer the one that its record means.
+local function remove(field)
+  local key, member = splitField(field)
+  local kind = hasMembers and redis.call('TYPE', key).ok
+  if member and isSet(kind) then redis.call(kind == 'set' and 'SREM' or 'ZREM', key, member) end
+  if not member and not isSet(kind) then redis.call('UNLINK', key) end
+end
+
+local function withoutJSON(key)
+  local known, allowed = pcall(redis.acl_check_cmd, 'JSON.SET', key, '$', '0')
+  if not known then return redis.error_reply('NOJSON the module is missing') end
+  if not allowed and key ~= ledger then return redis.error_reply('NOPERM it may not run JSON.SET') end
 end
 
 -- Returns an error reply if this writer must change nothing. Else returns nil and the field that was also asked for.
@@ -70,7 +110,7 @@ local function removeRecords(entries, unwanted)
   local emptied = {}
   for i = 1, #entries, 2 do
     local key, entry, kept = entries[i], entries[i + 1], ''
-    if entry and key:sub(1, 10) ~= 'driftless:' then
+    if entry and splitField(key) then
       for at = 1, #entry, RECORD do
         local record = entry:sub(at, at + RECORD - 1)
         if not unwanted(key, record) then kept = kept .. record end
@@ -94,8 +134,8 @@ local function prune(amount, visit)
     local deadline = struct.unpack('>I4', record, 24)
     if deadline == 0 and visit then visit(key, record) end
     if deadline == 0 or deadline > time then return false end
-    -- A key whose life somebody extended stays ours. While its slot moves the call may fail, which also keeps it.
-    return not isLive(record) or redis.pcall('EXISTS', key) == 0
+    -- A key whose life somebody extended stays ours.
+    return not isLive(record) or isAbsent(key)
   end)
   if page[1] ~= cursor then redis.call('HSET', ledger, 'driftless:cursor', page[1]) end
 end

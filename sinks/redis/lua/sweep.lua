@@ -12,14 +12,14 @@ if step == 'raise' then
 elseif step == 'retire' then
   local high, low = struct.unpack('>I4I4', newest)
   floor = max(floor, low == 4294967295 and struct.pack('>I4I4', high + 1, 0) or struct.pack('>I4I4', high, low + 1))
-elseif step == 'remove' then
+elseif step == 'remove' then -- ARGV[6..] holds fields
   local entries = {}
-  for i, entry in ipairs(redis.call('HMGET', ledger, unpack(KEYS, 2))) do
-    entries[2 * i - 1], entries[2 * i] = KEYS[i + 1], entry
+  for i, entry in ipairs(redis.call('HMGET', ledger, unpack(ARGV, 6))) do
+    entries[2 * i - 1], entries[2 * i] = ARGV[i + 5], entry
   end
   removeRecords(entries, function(key, record)
     if record:sub(1, 6) ~= id or not less(record:sub(7, 14), floor) then return false end
-    if isLive(record) then redis.call('UNLINK', key) end
+    if isLive(record) then remove(key) end
     return true
   end)
 elseif step == 'finish' then

@@ -88,10 +88,10 @@ func (g *Generation) undoLateWrites(
 	for i, p := range pending {
 		ids[i], documents[i] = p.document.ID, p.document
 	}
-	places := map[string]mapping.Location{}
-	err := g.readAgain(ctx, ns, ids, func(id string, location mapping.Location, err error) {
+	places := map[string][]mapping.Location{}
+	err := g.readAgain(ctx, ns, ids, func(id string, locations []mapping.Location, err error) {
 		if err == nil {
-			places[id] = location
+			places[id] = locations
 		}
 	})
 	if err != nil {
@@ -103,7 +103,7 @@ func (g *Generation) undoLateWrites(
 	}
 	out := g.newWriteBatch(&pass{kind: inCopy})
 	for i, p := range pending {
-		if places[mapping.Identity(ids[i])] != p.Location || letters[i] > sinks.UpsertAt(at) {
+		if !slices.Contains(places[mapping.Identity(ids[i])], p.Location) || letters[i] > sinks.UpsertAt(at) {
 			out.addDelete(p.Location, p.Version+1)
 			out.markAbsent(p.document, at)
 		}
@@ -123,7 +123,7 @@ func (g *Generation) confirmLetters(ctx context.Context, ns mapping.Namespace, l
 		ids[i] = letter.Document.ID
 		outdated[mapping.Identity(ids[i])] = state.Outcome{Document: letter.Document, Version: letter.Version}
 	}
-	err := g.readAgain(ctx, ns, ids, func(id string, _ mapping.Location, err error) {
+	err := g.readAgain(ctx, ns, ids, func(id string, _ []mapping.Location, err error) {
 		if err != nil {
 			delete(outdated, id)
 		}
@@ -135,9 +135,9 @@ func (g *Generation) confirmLetters(ctx context.Context, ns mapping.Namespace, l
 }
 
 // readAgain reads documents no earlier than anything that the tail has applied. For each that belongs in the sink it
-// calls visit with the identity, and with the location or the reason for a dead letter.
+// calls visit with the identity, and with the locations or the reason for a dead letter.
 func (g *Generation) readAgain(
-	ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(string, mapping.Location, error),
+	ctx context.Context, ns mapping.Namespace, ids []bson.RawValue, visit func(string, []mapping.Location, error),
 ) error {
 	if len(ids) == 0 {
 		return nil
@@ -150,8 +150,8 @@ func (g *Generation) readAgain(
 	return g.Source.Keys(ctx, g.Query(ns, now), ids, func(page snapshot.Page) error {
 		for _, row := range page.Rows {
 			if scratch = scratch[:0]; row.Wanted() {
-				location, _, err := row.Render(g.Mapping, ns, &scratch)
-				visit(mapping.Identity(row.ID), location, err)
+				out, err := row.Output(g.Mapping, ns, &scratch, nil)
+				visit(mapping.Identity(row.ID), out.Locations, err)
 			}
 		}
 		return nil

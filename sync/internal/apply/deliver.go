@@ -23,7 +23,7 @@ func (b *writeBatch) deliver(ctx context.Context) error {
 	var refused []pendingWrite
 	for i, p := range b.pending {
 		if results[i].Outcome == sinks.Refused {
-			p.Version, p.Body = p.Version.AsDelete(), nil
+			p.Write = sinks.Write{Location: p.Location, Version: p.Version.AsDelete()}
 			refused, letters = append(refused, p), append(letters, letterFor(p, results[i].Reason))
 			letters[len(letters)-1].Retry = results[i].Retry
 		}
@@ -43,9 +43,16 @@ func (b *writeBatch) deliver(ctx context.Context) error {
 		return err
 	}
 
-	var outdated []state.Outcome
+	// A document with several locations has got through only if it has at all of them.
+	failed := map[state.DocumentKey]bool{}
 	for i, p := range b.pending {
-		if outcome := results[i].Outcome; outcome != sinks.Refused && outcome != sinks.Deferred && !p.Version.IsDelete() {
+		if outcome := results[i].Outcome; !p.Version.IsDelete() && (outcome == sinks.Refused || outcome == sinks.Deferred) {
+			failed[p.document.Key()] = true
+		}
+	}
+	var outdated []state.Outcome
+	for _, p := range b.pending {
+		if !p.Version.IsDelete() && !failed[p.document.Key()] {
 			outdated = append(outdated, state.Outcome{Document: p.document, Version: p.Version})
 		}
 	}

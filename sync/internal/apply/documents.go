@@ -54,8 +54,12 @@ func (g *Generation) writeDocuments(ctx context.Context, c *Changes, out *writeB
 	var left []oldLocation
 	// Most documents have not moved. That shows only while their write is pending, so before each flush.
 	leave := func(ns mapping.Namespace, oldDocument bson.Raw, at bson.Timestamp) {
-		if location, err := g.Mapping.Locate(ns, oldDocument); err == nil && !out.overrides(location, at) {
-			left = append(left, oldLocation{location: location, time: at, ns: ns, oldDocument: oldDocument})
+		var room [1]mapping.Location
+		locations, _ := g.Mapping.AppendLocations(room[:0], ns, oldDocument) // without any it was a dead letter
+		for _, location := range locations {
+			if !out.overrides(location, at) {
+				left = append(left, oldLocation{location: location, time: at, ns: ns, oldDocument: oldDocument})
+			}
 		}
 	}
 	leaveEarlier := func(d *change) {
@@ -123,7 +127,8 @@ func (g *Generation) writeCurrentOwners(
 				err := g.Source.Search(ctx, q, search, func(candidates []bson.Raw) error {
 					var ids []bson.RawValue
 					for _, candidate := range candidates {
-						if location, err := g.Mapping.Locate(ns, candidate); err == nil && vacated[location.Unrouted()] {
+						locations, _ := g.Mapping.AppendLocations(nil, ns, candidate)
+						if slices.ContainsFunc(locations, func(l mapping.Location) bool { return vacated[l.Unrouted()] }) {
 							ids = append(ids, candidate.Lookup("_id"))
 						}
 					}

@@ -17,6 +17,7 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
+	"github.com/driftless-sync/driftless/sync/internal/embed"
 	"github.com/driftless-sync/driftless/sync/internal/health"
 )
 
@@ -51,6 +52,7 @@ type Generation struct {
 	Source  Source
 	Writer  sinks.Writer
 	Letters DeadLetters
+	Models  *embed.Models
 	Monitor *health.Monitor
 	// Expires says that a write renews the life of its document.
 	Expires bool

@@ -55,7 +55,7 @@ func (r *Replay) Apply(ctx context.Context, c *Changes) (*Missed, error) {
 	}
 	write := func(all *Changes) error {
 		for documents := range slices.Chunk(all.documents, PageSize) {
-			err := r.Page(ctx, func() error {
+			err := r.pageWithVectors(ctx, p, func() error {
 				part := *all
 				part.documents, part.latest = documents, clustertime.Later(all.latest, r.Progress.Seen())
 				return r.applyPart(ctx, p, &part)
@@ -92,7 +92,8 @@ func (g *Generation) FillRange(
 	ctx context.Context, progress *checkpoint.Progress, ns mapping.Namespace, span snapshot.Span, only map[string]bool,
 ) (documents int, err error) {
 	p := &pass{kind: inJob, only: only}
-	err = g.Page(ctx, func() error {
+	err = g.pageWithVectors(ctx, p, func() error {
+		documents = 0
 		return g.Source.Range(ctx, g.Query(ns, progress.Seen()), span, func(page snapshot.Page) error {
 			documents += len(page.Rows)
 			out := g.newWriteBatch(p)

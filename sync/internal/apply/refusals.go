@@ -9,6 +9,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 )
 
@@ -178,8 +179,8 @@ func (r *refusals) noteUpserts(index string, took, missed bool) {
 	}
 }
 
-func (r *refusals) isDeferring(index string) bool {
+func (r *refusals) isDeferringWrite(w sinks.Write) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.deferring[index] != nil
+	return r.deferring[w.Location.Index] != nil
 }

@@ -26,7 +26,13 @@ const (
 func (b *writeBatch) send(ctx context.Context, pending []pendingWrite) ([]sinks.Result, error) {
 	g := b.generation
 	results, writes, places := b.choose(pending)
-	tried, reason := slices.Clone(places), ""
+	tried, reason, modelReason := slices.Clone(places), "", ""
+	if len(g.InSink.Definition.Embed) > 0 && len(writes) > 0 {
+		var err error
+		if writes, places, modelReason, err = b.addVectors(ctx, writes, places, results); err != nil {
+			return nil, err
+		}
+	}
 	for movedAt, pace := time.Now(), retry.NewBackoff(maxDeferralBackoff); len(writes) > 0; {
 		answers, err := b.write(ctx, writes)
 		if err != nil {
@@ -59,6 +65,8 @@ func (b *writeBatch) send(ctx context.Context, pending []pendingWrite) ([]sinks.
 	}
 	if len(writes) > 0 {
 		g.NoteDeferral(reason)
+	} else if modelReason != "" {
+		g.NoteDeferral(modelReason)
 	} else if len(tried) > 0 && b.pass.kind != inTail && b.pass.kind != inReplay {
 		g.NoteSuccess()
 	}
@@ -97,7 +105,7 @@ func (b *writeBatch) worthRepeating(writes []sinks.Write, waited time.Duration) 
 	}
 	// An index that has had its patience gets none until it takes all of a request.
 	return waited < turnPatience && slices.ContainsFunc(writes, func(w sinks.Write) bool {
-		return !g.refusals.isDeferring(w.Location.Index)
+		return !g.refusals.isDeferringWrite(w)
 	})
 }
 

@@ -51,8 +51,10 @@ type writeBatch struct {
 type pass struct {
 	kind passKind
 	// only, if set, holds the indexes to write to.
-	only   map[string]bool
-	missed Missed
+	only map[string]bool
+	// mayRepeat is set during the first try of pageWithVectors.
+	mayRepeat bool
+	missed    Missed
 }
 
 type passKind uint8
@@ -82,19 +84,26 @@ func (b *writeBatch) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Time
 		b.markAbsent(document, at)
 		return
 	}
-	location, body, err := row.Render(b.generation.Mapping, ns, b.buffer())
-	if b.pass.only != nil && !b.pass.only[location.Index] {
-		return
+	var room [1]mapping.Location
+	out, err := row.Output(b.generation.Mapping, ns, b.buffer(), room[:])
+	write := sinks.Write{Version: sinks.UpsertAt(at), Body: out.Body, ExpiresAt: out.ExpiresAt}
+	if len(out.Locations) > 0 {
+		write.Location = out.Locations[0]
 	}
-	write := sinks.Write{Location: location, Version: sinks.UpsertAt(at), Body: body}
-	if err == nil {
+	switch {
+	case b.pass.only != nil && !b.pass.only[write.Location.Index]:
+		return
+	case err != nil:
+		write = sinks.Write{Location: write.Location, Version: sinks.DeleteAt(at)}
+		b.unwritable = append(b.unwritable, letterFor(pendingWrite{Write: write, document: document}, err.Error()))
+		if d := &b.generation.InSink.Definition; d.Format == mapping.FormatMember && !d.HasBody() {
+			return // others may have the same member, which is asked where a document leaves its locations
+		}
+	case len(out.Locations) == 0:
+		b.markAbsent(document, at)
+	}
+	for _, write.Location = range out.Locations {
 		b.add(pendingWrite{Write: write, document: document})
-		return
-	}
-	write.Version = sinks.DeleteAt(at)
-	b.unwritable = append(b.unwritable, letterFor(pendingWrite{Write: write, document: document}, err.Error()))
-	if write.Location != (mapping.Location{}) {
-		b.addDelete(location, write.Version)
 	}
 }
 

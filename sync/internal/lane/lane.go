@@ -21,6 +21,7 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
 	"github.com/driftless-sync/driftless/sync/internal/copier"
+	"github.com/driftless-sync/driftless/sync/internal/embed"
 	"github.com/driftless-sync/driftless/sync/internal/health"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 	"github.com/driftless-sync/driftless/sync/internal/reconcile"
@@ -56,6 +57,7 @@ type Options struct {
 	Partition snapshot.Partition
 	Config    plan.Config
 	Source    Source
+	Models    *embed.Models
 	Open      func(context.Context, changestream.Scope, state.Position) (changestream.Stream, error)
 	// Parallelism and Rate limit the lane's copies.
 	Parallelism, Rate int

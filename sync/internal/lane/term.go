@@ -149,6 +149,7 @@ func (t *term) assemble(generations *catalog.Catalog, checkpoints *checkpoint.Co
 	}
 	t.Tail = &tail.Tail{
 		Source: l.opts.Source, Open: l.opts.Open, Catalog: generations, Checkpoints: checkpoints, Monitor: l.monitor,
+		Models: l.opts.Models,
 		Letters: func(owner string, number int64) apply.DeadLetters {
 			return t.store.DeadLetters(l.Name(), owner, number)
 		},

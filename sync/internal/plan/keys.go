@@ -12,7 +12,10 @@ import (
 // ChangedKeys names the keys of a config in which two definitions differ: those that call for a rebuild, and those that
 // take effect in place.
 func ChangedKeys(before, after mapping.Definition) (rebuilding, inPlace []string) {
-	location := "key"
+	location, format := "key", "type"
+	if before.Format == mapping.FormatNone || after.Format == mapping.FormatNone {
+		format = "mode"
+	}
 	if after.Format == mapping.FormatSearch {
 		location = "id"
 	}
@@ -34,7 +37,12 @@ func ChangedKeys(before, after mapping.Definition) (rebuilding, inPlace []string
 		"index":            func(d *mapping.Definition) { d.Index = after.Index },
 		location:           func(d *mapping.Definition) { d.Key = after.Key },
 		"routing":          func(d *mapping.Definition) { d.Routing = after.Routing },
-		"mode":             func(d *mapping.Definition) { d.Format = after.Format },
+		format:             func(d *mapping.Definition) { d.Format = after.Format },
+		"member":           func(d *mapping.Definition) { d.Member = after.Member },
+		"value":            func(d *mapping.Definition) { d.Value = after.Value },
+		"score":            func(d *mapping.Definition) { d.Score = after.Score },
+		"expire_at":        func(d *mapping.Definition) { d.ExpireAt = after.ExpireAt },
+		"embed":            func(d *mapping.Definition) { d.Embed = after.Embed },
 	} {
 		mixed := before
 		switch take(&mixed); {
@@ -54,7 +62,7 @@ func ChangedKeys(before, after mapping.Definition) (rebuilding, inPlace []string
 var inPlaceKeys = []string{"unique_ids", "on_drop", "on_index_deleted", "publish", "max_shrink", "keep_previous"}
 
 // keysOfOptions has those that a sink stores under another name.
-var keysOfOptions = map[string]string{"hash": "type", "ttl_ms": "ttl"}
+var keysOfOptions = map[string]string{"hash": "type", "json": "type", "ttl_ms": "ttl"}
 
 func changedPaths(before, after json.RawMessage) []string {
 	decode := func(text json.RawMessage) any {

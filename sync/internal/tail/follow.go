@@ -190,7 +190,7 @@ func (t *Tail) newGeneration(target *state.Target, record *state.Generation, m *
 	g := &apply.Generation{
 		InSink: target.InSink(record), Mapping: m, Since: part.Since, Record: t.Catalog.Track(target, record),
 		Source: t.Source, Writer: t.Checkpoints.Writer, Letters: t.Letters(target.Owner, record.Number), Monitor: t.Monitor,
-		Expires: t.Expires(target.InSink(record)),
+		Expires: t.Expires(target.InSink(record)), Models: t.Models,
 	}
 	if serving := plan.Replaced(target, record); serving != nil && !serving.Frozen {
 		g.InSink.Replaces = serving.Number

@@ -21,6 +21,7 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/catalog"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/checkpoint"
+	"github.com/driftless-sync/driftless/sync/internal/embed"
 	"github.com/driftless-sync/driftless/sync/internal/health"
 )
 
@@ -31,6 +32,7 @@ const generationsAtOnce = 8
 type Tail struct {
 	Source      apply.Source
 	Open        func(context.Context, changestream.Scope, state.Position) (changestream.Stream, error)
+	Models      *embed.Models
 	Letters     func(owner string, generation int64) apply.DeadLetters
 	Catalog     *catalog.Catalog
 	Checkpoints *checkpoint.Committer

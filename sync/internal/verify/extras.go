@@ -32,7 +32,7 @@ func (r *run) compareSink(ctx context.Context) error {
 		return err
 	}
 
-	var found findings
+	found := findings{suspectedAt: map[mapping.Location]bool{}}
 	var sources []state.Document
 	err = r.locations.each(func(group []entry) error {
 		sources = sources[:0]
@@ -41,7 +41,7 @@ func (r *run) compareSink(ctx context.Context) error {
 			case e.Source != inSink:
 				document := state.Document{Namespace: r.Sources[e.Source].Namespace, ID: e.ID}
 				if sources = append(sources, document); e.Suspect {
-					found.suspects = append(found.suspects, cloneID(document))
+					found.suspects, found.suspectedAt[e.Location] = append(found.suspects, cloneID(document)), true
 				}
 			case slices.ContainsFunc(group[:i], func(other entry) bool { return other.Location == e.Location }):
 				// Sources come first, so this is one that has a source or was listed twice.
@@ -49,7 +49,7 @@ func (r *run) compareSink(ctx context.Context) error {
 				found.extras = append(found.extras, sinks.Entry{Location: e.Location, Version: e.Version})
 			}
 		}
-		if len(sources) > 1 {
+		if len(sources) > 1 && r.Generation.Definition.HasBody() {
 			for _, document := range sources {
 				found.duplicates = append(found.duplicates, cloneID(document))
 			}
@@ -58,7 +58,7 @@ func (r *run) compareSink(ctx context.Context) error {
 			return nil
 		}
 		pending := found
-		found = findings{}
+		found = findings{suspectedAt: map[mapping.Location]bool{}}
 		return r.checkFindings(ctx, pending, passed, now)
 	})
 	if err != nil {
@@ -70,6 +70,7 @@ func (r *run) compareSink(ctx context.Context) error {
 // findings are the differences that wait to be confirmed together.
 type findings struct {
 	suspects, duplicates []state.Document
+	suspectedAt          map[mapping.Location]bool
 	extras               []sinks.Entry
 }
 
@@ -80,7 +81,7 @@ func (r *run) checkFindings(ctx context.Context, found findings, passed, now bso
 		return err
 	}
 	suspects := slices.DeleteFunc(found.suspects, func(d state.Document) bool { return duplicates[d.Key()] })
-	if err := r.checkSuspects(ctx, suspects); err != nil {
+	if err := r.checkSuspects(ctx, suspects, found.suspectedAt); err != nil {
 		return err
 	}
 	return r.checkExtras(ctx, found.extras, passed, now)

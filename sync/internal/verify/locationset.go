@@ -58,7 +58,7 @@ func newLocationSet(expected int64) *locationSet {
 
 func (s *locationSet) add(e entry) error {
 	b := &s.buckets[maphash.Comparable(s.seed, e.Location.Unrouted())%uint64(len(s.buckets))]
-	for _, text := range []string{e.Location.Index, e.Location.Key, e.Location.Routing} {
+	for _, text := range []string{e.Location.Index, e.Location.Key, e.Location.Routing, e.Location.Member} {
 		b.tail = append(binary.AppendVarint(b.tail, int64(len(text))), text...)
 	}
 	var suspect int64
@@ -129,8 +129,10 @@ func decodeInto(groups map[mapping.Location][]entry, data []byte) {
 	}
 	for len(data) > 0 {
 		e := entry{
-			Location: mapping.Location{Index: string(text()), Key: string(text()), Routing: string(text())},
-			Suspect:  number() == 1, Source: int(number()), Version: sinks.Version(number()),
+			Location: mapping.Location{
+				Index: string(text()), Key: string(text()), Routing: string(text()), Member: string(text()),
+			},
+			Suspect: number() == 1, Source: int(number()), Version: sinks.Version(number()),
 			ID: bson.RawValue{Type: bson.Type(number()), Value: text()},
 		}
 		groups[e.Location.Unrouted()] = append(groups[e.Location.Unrouted()], e)

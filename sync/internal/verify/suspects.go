@@ -28,6 +28,14 @@ type expectation struct {
 	found    sinks.Difference
 }
 
+// placed tells expectations apart.
+type placed struct {
+	state.DocumentKey
+	mapping.Location
+}
+
+func (e expectation) placed() placed { return placed{e.document.Key(), e.Location} }
+
 func (e expectation) differs() bool { return e.found.Missing || e.found.Stale }
 
 // cloneID copies the id, so that keeping it does not keep its whole page.
@@ -36,35 +44,58 @@ func cloneID(d state.Document) state.Document {
 	return d
 }
 
-// expect leaves out the documents that would be dead letters: they should be absent.
-func (r *run) expect(ns mapping.Namespace, page snapshot.Page) []expectation {
+// expect has an entry for each location. It leaves out the documents that would be dead letters: they should be absent.
+func (r *run) expect(ctx context.Context, ns mapping.Namespace, page snapshot.Page) ([]expectation, error) {
 	expected, bodies := make([]expectation, 0, len(page.Rows)), make([]byte, 0, page.BodyBytes())
+	var room [1]mapping.Location
 	for _, row := range page.Rows {
 		if !row.Wanted() {
 			continue
 		}
-		if location, body, err := row.Render(r.Mapping, ns, &bodies); err == nil && !r.Forgotten(location.Index) {
-			expected = append(expected, expectation{
-				Write:    sinks.Write{Location: location, Version: sinks.UpsertAt(page.At), Body: body},
-				document: state.Document{Namespace: ns, ID: row.ID},
-			})
+		out, err := row.Output(r.Mapping, ns, &bodies, room[:])
+		for _, location := range out.Locations {
+			if err == nil && !r.Forgotten(location.Index) {
+				expected = append(expected, expectation{
+					Write: sinks.Write{
+						Location: location, Version: sinks.UpsertAt(page.At), Body: out.Body, ExpiresAt: out.ExpiresAt,
+					},
+					document: state.Document{Namespace: ns, ID: row.ID},
+				})
+			}
 		}
 	}
-	return expected
+	if len(r.Generation.Definition.Embed) == 0 {
+		return expected, nil
+	}
+	plain := make([][]byte, len(expected))
+	for i, e := range expected {
+		plain[i] = e.Body
+	}
+	whole, err := r.WithVectors(ctx, r.Mapping, plain)
+	for i, body := range whole {
+		expected[i].Body = body
+	}
+	return expected, err
 }
 
 // read calls visit with what the documents should be. It fills in the query's collection.
 func (r *run) read(
 	ctx context.Context, q snapshot.Query, documents []state.Document, visit func([]expectation) error,
 ) error {
-	ids := map[mapping.Namespace][]bson.RawValue{}
+	ids, listed := map[mapping.Namespace][]bson.RawValue{}, map[state.DocumentKey]bool{}
 	for _, d := range documents {
-		ids[d.Namespace] = append(ids[d.Namespace], d.ID)
+		if !listed[d.Key()] {
+			ids[d.Namespace], listed[d.Key()] = append(ids[d.Namespace], d.ID), true
+		}
 	}
 	for _, c := range r.Sources {
 		q.Namespace, q.UUID = c.Namespace, c.UUID
 		err := r.Source.Keys(ctx, q, ids[c.Namespace], func(page snapshot.Page) error {
-			return visit(r.expect(c.Namespace, page))
+			expected, err := r.expect(ctx, c.Namespace, page)
+			if err != nil {
+				return err
+			}
+			return visit(expected)
 		})
 		if err != nil {
 			return err
@@ -75,9 +106,9 @@ func (r *run) read(
 
 // confirm returns those of the documents that really differ, and the number that are absent with a dead letter.
 func (r *run) confirm(
-	ctx context.Context, documents []state.Document,
+	ctx context.Context, documents []state.Document, leftOut func(expectation) bool,
 ) (differing []expectation, refused int, err error) {
-	versions := map[state.DocumentKey]sinks.Version{}
+	versions := map[placed]sinks.Version{}
 	for round := 0; round < joinRounds && len(documents) > 0; round++ {
 		since, err := r.Source.Now(ctx)
 		if err != nil {
@@ -91,10 +122,11 @@ func (r *run) confirm(
 		differing = nil
 		q := snapshot.Query{Mapping: r.Mapping, NotBefore: since}
 		err = r.read(ctx, q, documents, func(expected []expectation) error {
+			expected = slices.DeleteFunc(expected, leftOut)
 			err := r.compare(ctx, expected)
 			for _, e := range expected {
-				if before, seen := versions[e.document.Key()]; e.differs() && (!seen || before == e.found.Version) {
-					versions[e.document.Key()] = e.found.Version
+				if before, seen := versions[e.placed()]; e.differs() && (!seen || before == e.found.Version) {
+					versions[e.placed()] = e.found.Version
 					e.Body, e.document = nil, cloneID(e.document)
 					differing = append(differing, e)
 				}
@@ -153,8 +185,12 @@ func documentsOf(expected []expectation) []state.Document {
 }
 
 // checkSuspects confirms, counts and, if asked, repairs the differences of source documents.
-func (r *run) checkSuspects(ctx context.Context, suspects []state.Document) error {
-	differing, _, err := r.confirm(ctx, suspects)
+func (r *run) checkSuspects(ctx context.Context, suspects []state.Document, at map[mapping.Location]bool) error {
+	// The other locations of a document with several have a turn of their own.
+	elsewhere := func(e expectation) bool {
+		return r.Generation.Definition.Format == mapping.FormatMember && !at[e.Location]
+	}
+	differing, _, err := r.confirm(ctx, suspects, elsewhere)
 	if err != nil || len(differing) == 0 {
 		return err
 	}
@@ -175,7 +211,7 @@ func (r *run) checkSuspects(ctx context.Context, suspects []state.Document) erro
 			return err
 		}
 		var refused int
-		if differing, refused, err = r.confirm(ctx, documents); err != nil {
+		if differing, refused, err = r.confirm(ctx, documents, elsewhere); err != nil {
 			return err
 		}
 		r.result.Repaired += int64(len(documents) - len(differing) - refused)

@@ -73,15 +73,16 @@ func (r *run) compareWith(ctx context.Context, expected []*expectation, variants
 // readVariants reads each document in so many random orders and their reverses. All reads are at one time, or a change
 // between two of them would pass for an effect of the order.
 func (r *run) readVariants(ctx context.Context, expected []*expectation, orders int) ([][][]byte, error) {
-	documents, positions := make([]state.Document, len(expected)), map[state.DocumentKey]int{}
+	documents, positions := make([]state.Document, len(expected)), map[placed]int{}
 	for i, e := range expected {
-		documents[i], positions[e.document.Key()] = e.document, i
+		documents[i], positions[e.placed()] = e.document, i
 	}
 	variants := make([][][]byte, len(expected))
 	collect := func(read []expectation) error {
 		for _, e := range read {
-			i := positions[e.document.Key()]
-			variants[i] = append(variants[i], e.Body)
+			if i, wanted := positions[e.placed()]; wanted {
+				variants[i] = append(variants[i], e.Body)
+			}
 		}
 		return nil
 	}

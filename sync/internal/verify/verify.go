@@ -6,6 +6,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -47,6 +48,8 @@ type Job struct {
 	Sink    sinks.Reader
 	Letters state.Letters
 	Lane    Lane
+	// WithVectors completes the bodies of a mapping that embeds, and calls no model.
+	WithVectors func(ctx context.Context, m *mapping.Mapping, bodies [][]byte) ([][]byte, error)
 
 	Repair      bool
 	Parallelism int
@@ -169,8 +172,8 @@ func (r *run) report(scanned, total int64) {
 }
 
 func (r *run) comparePage(ctx context.Context, source int, page snapshot.Page) error {
-	expected := r.expect(r.Sources[source].Namespace, page)
-	if err := r.compare(ctx, expected); err != nil {
+	expected, err := r.expect(ctx, r.Sources[source].Namespace, page)
+	if err := cmp.Or(err, r.compare(ctx, expected)); err != nil {
 		return err
 	}
 	r.mu.Lock()

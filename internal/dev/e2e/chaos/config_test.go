@@ -12,7 +12,7 @@ import (
 func (w *world) configure(mapping, keys string) {
 	name := "  - name: " + mapping + "\n"
 	w.Config(fmt.Sprintf("%spartitions: %d\nsnapshot: {rate: 600}\nstate:\n  lease: %s",
-		strings.Replace(shop.Config, name, name+keys, 1)+partsConfig, w.partitions, *lease))
+		strings.Replace(shop.Config, name, name+keys, 1)+partsConfig+modelsConfig+w.embedders, w.partitions, *lease))
 }
 
 func (w *world) reload(random *rand.Rand) (string, bool) {

@@ -105,7 +105,7 @@ func (w *world) awaitServing() {
 				finished++
 			}
 		}
-		if finished != 2*len(targets()) {
+		if finished != targetCount() {
 			return fmt.Errorf("only %d targets are known", finished)
 		}
 		return nil

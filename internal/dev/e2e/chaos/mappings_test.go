@@ -1,16 +1,19 @@
 package chaos
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/driftless-sync/driftless/internal/dev/e2e/chaos/shop"
+	"github.com/driftless-sync/driftless/internal/dev/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/dev/e2e/harness"
 )
 
@@ -21,12 +24,53 @@ const partsConfig = `  - name: parts
     redis: {key: "%name%:parts:{{$collection}}:{{_id}}"}
 `
 
+// modelsConfig has the other kinds of target.
+const modelsConfig = `  - name: semantic
+    collection: %name%.items
+    include: [sku, n]
+    embed: {using: small, from: sku, to: vector}
+    elasticsearch: {index: "%name%-semantic"}
+    redis: {key: "%name%:ranks:{{region}}", type: zset, score: "{{n}}"}
+  - name: tags
+    collection: %name%.items
+    redis: {key: "%name%:tags:{{tags | each}}", type: set, member: "{{brand}}"}
+  - name: lookup
+    collection: %name%.items
+    redis: {key: "%name%:lookup:{{_id}}", value: "{{sku}}", expire_at: "{{ends}}"}
+`
+
 var parts = []string{"part_kept", "part_a", "part_b", "part_c"}
 
 func targets() []harness.Target {
 	key := func(d harness.Doc) string { return d.Collection + ":" + d.Text("_id") }
-	return append(shop.Targets(),
-		harness.Target{Collections: parts, Index: "%name%-parts", KeyPrefix: "%name%:parts:", ID: key, Key: key})
+	items := []string{"items"}
+	return append(shop.Targets(), []harness.Target{
+		{Collections: parts, Index: "%name%-parts", KeyPrefix: "%name%:parts:", ID: key, Key: key},
+		{
+			Collections: items, Stages: `[{"$project": {"sku": 1, "n": 1}}]`, Index: "%name%-semantic", Embed: "sku",
+			KeyPrefix: "%name%:ranks:", Sets: func(d harness.Doc) []string { return []string{d.Text("region")} }, Score: drill.Field("n"),
+		},
+		{Collections: items, KeyPrefix: "%name%:tags:", Sets: func(d harness.Doc) []string { return d.Items("tags") }, Member: drill.Field("brand")},
+		{Collections: items, KeyPrefix: "%name%:lookup:", Value: drill.Field("sku"), ExpireAt: "ends"},
+	}...)
+}
+
+// targetCount is the number of pairs of a mapping and a sink.
+func targetCount() (count int) {
+	for _, target := range targets() {
+		count += min(len(target.Index), 1) + min(len(target.KeyPrefix), 1)
+	}
+	return count
+}
+
+func (w *world) failModel(random *rand.Rand) (string, bool) {
+	how, before := oneOf(random, "503", "429", "400", "no vectors"), w.model.Calls.Load()
+	status, _ := strconv.Atoi(how)
+	w.model.Fail(cmp.Or(status, http.StatusOK), `{"data": []}`)
+	defer w.model.Intercept(nil)
+	w.whileSetAside(random) // its probe has a new text
+	w.writer.AwaitWrites(5)
+	return how, w.model.Calls.Load() > before
 }
 
 func (w *world) moveCollection(random *rand.Rand) (string, bool) {

@@ -35,12 +35,14 @@ type world struct {
 	// random is drawn from once for each round and planned fault, so that timing never shifts the schedule.
 	random *rand.Rand
 
-	shared   *production // nil if the servers are single, and the world's own
-	mongo    *testenv.MongoServer
-	redis    *testenv.RedisServer
-	search   *testenv.SearchServer // nil for the shared one
-	links    map[string]*testenv.TCPProxy
-	requests *testenv.SearchProxy
+	shared    *production // nil if the servers are single, and the world's own
+	mongo     *testenv.MongoServer
+	redis     *testenv.RedisServer
+	search    *testenv.SearchServer // nil for the shared one
+	links     map[string]*testenv.TCPProxy
+	requests  *testenv.SearchProxy
+	model     *testenv.FakeModel
+	embedders string
 
 	shop        *shop.Shop
 	writer      *shop.Writer
@@ -103,6 +105,7 @@ func newWorld(t *testing.T, l layout, shared *production, worldSeed uint64, coun
 				*topology, *seed, *faultCount, strings.Join(w.schedule, "\n"), w.lastCatalogs())
 		}
 	})
+	w.model, w.embedders = w.StartModel()
 	w.configure("", "")
 	w.Patience = max(w.Patience, 30**lease)
 	w.shop.Stock(true)
@@ -200,7 +203,7 @@ func (w *world) finish() {
 		}
 	}
 	w.AssertExact(targets()...)
-	const want = 7 // one for each of four mappings and two regions, and the control index
+	const want = 8 // one for each of five mappings and two regions, and the control index
 	if indexes := w.Indexes(); len(indexes) != want {
 		w.t.Errorf("want %d indexes, got %v", want, indexes)
 	}

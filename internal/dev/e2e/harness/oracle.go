@@ -65,7 +65,9 @@ func (w *World) compare(ctx context.Context, targets []Target) (Diff, error) {
 		if err == nil && target.Index != "" {
 			err = w.compareIndex(ctx, target, rows, &diff)
 		}
-		if err == nil && target.KeyPrefix != "" {
+		if err == nil && target.KeyPrefix != "" && target.Sets != nil {
+			err = w.compareSets(ctx, target, rows, &diff)
+		} else if err == nil && target.KeyPrefix != "" {
 			err = w.compareKeys(ctx, target, rows, &diff)
 		}
 		if err != nil {
@@ -115,6 +117,9 @@ func (w *World) readSource(ctx context.Context, target Target) ([]row, error) {
 			source, ok := byID[identity(body)]
 			if !ok {
 				return nil, fmt.Errorf("no document of %s has the _id of the result %.200s", name, body)
+			}
+			if text, _ := body.Lookup(target.Embed).StringValueOK(); text != "" {
+				body = withVector(body, text)
 			}
 			rows = append(rows, row{Doc{collection.Database().Name(), collection.Name(), source}, body})
 		}

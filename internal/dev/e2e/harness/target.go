@@ -22,6 +22,15 @@ type Target struct {
 	Key       func(Doc) string // what follows the prefix; default: the text of _id
 	Hash      bool
 	Foreign   func(key string) bool // keys with the prefix that are not this target's
+	Value     func(Doc) string      // a string's text, in place of JSON
+	ExpireAt  string                // the path of the date from which a key is absent
+
+	Sets   func(Doc) []string // what follows the prefix in the key of each set that has the document's member
+	Member func(Doc) string   // default: the text of _id
+	Score  func(Doc) string   // for sorted sets
+
+	// Embed is the field of the result whose text the model "fake" of StartModel has embedded into "vector".
+	Embed string
 }
 
 // Items is the target of a mapping of one collection C to the index "%name%-C" and the keys "%name%:C:{{_id}}".
@@ -50,6 +59,16 @@ func (d Doc) Text(path string) string {
 		return ""
 	}
 	return templateText(value)
+}
+
+// Items returns the text of each item of the array at a path.
+func (d Doc) Items(path string) (texts []string) {
+	array, _ := d.Raw.Lookup(strings.Split(path, ".")...).ArrayOK()
+	items, _ := array.Values() // any other value has none
+	for _, item := range items {
+		texts = append(texts, templateText(item))
+	}
+	return texts
 }
 
 func idText(d Doc) string { return d.Text("_id") }

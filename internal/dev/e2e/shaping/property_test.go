@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -38,10 +39,11 @@ func TestDrawnMappingsAgreeWithAggregateAfterDrawnWrites(t *testing.T) {
 func checkSeed(t *testing.T, seed int) {
 	w := drill.New(t, "")
 	d := &draw{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), t: t, w: w}
-	config := "mappings:\n"
+	_, config := w.StartModel()
+	config += "mappings:\n"
 	var targets []harness.Target
-	for i := range 5 {
-		text, target := d.mapping(fmt.Sprint("m", i), i < 2)
+	for i := range 7 {
+		text, target := d.mapping(fmt.Sprint("m", i), i < 2, i >= 4)
 		config, targets = config+text, append(targets, target)
 	}
 	t.Logf("repeat with SHAPING_SEED=%d; the config is:\n%s", seed, config)
@@ -82,7 +84,7 @@ type draw struct {
 func pick[T any](d *draw, choices ...T) T { return choices[d.IntN(len(choices))] }
 
 // mapping returns an entry of the config, and the same mapping for the oracle.
-func (d *draw) mapping(name string, search bool) (string, harness.Target) {
+func (d *draw) mapping(name string, search, bodiless bool) (string, harness.Target) {
 	settings, stages := []string{"name: " + name, `collection: "%name%.products"`}, []string{}
 	if filter := pick(d, "", "", `{"active": true}`, `{"price": {"$gte": 3}}`, `{"parts.n": {"$in": [0, 1]}}`,
 		`{"$or": [{"tenant": "a"}, {"name": {"$exists": false}}]}`); filter != "" {
@@ -110,13 +112,39 @@ func (d *draw) mapping(name string, search bool) (string, harness.Target) {
 	target := keys("products", name, "["+strings.Join(stages, ", ")+"]")
 	var key string
 	key, target.Key = d.location()
-	target.Hash = d.IntN(3) == 0
-	kind := map[bool]string{false: "string", true: "hash"}[target.Hash]
-	settings = append(settings, fmt.Sprintf(`redis: {key: "%s%s", type: %s}`, target.KeyPrefix, key, kind))
+	target.Hash = !bodiless && d.IntN(3) == 0
+	kind := "type: " + map[bool]string{false: "string", true: "hash"}[target.Hash]
+	if bodiless {
+		key, kind = d.bodiless(key, &target)
+	} else if d.IntN(2) == 0 {
+		target.Embed = map[bool]string{false: "name", true: "title"}[slices.Contains(settings, "rename: {name: title}")]
+		settings = append(settings, "embed: {using: small, from: "+target.Embed+", to: vector}")
+	}
+	if !bodiless && d.IntN(3) == 0 && !strings.Contains(target.Stages, "$project") {
+		target.ExpireAt, kind = "ends", kind+`, expire_at: "{{ends}}"`
+	}
+	settings = append(settings, fmt.Sprintf(`redis: {key: "%s%s", %s}`, target.KeyPrefix, key, kind))
 	if search {
 		settings = append(settings, d.search(name, &target))
 	}
 	return "  - " + strings.Join(settings, "\n    ") + "\n", target
+}
+
+// bodiless takes a template that no two documents share, and returns the key and the other settings of a Redis target.
+func (d *draw) bodiless(unique string, target *harness.Target) (key, settings string) {
+	// A value or a score is read from the pipeline's output, where only the _id is sure to be left.
+	switch target.Member = target.Key; d.IntN(4) {
+	case 0:
+		target.Value = func(doc harness.Doc) string { return "id " + doc.Text("_id") }
+		return unique, `value: "id {{_id}}"`
+	case 1:
+		target.Sets, target.Score = func(doc harness.Doc) []string { return []string{doc.Text("tenant")} }, drill.Field("_id")
+		return "{{tenant}}", fmt.Sprintf(`type: zset, member: %q, score: "{{_id}}"`, unique)
+	case 2:
+		unique, target.Member = "{{price}}", drill.Field("price") // which many share
+	}
+	target.Sets = func(doc harness.Doc) []string { return doc.Items("also") }
+	return "{{also | each}}", fmt.Sprintf("type: set, member: %q", unique)
 }
 
 func (d *draw) search(name string, target *harness.Target) string {
@@ -220,6 +248,7 @@ func (d *draw) document(collection string) (id any, fields bson.D) {
 		{Key: "price", Value: d.IntN(8)},
 		{Key: "brand_id", Value: d.IntN(brands)},
 		{Key: "also", Value: bson.A{d.IntN(brands), d.IntN(brands)}[:d.IntN(3)]},
+		{Key: "ends", Value: pick[any](d, nil, bson.DateTime(5), bson.DateTime(1<<42), bson.DateTime(1<<43))},
 		{Key: "parent", Value: d.IntN(products)},
 		{Key: "parts", Value: bson.A{bson.D{{Key: "n", Value: d.IntN(3)}, {Key: "cost", Value: d.IntN(9)}}}},
 	}

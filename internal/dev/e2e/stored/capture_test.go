@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -108,9 +109,17 @@ func captureRedis(t *testing.T, w drill.World) map[string]key {
 	captured := map[string]key{ledgerKey(w.Name): {Ledger: ledger}}
 	for _, name := range w.Keys("%name%:") {
 		k := key{Expires: w.Redis.TTL(t.Context(), name).Val() > 0}
-		if w.Redis.Type(t.Context(), name).Val() == "hash" {
+		switch w.Redis.Type(t.Context(), name).Val() {
+		case "hash":
 			k.Hash = hash(name)
-		} else {
+		case "set":
+			k.Members = slices.Sorted(slices.Values(w.Redis.SMembers(t.Context(), name).Val()))
+		case "zset":
+			k.Scores = map[string]float64{}
+			for _, z := range w.Redis.ZRangeWithScores(t.Context(), name, 0, -1).Val() {
+				k.Scores[fmt.Sprint(z.Member)] = z.Score
+			}
+		default:
 			k.String = w.Get(name)
 		}
 		captured[name] = k

@@ -34,6 +34,8 @@ type about struct {
 	DeadLetters []drill.Letter
 	// UUIDs has that of each source collection, in base64.
 	UUIDs map[string]string
+	// HasSets says that its config is followed by setsConfig.
+	HasSets bool `json:",omitempty"`
 }
 
 // database has the documents of each collection, in canonical Extended JSON.
@@ -54,12 +56,14 @@ type document struct {
 	Source  json.RawMessage `json:"_source"`
 }
 
-// key is a string or a hash. A ledger is binary, so its fields are percent-encoded and its values in hex.
+// key is a string, a hash or a set. A ledger is binary, so its fields are percent-encoded and its values in hex.
 type key struct {
-	String  string            `json:",omitempty"`
-	Hash    map[string]string `json:",omitempty"`
-	Ledger  map[string]string `json:",omitempty"`
-	Expires bool              `json:",omitempty"`
+	String  string             `json:",omitempty"`
+	Hash    map[string]string  `json:",omitempty"`
+	Members []string           `json:",omitempty"`
+	Scores  map[string]float64 `json:",omitempty"`
+	Ledger  map[string]string  `json:",omitempty"`
+	Expires bool               `json:",omitempty"`
 }
 
 func (f *fixture) files() map[string]any {

@@ -36,6 +36,7 @@ func restore(t *testing.T, dir string) (drill.World, *fixture) {
 	t.Helper()
 	w := drill.New(t, config)
 	r := restoration{fixture: load(t, dir, w.Name), t: t, w: w}
+	w.Config(r.About.config())
 	r.shift = time.Now().Add(-time.Hour).Unix() - r.About.CapturedAt.Unix()
 	r.from = r.now()
 	r.source()
@@ -182,12 +183,18 @@ func (r restoration) redis() {
 		for field, value := range k.Hash {
 			r.w.Command("HSET", name, field, value)
 		}
+		for _, member := range k.Members {
+			r.w.Command("SADD", name, member)
+		}
+		for member, score := range k.Scores {
+			r.w.Command("ZADD", name, fmt.Sprint(score), member)
+		}
 		for escaped, text := range k.Ledger {
 			field, err := url.PathUnescape(escaped)
 			testenv.Must(r.t, err)
 			value, err := hex.DecodeString(text)
 			testenv.Must(r.t, err)
-			if !strings.HasPrefix(field, "driftless:") {
+			if !strings.HasPrefix(field, "driftless:") || strings.HasPrefix(field, "driftless:m:") {
 				r.shiftRecords(value)
 			}
 			r.w.Command("HSET", name, field, string(value))
@@ -198,7 +205,7 @@ func (r restoration) redis() {
 	}
 }
 
-// shiftRecords knows the ledger's records of format 1, as docs/storage-redis.md has them.
+// shiftRecords knows the ledger's records, as docs/storage-redis.md has them.
 func (r restoration) shiftRecords(records []byte) {
 	order := binary.BigEndian
 	for record := range slices.Chunk(records, 27) {

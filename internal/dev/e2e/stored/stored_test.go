@@ -48,6 +48,36 @@ mappings:
     redis: {key: "%name%:pages:{{_id}}", mode: invalidate}
 `
 
+const setsConfig = `  - name: tenants
+    collection: %name%.items
+    redis: {key: "%name%:tenants:{{tenant | each}}", type: set}
+  - name: ranks
+    collection: %name%.items
+    redis: {key: "%name%:ranks:all", type: zset, member: "{{sku}}", score: "{{brand}}"}
+  - name: lookup
+    collection: %name%.items
+    redis: {key: "%name%:lookup:{{sku}}", value: "{{_id}}", expire_at: "{{ends}}"}
+`
+
+func (a about) config() string {
+	if a.HasSets {
+		return config + setsConfig
+	}
+	return config
+}
+
+func (a about) targets() []harness.Target {
+	if !a.HasSets {
+		return targets()
+	}
+	items, sku := []string{"items"}, drill.Field("sku")
+	return append(targets(), []harness.Target{
+		{Collections: items, KeyPrefix: "%name%:tenants:", Sets: func(d harness.Doc) []string { return []string{d.Text("tenant")} }},
+		{Collections: items, KeyPrefix: "%name%:ranks:", Sets: func(harness.Doc) []string { return []string{"all"} }, Member: sku, Score: drill.Field("brand")},
+		{Collections: items, KeyPrefix: "%name%:lookup:", Key: sku, Value: drill.Field("_id"), ExpireAt: "ends"},
+	}...)
+}
+
 // targets is what config should put in the sinks.
 func targets() []harness.Target {
 	indexed, cached := drill.InSearch, drill.InRedis
@@ -85,7 +115,12 @@ func TestTodaysFormatsHaveAFixture(t *testing.T) {
 	w.MustRun("pause", "items", "--sink", "redis")
 	w.Update("items", "quiet", `{"$set": {"n": 7}}`)
 	w.Once()
+	drill.Equal(t, "formats with no set", capture(t, w).formats(t), "state2-search1-redis1")
+
+	w.Config(config + setsConfig)
+	w.Once()
 	f := capture(t, w)
+	f.About.HasSets = true
 	dir := filepath.Join("testdata", f.formats(t))
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) && *update {
 		f.save(t, dir)
@@ -137,7 +172,7 @@ func TestFixtureGoesOnWithoutARebuild(t *testing.T) {
 		change(w)
 		w.Update("brands", 1, `{"$set": {"name": "second"}}`)
 		drill.Snapshots(t, w.Once().Stderr)
-		w.AssertExact(targets()...)
+		w.AssertExact(f.About.targets()...)
 		drill.Equal(t, "dead letters once the document is mended", w.Letters(), nil)
 		for name, target := range w.Status() {
 			want := f.About.Targets[name]
@@ -160,10 +195,10 @@ func TestFixtureIsRebuiltAndSweptWithThreePartitions(t *testing.T) {
 	eachFixture(t, func(t *testing.T, w drill.World, f *fixture) {
 		resume(t, w, f)
 		change(w)
-		w.Config(config + "partitions: 3")
+		w.Config(f.About.config() + "partitions: 3")
 		log := w.MustRun("run", "--once", "--partition", "0").Stderr
 		drill.Snapshots(t, log, slices.Repeat([]string{"partitions_changed"}, len(f.About.Targets))...)
-		w.AssertExact(targets()...)
+		w.AssertExact(f.About.targets()...)
 		drill.Equal(t, "dead letters", w.Letters(), nil)
 		stored := slices.DeleteFunc(w.Indexes(), func(name string) bool { return f.Search[name].UUID == "" })
 		drill.Equal(t, "stored indexes that are left", stored, []string{controlIndex(w.Name)})
@@ -173,7 +208,7 @@ func TestFixtureIsRebuiltAndSweptWithThreePartitions(t *testing.T) {
 // The state's documents have their own test of this, among those of the main job.
 func TestSinkOfANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
-	const marker = `"_meta": {"driftless": {"format": 2}}`
+	const marker = `"_meta": {"driftless": {"format": 3}}`
 	for name, c := range map[string]struct {
 		config string
 		raise  func(drill.World)
@@ -184,7 +219,7 @@ func TestSinkOfANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 		"control index": {drill.Search, func(w drill.World) {
 			w.Request("PUT", "/"+controlIndex(w.Name)+"/_mapping", `{"enabled": false, `+marker+"}")
 		}},
-		"ledger": {drill.Redis, func(w drill.World) { w.Command("HSET", ledgerKey(w.Name), "driftless:format", "2") }},
+		"ledger": {drill.Redis, func(w drill.World) { w.Command("HSET", ledgerKey(w.Name), "driftless:format", "3") }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -195,7 +230,7 @@ func TestSinkOfANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 			w.Delete("items", 1)
 			search, redis := captureSearch(t, w), captureRedis(t, w)
 			for _, command := range []string{"run --once", "resnapshot --take-over"} {
-				w.Fails(1, command+" --give-up-after 3s", `format "?2`, "upgrade")
+				w.Fails(1, command+" --give-up-after 3s", `format "?3`, "upgrade")
 			}
 			drill.Equal(t, "indexes", captureSearch(t, w), search)
 			drill.Equal(t, "keys", captureRedis(t, w), redis)

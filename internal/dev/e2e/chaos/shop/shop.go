@@ -149,7 +149,15 @@ func skuName(i int) string { return fmt.Sprint("sku-", i) }
 func newItem(sku string, n int) bson.M {
 	return bson.M{
 		"sku": sku, "n": n, "active": n%7 > 0, "brand": n % brandCount, "region": regions[n%len(regions)], "note": "new",
+		"tags": tagsOf(n), "ends": endOf(n),
 	}
+}
+
+func tagsOf(n int) bson.A { return bson.A{n % 11, n % 13, n % 17}[:n%4] }
+
+// endOf is long past, far away or nil.
+func endOf(n int) any {
+	return []any{bson.DateTime(n), bson.DateTime(1<<42 + int64(n)), bson.DateTime(1 << 43), nil}[n%4]
 }
 
 // AwaitFlow adds an item, and waits until both sinks have it.

@@ -168,7 +168,8 @@ func (w *Writer) write(ctx context.Context) error {
 	case action == 5:
 		err = w.set(ctx, item, "active", n%2 == 0)
 	case action <= 7:
-		_, err = w.items.UpdateOne(ctx, item, bson.M{"$set": bson.M{"n": n}, "$unset": bson.M{"note": 1}})
+		changed := bson.M{"n": n, "tags": tagsOf(n), "ends": endOf(n / 4)}
+		_, err = w.items.UpdateOne(ctx, item, bson.M{"$set": changed, "$unset": bson.M{"note": 1}})
 	default:
 		_, err = w.items.DeleteOne(ctx, item)
 	}
