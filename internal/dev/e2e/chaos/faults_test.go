@@ -230,6 +230,12 @@ func (w *world) rollOplog(random *rand.Rand) (string, bool) {
 		// A poll that is already with the server lasts half a second, and moves its cursor past what is written meanwhile.
 		time.Sleep(time.Second)
 	}
+	for _, member := range w.mongo.Nodes {
+		if member != primary {
+			// A stream outlives a step-down, and would go on in an oplog that is not rolled.
+			testenv.Must(w.t, w.mongo.Command(w.t.Context(), member, bson.D{{Key: "killAllSessions", Value: bson.A{}}}, nil))
+		}
+	}
 	w.retainOplog(primary, retention)
 	testenv.Must(w.t, w.mongo.RollOplog(w.t.Context()))
 	w.retainOplog(primary, time.Hour)
