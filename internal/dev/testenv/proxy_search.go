@@ -25,12 +25,15 @@ import (
 type SearchProxy struct {
 	URL string
 
-	targets   []*url.URL
-	turn      atomic.Int64
-	server    *http.Server
-	transport *http.Transport
-	life      context.Context // ends at Close
-	end       context.CancelFunc
+	targets []*url.URL
+	// overdue counts, for each target, the requests that were given up on and are still there.
+	overdue    []atomic.Int32
+	maxOverdue atomic.Int32
+	turn       atomic.Int64
+	server     *http.Server
+	transport  *http.Transport
+	life       context.Context // ends at Close
+	end        context.CancelFunc
 
 	mu              sync.Mutex
 	hook            func(SearchRequest) Fault
@@ -101,6 +104,7 @@ func proxySearch(tb testing.TB, nodeURLs []string, config *tls.Config) *SearchPr
 		own.Scheme, listener = "https", tls.NewListener(listener, config)
 	}
 	p := &SearchProxy{URL: own.String(), targets: targets, transport: &http.Transport{MaxIdleConnsPerHost: 16}}
+	p.overdue = make([]atomic.Int32, len(targets))
 	p.life, p.end = context.WithCancel(context.Background())
 	p.server = &http.Server{Handler: http.HandlerFunc(p.serve), ErrorLog: log.New(io.Discard, "", 0)}
 	go func() { _ = p.server.Serve(listener) }()
@@ -130,6 +134,9 @@ func (p *SearchProxy) LimitWait(timeout time.Duration) {
 	defer p.mu.Unlock()
 	p.timeout = timeout
 }
+
+// CheckHealth passes over a node while it has so many requests that LimitWait gave up on, as load balancers do.
+func (p *SearchProxy) CheckHealth(failures int32) { p.maxOverdue.Store(failures) }
 
 // Requests returns how many requests have arrived, spoilt or not.
 func (p *SearchProxy) Requests() int {
@@ -245,10 +252,17 @@ func (p *SearchProxy) forward(r *http.Request, body []byte) (searchReply, error)
 		err   error
 	}
 	done, first, r := make(chan outcome, 1), int(p.turn.Add(1)), r.Clone(p.life)
+	for range p.targets {
+		if most := p.maxOverdue.Load(); most > 0 && p.overdue[first%len(p.targets)].Load() >= most {
+			first++
+		}
+	}
+	var asked atomic.Int32
 	go func() {
 		var o outcome
 		for i := range p.targets {
-			o.reply, o.err = p.forwardTo(p.targets[(first+i)%len(p.targets)], r, body)
+			asked.Store(int32((first + i) % len(p.targets)))
+			o.reply, o.err = p.forwardTo(p.targets[asked.Load()], r, body)
 			if !errors.Is(o.err, syscall.ECONNREFUSED) {
 				break
 			}
@@ -265,6 +279,12 @@ func (p *SearchProxy) forward(r *http.Request, body []byte) (searchReply, error)
 	case o := <-done:
 		return o.reply, o.err
 	case <-expired:
+		overdue := &p.overdue[asked.Load()]
+		overdue.Add(1)
+		go func() {
+			<-done
+			overdue.Add(-1)
+		}()
 		return searchReply{}, errSilent
 	}
 }

@@ -76,10 +76,12 @@ func (w *world) joinProduction() (nodes []string) {
 	w.mongo, w.search, w.redis = w.shared.mongo, w.shared.search, w.shared.redis
 	forOracle := testenv.ProxySearch(w.t, w.search.URLs...)
 	forOracle.LimitWait(2 * time.Second)
+	forOracle.CheckHealth(1)
 	w.World = harness.New(w.t, harness.WithMongo(w.mongo), harness.WithRedis(w.redis),
 		harness.WithSearch(&testenv.SearchServer{URL: forOracle.URL}))
 	w.requests = testenv.ProxySearch(w.t, w.search.URLs...)
 	w.requests.LimitWait(5 * time.Second)
+	w.requests.CheckHealth(3)
 	w.SearchURL = w.requests.URL
 	w.links = map[string]*testenv.TCPProxy{
 		inMongo: w.mongo.ProxyMembers(w.t), inSearch: w.ProxySearchTCP(), inRedis: w.redis.ProxySentinel(w.t),
