@@ -38,7 +38,7 @@ linters:
     depguard:
       rules:
         mapping:
-          files: ["${base-path}/mapping/**", "!$test"]
+          files: ["${base-path}/{mapping,events}/**", "!$test"]
           deny:
             - &snapshot {pkg: github.com/driftless-sync/driftless/snapshot, desc: imports point one way}
             - &sinks {pkg: github.com/driftless-sync/driftless/sinks, desc: imports point one way}
@@ -60,6 +60,7 @@ linters:
             - *yaml
             - &concrete {pkg: github.com/driftless-sync/driftless/sinks/, desc: sync knows only the sink contract}
             - &elastic {pkg: github.com/elastic/, desc: sync knows only the sink contract}
+            - {pkg: github.com/twmb/, desc: sync knows only the sink contract}
             - &redis {pkg: github.com/redis/, desc: sync knows only the sink contract}
         parts-of-sync:
           files: ["${base-path}/internal/{state,source}/**", "!$test"]
@@ -86,6 +87,14 @@ linters:
             - github.com/driftless-sync/driftless/sync/internal/apply
             - github.com/driftless-sync/driftless/sync/internal/changestream
             - github.com/driftless-sync/driftless/sync/internal/plan
+            - github.com/driftless-sync/driftless/sync/internal/health
+            - github.com/driftless-sync/driftless/sync/internal/failure
+          deny: [*sync]
+        eventlane:
+          files: ["${base-path}/sync/internal/eventlane/**"]
+          list-mode: lax
+          allow:
+            - github.com/driftless-sync/driftless/sync/internal/changestream
             - github.com/driftless-sync/driftless/sync/internal/health
             - github.com/driftless-sync/driftless/sync/internal/failure
           deny: [*sync]

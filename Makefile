@@ -8,7 +8,7 @@ TESTFLAGS ?=
 PACKAGES ?= 3
 PARALLEL ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 # These take longest, so they start first.
-LONGEST := $(addprefix ./internal/dev/e2e/,chaos mainjob partitions faults shaping changing operating isolation models adopting)
+LONGEST := $(addprefix ./internal/dev/e2e/,chaos mainjob partitions faults shaping changing operating isolation publishing models adopting)
 
 WITH_SERVERS := go run ./internal/dev/cmd/withservers --
 # Tests need no debug information, and these packages compile in half the time or less without inlining.
@@ -60,10 +60,10 @@ SEED ?= 1
 LEASE ?= $(if $(filter production,$(TOPOLOGY)),3s,2s)
 TOPOLOGY ?= single
 
-# The production topology starts all its servers itself.
-chaos: ## Run seeded rounds of random writes and faults; takes FAULTS, SEED and TOPOLOGY=production
-	$(if $(filter production,$(TOPOLOGY)),,$(WITH_SERVERS)) go test -count=1 -parallel 8 -timeout 3h -v \
-		./internal/dev/e2e/chaos $(TESTFLAGS) \
+# The other topologies start their servers themselves.
+chaos: ## Run seeded rounds of random writes and faults; takes FAULTS, SEED, and TOPOLOGY=production or events
+	$(if $(filter single,$(TOPOLOGY)),$(WITH_SERVERS)) go test -count=1 -parallel 8 -timeout 3h -v \
+		./internal/dev/e2e/$(if $(filter events,$(TOPOLOGY)),publishing -run Chaos,chaos) $(TESTFLAGS) \
 		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE) -chaos.topology $(TOPOLOGY)
 
 # The files and the tests that a build tag adds to those of make test.

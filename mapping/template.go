@@ -22,6 +22,7 @@ const (
 	functionEach    = "each"
 
 	maxTemplateBytes = 4096
+	eachIsForSets    = "each is only for the key of a Redis set or zset"
 )
 
 type template []part
@@ -145,7 +146,7 @@ func (m *Mapping) compileTemplate(field, text string, problems *problemList) (t 
 	case err != nil:
 		problems.add(field, "%v", err)
 	case at >= 0 && (field != "key" || m.def.Format != FormatMember):
-		problems.add(field, "each is only for the key of a Redis set or zset")
+		problems.add(field, eachIsForSets)
 	case at >= 0 && t[at+1:].eachAt() >= 0:
 		problems.add(field, "only one field can have each: use one mapping for each array")
 	default:

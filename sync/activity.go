@@ -63,6 +63,7 @@ func (s *Service) Activity() Activity {
 	activity := Activity{Models: s.modelCounters()}
 	all := catalogs{}
 	var views []laneView
+	var entries []TargetStatus
 	for _, b := range s.runningBids() {
 		leading, problem := b.Leading.Load(), b.Monitor.Problem().Text
 		if b.OneShot && !leading {
@@ -72,6 +73,9 @@ func (s *Service) Activity() Activity {
 		activity.Standby = activity.Standby || !leading && problem == "" && b.Admitted.Load()
 		if problem != "" {
 			activity.Problem = problem
+		}
+		if leading {
+			entries = append(entries, b.liveEntries(bson.Timestamp{})...)
 		}
 		for _, l := range b.lanes {
 			view := laneView{sink: l.Name(), partition: b.Partition.Index}
@@ -85,7 +89,7 @@ func (s *Service) Activity() Activity {
 		}
 	}
 	if activity.Leading {
-		activity.Targets = s.targetStatuses(all, views, bson.Timestamp{})
+		activity.Targets = append(s.targetStatuses(all, views, bson.Timestamp{}), entries...)
 	}
 	return activity
 }
@@ -150,14 +154,17 @@ func liveView(l *lane.Lane, partition int) laneView {
 }
 
 func storedView(stored []state.Lane, sink string, partition int, leases state.Leases) laneView {
-	view := laneView{sink: sink, partition: partition}
 	i := slices.IndexFunc(stored, func(l state.Lane) bool { return l.Sink == sink && l.Partition == partition })
 	if i < 0 {
-		return view
+		return laneView{sink: sink, partition: partition}
 	}
-	checkpoint, running := stored[i].Next, leases.Led(partition)
+	return viewOfLane(stored[i], leases.Led(partition))
+}
+
+func viewOfLane(stored state.Lane, running bool) laneView {
+	view, checkpoint := laneView{sink: stored.Sink, partition: stored.Partition}, stored.Next
 	if view.Checkpoint = checkpoint; running {
-		view.Problems = stored[i].Problems
+		view.Problems = stored.Problems
 	}
 	// A healthy lane saves only now and then while it is idle, which is no lag.
 	view.until = time.Now()

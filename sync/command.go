@@ -32,6 +32,8 @@ type command struct {
 
 	mu   sync.Mutex
 	bids []*bid
+	// entries holds the lanes of those that the command is about.
+	entries []string
 }
 
 // runCommand runs work as a command over some lanes. It gives up on a failure that outlasts the patience.
@@ -81,18 +83,32 @@ func (c *command) lead(ctx context.Context, config plan.Config, preferred int) {
 				b.Monitor.Log.Warn("no process runs this partition, so this command leads it while it lasts")
 			}
 		}
-		c.mu.Lock()
-		c.bids = append(c.bids, b)
-		c.mu.Unlock()
-		c.background.Go(func() {
-			if preferred != anyPartition && standIn {
-				_ = retry.Sleep(ctx, headStart)
-			}
-			if err := c.runBid(ctx, b); err != nil {
-				c.fail(err)
-			}
-		})
+		c.start(ctx, b, preferred != anyPartition && standIn)
 	}
+}
+
+// leadEntries bids for partition 0 until the command ends.
+func (c *command) leadEntries(ctx context.Context, entries []Entry) {
+	b := c.withEntries(c.newBid(0, nil, plan.Config{}, true), entries)
+	b.Announce = func() {}
+	c.start(ctx, b, false)
+}
+
+func (c *command) start(ctx context.Context, b *bid, late bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.bids = append(c.bids, b)
+	for _, l := range b.entries {
+		c.entries = append(c.entries, l.Name())
+	}
+	c.background.Go(func() {
+		if late {
+			_ = retry.Sleep(ctx, headStart)
+		}
+		if err := c.runBid(ctx, b); err != nil {
+			c.fail(err)
+		}
+	})
 }
 
 const (

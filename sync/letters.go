@@ -65,6 +65,29 @@ func (s *Service) countLetters(
 
 // DeadLetters calls visit with each dead letter of the selected targets, in flat memory.
 func (s *Service) DeadLetters(ctx context.Context, selection Selection, visit func(DeadLetter) error) error {
+	_, err := s.forBoth(selection, func(entries []Entry) (_ Summary, err error) {
+		for i := 0; i < len(entries) && err == nil; i++ {
+			e := entries[i]
+			err = s.eachLetter(ctx, e.lane(), 0, func(letter state.Letter) error {
+				letter.Sink = e.SinkName
+				return visit(deadLetter(e.Definition.Name, letter))
+			})
+		}
+		return Summary{}, err
+	}, func(rest Selection) (Summary, error) { return Summary{}, s.lettersOfMappings(ctx, rest, visit) })
+	return err
+}
+
+func (s *Service) eachLetter(ctx context.Context, sink string, generation int64, visit func(state.Letter) error) error {
+	return eachPage(ctx, s.store.Letters(sink, generation), func(letters []state.Letter) (err error) {
+		for i := 0; i < len(letters) && err == nil; i++ {
+			err = visit(letters[i])
+		}
+		return err
+	})
+}
+
+func (s *Service) lettersOfMappings(ctx context.Context, selection Selection, visit func(DeadLetter) error) error {
 	targets, _, err := s.choose(selection)
 	if err != nil {
 		return err
@@ -76,13 +99,8 @@ func (s *Service) DeadLetters(ctx context.Context, selection Selection, visit fu
 	s.warnOfLeaderless(ctx)
 	for _, want := range targets {
 		for _, generation := range reported(all.target(want)) {
-			err := eachPage(ctx, s.store.Letters(want.lane.Name, generation.Number), func(letters []state.Letter) error {
-				for _, letter := range letters {
-					if err := visit(deadLetter(want.definition.Name, letter)); err != nil {
-						return err
-					}
-				}
-				return nil
+			err := s.eachLetter(ctx, want.lane.Name, generation.Number, func(letter state.Letter) error {
+				return visit(deadLetter(want.definition.Name, letter))
 			})
 			if err != nil {
 				return err
@@ -112,7 +130,26 @@ type Retried struct {
 }
 
 // RetryDeadLetters reads the documents of the selected targets' dead letters again, and writes them as they are now.
+// An entry publishes the changes that the oplog still has, after those that came later.
 func (s *Service) RetryDeadLetters(ctx context.Context, selection Selection) (result Retried, err error) {
+	summary, err := s.forBoth(selection, func(entries []Entry) (Summary, error) {
+		for _, e := range entries {
+			count, _, err := s.store.CountLetters(ctx, e.lane(), 0)
+			if result.Retried += count; err != nil {
+				return Summary{}, failure.WithAdvice(err)
+			}
+		}
+		return s.askEntries(ctx, entries, state.Asked{Retry: time.Now().UnixMilli()})
+	}, func(rest Selection) (Summary, error) {
+		some, err := s.retryMappings(ctx, rest)
+		result.Retried += some.Retried
+		return Summary{DeadLetters: some.Remaining}, err
+	})
+	result.Remaining = summary.DeadLetters
+	return result, err
+}
+
+func (s *Service) retryMappings(ctx context.Context, selection Selection) (result Retried, err error) {
 	targets, lanes, err := s.choose(selection)
 	if err != nil {
 		return Retried{}, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
@@ -30,6 +31,12 @@ func (s *Service) RunOnce(ctx context.Context, partition int) (summary Summary, 
 	if err := s.checkPartition(partition); err != nil {
 		return Summary{}, err
 	}
+	return s.forBoth(Selection{},
+		func(entries []Entry) (Summary, error) { return s.askEntries(ctx, entries, state.Asked{}) },
+		func(Selection) (Summary, error) { return s.runMappingsOnce(ctx, partition) })
+}
+
+func (s *Service) runMappingsOnce(ctx context.Context, partition int) (summary Summary, err error) {
 	targets, _, _ := s.choose(Selection{})
 	err = s.runCommand(ctx, s.configured(), namesOf(targets), func(ctx context.Context, c *command) error {
 		c.lead(ctx, plan.Config{All: true}, partition)
@@ -52,8 +59,21 @@ type ResnapshotOptions struct {
 }
 
 // Resnapshot builds and publishes a new generation of the selected targets. A running service does the work if there
-// is one.
+// is one. An entry, if it is named, accepts what it has lost and starts again as its definition says.
 func (s *Service) Resnapshot(ctx context.Context, opts ResnapshotOptions) (summary Summary, err error) {
+	return s.forBoth(opts.Selection, func(entries []Entry) (Summary, error) {
+		if len(opts.Mappings) == 0 {
+			s.opts.Logger.Info("entries of events start again only if they are named")
+			return Summary{}, nil
+		}
+		return s.askEntries(ctx, entries, state.Asked{Restart: time.Now().UnixMilli()})
+	}, func(rest Selection) (Summary, error) {
+		opts.Selection = rest
+		return s.resnapshotMappings(ctx, opts)
+	})
+}
+
+func (s *Service) resnapshotMappings(ctx context.Context, opts ResnapshotOptions) (summary Summary, err error) {
 	targets, lanes, err := s.choose(opts.Selection)
 	if err != nil {
 		return Summary{}, err
@@ -81,11 +101,17 @@ func (s *Service) Resnapshot(ctx context.Context, opts ResnapshotOptions) (summa
 	return summary, err
 }
 
-// Retire deletes the targets of a mapping that has left the config.
+// Retire deletes the targets of a mapping that has left the config, or the position of such an entry.
 func (s *Service) Retire(ctx context.Context, name string) error { return s.RetireFrom(ctx, name, "") }
 
 // RetireFrom is Retire for one sink, to which the mapping no longer goes. With "" it is for all of those.
 func (s *Service) RetireFrom(ctx context.Context, name, sink string) error {
+	if found, err := s.retireEntries(ctx, name, sink); found || err != nil {
+		return err
+	}
+	if entries, _ := s.split(Selection{Mappings: []string{name}, Sink: sink}); len(entries) > 0 {
+		return usagef("entry %s is still in the config: take it out first", name)
+	}
 	targets, _, err := s.choose(Selection{Sink: sink})
 	if err != nil {
 		return err

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
+	"github.com/driftless-sync/driftless/events"
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
 // DefaultPatience is how long a call that is meant to end waits for a server that is failing.
@@ -20,7 +23,7 @@ const DefaultPatience = time.Minute
 // MaxMappings is how many mappings a lane can have. They share one document in the state, of at most 16 MB.
 const MaxMappings = 1000
 
-// Options configure a Service. Only Source and Lanes are required.
+// Options configure a Service. It needs Source, and Lanes or Entries.
 type Options struct {
 	// Name tells deployments apart that share a state database. The default is "default".
 	Name string
@@ -29,6 +32,9 @@ type Options struct {
 	// State is where progress is kept. The default is the database "driftless" on the source.
 	State *mongo.Database
 	Lanes []Lane
+	// Entries publish to EventSinks, whose names identify them in the state and so must stay the same.
+	Entries    []Entry
+	EventSinks map[string]sinks.EventSink
 	// Embedders has one entry for each model that a mapping embeds with.
 	Embedders []Embedder
 
@@ -80,7 +86,7 @@ func (o Options) validate() error {
 	switch {
 	case o.Source == nil:
 		return errors.New("the options name no source")
-	case len(o.Lanes) == 0:
+	case len(o.Lanes)+len(o.EventSinks) == 0:
 		return errors.New("the options name no lane")
 	case o.Partitions < 0 || o.Lease < 0 || o.Patience < 0 || o.Snapshot.Parallelism < 0 || o.Snapshot.Rate < 0:
 		return errors.New("partitions, lease, patience, parallelism and rate cannot be negative")
@@ -91,6 +97,17 @@ func (o Options) validate() error {
 		}
 	}
 	lanes := map[string]bool{}
+	for _, e := range o.Entries {
+		name := e.Definition.Name
+		isMapping := slices.ContainsFunc(o.Lanes, func(l Lane) bool { return plan.Has(l.Mappings, name) })
+		if name == "" || isMapping || lanes[e.lane()] || o.EventSinks[e.SinkName] == nil {
+			return fmt.Errorf("entry %q needs one of the event sinks, and a name of its own", name)
+		}
+		lanes[e.lane()] = true
+		if _, err := events.Compile(e.Definition); err != nil {
+			return fmt.Errorf("entry %q: %w", name, err)
+		}
+	}
 	for _, lane := range o.Lanes {
 		if lane.Name == "" || lane.Sink == nil || lanes[lane.Name] {
 			return fmt.Errorf("lane %q needs a sink and a name of its own", lane.Name)

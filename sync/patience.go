@@ -67,19 +67,25 @@ func (c *command) problems(ctx context.Context) map[string]state.Problem {
 			}
 		}
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, lane := range c.entries {
+		if leader := leases.Leader(0); leader.Name != "" && !leader.Partial && !slices.Contains(leader.Sinks, lane) {
+			c.fail(errors.New("the running service was started with a config that lacks " + lane + ": restart it"))
+		}
+	}
 	for _, l := range stored {
-		if leases.Led(l.Partition) && slices.ContainsFunc(c.lanes, func(ours Lane) bool { return ours.Name == l.Sink }) {
+		isOurs := func(ours Lane) bool { return ours.Name == l.Sink }
+		if leases.Led(l.Partition) && (slices.ContainsFunc(c.lanes, isOurs) || slices.Contains(c.entries, l.Sink)) {
 			note(l.Sink, l.Partition, l.Problems)
 		}
 	}
 	if waiting := c.waiting.Load(); waiting != nil {
 		problems["step"] = *waiting
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for _, b := range c.bids {
 		note("", b.Partition.Index, b.Monitor.Problems())
-		for _, l := range b.lanes {
+		for _, l := range b.Lanes {
 			if b.Leading.Load() {
 				note(l.Name(), b.Partition.Index, l.Monitor().Problems())
 			}

@@ -2,6 +2,7 @@ package sync
 
 import (
 	"context"
+	"time"
 
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
@@ -10,12 +11,21 @@ import (
 // Pause stops the writes to the selected targets, also across restarts, until Resume. It returns once every running
 // partition has stopped.
 func (s *Service) Pause(ctx context.Context, selection Selection) error {
-	return s.setPaused(ctx, selection, state.Pause, nil)
+	_, err := s.forBoth(selection, func(entries []Entry) (Summary, error) {
+		return s.askEntries(ctx, entries, state.Asked{Pause: time.Now().UnixMilli()})
+	}, func(rest Selection) (Summary, error) { return Summary{}, s.setPaused(ctx, rest, state.Pause, nil) })
+	return err
 }
 
 // Resume continues the writes to the selected targets. It returns once they have caught up, or have been rebuilt
 // because the oplog has moved on. A running service does the work if there is one.
 func (s *Service) Resume(ctx context.Context, selection Selection) (summary Summary, err error) {
+	return s.forBoth(selection,
+		func(entries []Entry) (Summary, error) { return s.resumeEntries(ctx, entries) },
+		func(rest Selection) (Summary, error) { return s.resumeMappings(ctx, rest) })
+}
+
+func (s *Service) resumeMappings(ctx context.Context, selection Selection) (summary Summary, err error) {
 	err = s.setPaused(ctx, selection, state.Resume, func(ctx context.Context, c *command, targets []chosen) error {
 		all, err := c.waitForTargets(ctx, targets)
 		if err == nil {

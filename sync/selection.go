@@ -51,6 +51,10 @@ func (s *Service) choose(selection Selection) (targets []chosen, lanes []Lane, e
 		if slices.Contains(names, name) {
 			continue
 		}
+		isEntry := func(e Entry) bool { return e.Definition.Name == name }
+		if selection.Sink == "" && slices.ContainsFunc(s.opts.Entries, isEntry) {
+			return nil, nil, usagef("%s is an entry of events, which keeps no copy to look at", name)
+		}
 		if selection.Sink != "" {
 			return nil, nil, usagef("no mapping %q goes to %s; these do: %s", name, selection.Sink, strings.Join(names, ", "))
 		}

@@ -72,7 +72,8 @@ func (s *Service) Run(ctx context.Context, partition int) error {
 	if err := s.checkPartition(partition); err != nil {
 		return err
 	}
-	return s.runBid(ctx, s.newBid(partition, s.configured(), plan.Config{All: true}, false))
+	b := s.newBid(partition, s.configured(), plan.Config{All: true}, false)
+	return s.runBid(ctx, s.withEntries(b, s.opts.Entries))
 }
 
 func (s *Service) checkPartition(partition int) error {

@@ -81,6 +81,9 @@ func (s *Service) Status(ctx context.Context) (_ Status, err error) {
 	}
 
 	status.Targets = s.targetStatuses(all, views, oldest)
+	if err := s.addEntries(ctx, &status, leases.Led(0), oldest); err != nil {
+		return Status{}, err
+	}
 	if err := s.addLetterCounts(ctx, all, &status); err != nil {
 		return Status{}, err
 	}
@@ -96,7 +99,7 @@ func (s *Service) addLetterCounts(ctx context.Context, all catalogs, status *Sta
 	}
 	for i, listed := range status.Targets {
 		target := all.find(listed.Sink, listed.Mapping)
-		if target == nil || !slices.ContainsFunc(target.Numbers(), func(number int64) bool {
+		if target == nil || listed.Events != nil || !slices.ContainsFunc(target.Numbers(), func(number int64) bool {
 			return slices.Contains(withLetters[listed.Sink], number)
 		}) {
 			continue

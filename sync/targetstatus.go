@@ -63,6 +63,8 @@ type TargetStatus struct {
 	OplogHeadroomSeconds *float64 `json:"oplog_headroom_seconds,omitempty"`
 	// Jobs is the work that goes on, or waits, while the sink's other mappings are kept current.
 	Jobs []Job `json:"jobs,omitempty"`
+	// Events is set for an Entry, whose name is in Mapping.
+	Events *EventCounts `json:"events,omitempty"`
 }
 
 // Job is one piece of long work on a target, over all partitions.

@@ -39,16 +39,23 @@ const (
 // letter, and their readers find it. It fails at once with ErrHeld or ErrPaused if waiting would not help. Calls at the
 // same time share their work. Without Run in this process it is a command, which leads where no service does.
 func (s *Service) Wait(ctx context.Context, selection Selection) error {
-	targets, lanes, err := s.choose(selection)
-	if err != nil {
-		return err
-	}
 	defer s.waits.Add(-1)
 	if s.waits.Add(1) > MaxWaits {
 		return ErrTooManyWaits
 	}
+	_, err := s.forBoth(selection,
+		func(entries []Entry) (Summary, error) { return s.waitForEntries(ctx, entries) },
+		func(rest Selection) (Summary, error) { return Summary{}, s.waitForMappings(ctx, rest) })
+	return err
+}
+
+func (s *Service) waitForMappings(ctx context.Context, selection Selection) error {
+	targets, lanes, err := s.choose(selection)
+	if err != nil {
+		return err
+	}
 	names := namesOf(targets)
-	if slices.ContainsFunc(s.runningBids(), func(b *bid) bool { return !b.OneShot }) {
+	if s.isServing() {
 		return s.catchUps.join(ctx, fmt.Sprintf("%q %q", selection.Sink, names), func(ctx context.Context) error {
 			c := &command{Service: s, lanes: lanes, mappings: names, monitor: health.NewMonitor(s.opts.Logger)}
 			defer c.withdraw(ctx)
@@ -75,12 +82,7 @@ func isSynced(target *state.Target) bool { return target != nil && !target.Left 
 func (c *command) awaitReadable(ctx context.Context, targets []chosen) error {
 	var now bson.Timestamp
 	err := c.withRetry(ctx, func() (err error) {
-		if !c.source.Inspected() { // or else a sharded source would not be known as one
-			err = c.source.Inspect(ctx)
-		}
-		if err == nil {
-			now, err = c.source.Now(ctx)
-		}
+		now, err = c.sourceTime(ctx)
 		return err
 	})
 	for reached := false; err == nil; {
@@ -99,6 +101,15 @@ func (c *command) awaitReadable(ctx context.Context, targets []chosen) error {
 		}
 	}
 	return err
+}
+
+func (c *command) sourceTime(ctx context.Context) (bson.Timestamp, error) {
+	if !c.source.Inspected() { // or else a sharded source would not be known as one
+		if err := c.source.Inspect(ctx); err != nil {
+			return bson.Timestamp{}, err
+		}
+	}
+	return c.source.Now(ctx)
 }
 
 // readServing also reports whether each target serves a generation that has missed no change.

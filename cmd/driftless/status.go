@@ -148,10 +148,26 @@ func describeJob(job sync.Job) string {
 	return text + ": " + counted(job.Done, "document") + " so far."
 }
 
+func describeLosses(e sync.EventCounts) (text string) {
+	if e.MissingImages > 0 {
+		text += ", " + number(e.MissingImages) + " with null for a missing image"
+	}
+	if e.Drops > 0 {
+		text += "; the documents of " + counted(e.Drops, "dropped or renamed collection") + " got none"
+	}
+	if e.Rewinds > 0 {
+		text += "; the sink lost its latest ones " + counted(e.Rewinds, "time") + ", and got them again"
+	}
+	return text
+}
+
 func targetRemarks(targets []sync.TargetStatus) (remarks []string) {
 	var letters int64
 	for _, target := range targets {
 		remark := func(text string) { remarks = append(remarks, plain(target.Mapping)+" in "+target.Sink+" "+text) }
+		if e := target.Events; e != nil {
+			remark("has published " + counted(e.Published, "event") + describeLosses(*e) + ".")
+		}
 		switch {
 		case target.Phase == sync.PhaseLeft:
 			remark("has left the config: `driftless retire " + plain(target.Mapping) + "` deletes its data.")

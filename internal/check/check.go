@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/driftless-sync/driftless/events"
 	"github.com/driftless-sync/driftless/internal/config"
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/mapping"
@@ -53,6 +54,7 @@ type Checker struct {
 	// Sink is the one that is being tested, if any.
 	Sink    wiring.Sink
 	targets []*target
+	entries []*entry
 	// user is the source's, and is known once sourceRights has passed.
 	user account
 	// oplogRolled is set if the oplog is known to have lost its first entries.
@@ -74,6 +76,14 @@ func (r *Report) Servers(ctx context.Context, d *wiring.Deployment, checkSink fu
 			}
 			c.targets = append(c.targets, &target{Mapping: m, name: definition.Name, sink: sink.Name})
 		}
+	}
+	for _, e := range d.Config.Entries {
+		compiled, err := events.Compile(e.Definition)
+		if err != nil {
+			return err
+		}
+		t := &target{Mapping: compiled.Source, name: e.Name, sink: e.Sink}
+		c.entries = append(c.entries, &entry{t, compiled, map[string]int{}})
 	}
 	c.mongo(ctx)
 	c.embedders(ctx)

@@ -39,6 +39,11 @@ func (c *Checker) mongo(ctx context.Context) {
 			return c.indexes(ctx, t, indexes)
 		})
 	}
+	for _, e := range c.entries {
+		c.step(ctx, topicCollections, "sample entry "+e.name, func(ctx context.Context) error {
+			return c.sampleEntry(ctx, e)
+		})
+	}
 	c.step(ctx, topicImages, "look at the image settings", c.images)
 	if stateFit {
 		c.step(ctx, topicSnapshots, "compare the config with the state", c.outlooks)

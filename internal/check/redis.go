@@ -198,6 +198,16 @@ func (c *Checker) redisRights(ctx context.Context, node redis.Cmdable) error {
 			}
 		}
 	}
+	for _, e := range c.entriesIn(c.Sink.Name) {
+		err := c.redisCalls(ctx, node, sinkfacts.ReservedKeys+"*", sinkfacts.PositionKey(c.Config.Name, e.name),
+			sinkfacts.PositionCalls)
+		for _, pattern := range e.patterns(e.compiled.Topic) {
+			err = cmp.Or(err, c.redisCalls(ctx, node, pattern, e.example(pattern), sinkfacts.StreamCalls))
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if c.Errors == before {
 		c.Add(OK, topicRights, "the Redis user may write the ledger and the mappings' keys", "")
 	}

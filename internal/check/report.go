@@ -35,6 +35,7 @@ const (
 	topicTypes       = "types"
 	topicVectors     = "vectors"
 	topicRedis       = "redis"
+	topicKafka       = "kafka"
 	topicEviction    = "eviction"
 )
 

@@ -101,8 +101,15 @@ func (c *Checker) sourceRights(ctx context.Context) bool {
 		if c.user, err = readAccount(ctx, c.Clients.Source); err != nil {
 			return err
 		}
+		var streams [][]*target
 		for _, sink := range c.Sinks {
-			databases := databasesOf(c.targetsIn(sink.Name))
+			streams = append(streams, c.targetsIn(sink.Name))
+		}
+		for _, e := range c.entries {
+			streams = append(streams, []*target{e.target})
+		}
+		for _, targets := range streams {
+			databases := databasesOf(targets)
 			if len(databases) == 0 {
 				continue
 			}

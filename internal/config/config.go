@@ -26,6 +26,7 @@ import (
 const (
 	Elasticsearch = "elasticsearch"
 	Redis         = "redis"
+	Kafka         = "kafka"
 )
 
 const (
@@ -52,6 +53,7 @@ type Config struct {
 	// Sinks and Embedders are in the order of their names.
 	Sinks     []Sink
 	Embedders []Embedder
+	Entries   []Entry
 
 	mappingNames []string
 	definitions  map[string][]mapping.Definition
@@ -157,7 +159,7 @@ func (c *Config) Definitions(sink string) []mapping.Definition {
 	return slices.Clone(c.definitions[sink])
 }
 
-// MappingNames returns the name of every mapping, in the order of the file.
+// MappingNames returns the name of every mapping and then of every entry, in the order of the file.
 func (c *Config) MappingNames() []string { return slices.Clone(c.mappingNames) }
 
 // Reload reads the file again, and returns the definitions by sink. It fails if anything but the mappings has changed.
@@ -184,7 +186,7 @@ func (c *Config) fixedSections() map[string]string {
 	for key, value := range map[string]any{
 		"name": c.Name, "source": c.Source, "partitions": c.Partitions, "state": c.State, "http": c.HTTP, "log": c.Log,
 		"snapshot": []any{c.Snapshot, c.Snapshot.ReadPreference.String()}, "verify": c.Verify, "sinks": c.Sinks,
-		"embedders": c.Embedders,
+		"embedders": c.Embedders, "events": c.Entries,
 	} {
 		text, _ := json.Marshal(value) // all are plain data
 		spelt[key] = string(text)

@@ -84,8 +84,8 @@ type section struct {
 	otherKeys string
 	// missing maps each required key that is absent to the advice for it.
 	missing map[string]string
-	// needsSink marks a mapping that has no target.
-	needsSink bool
+	// needsSink is the message for a mapping or an entry that has no target.
+	needsSink string
 }
 
 func (d *decoder) section(n *node) *section {
@@ -146,14 +146,16 @@ func (s *section) checkKeys() {
 				message += " A sink with a name of its own needs a type"
 			}
 			delete(s.missing, meant)
-			s.needsSink = s.needsSink && !slices.Contains(s.typeNames(), meant)
+			if slices.Contains(s.typeNames(), meant) {
+				s.needsSink = ""
+			}
 		default:
 			message += ": the keys here are " + strings.Join(s.known, ", ") + s.otherKeys
 		}
 		s.report(child.line, s.node.path, message)
 	}
-	if s.needsSink {
-		s.fail(s.node, "this mapping has no sink: add elasticsearch with an index, redis with a key, or both")
+	if s.needsSink != "" {
+		s.fail(s.node, s.needsSink)
 	}
 	for _, key := range s.known {
 		if advice, ok := s.missing[key]; ok {

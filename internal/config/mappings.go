@@ -23,8 +23,8 @@ const (
 	MaxMappings = 1000
 )
 
-func (d *decoder) mappings(n *node, cfg *Config) {
-	if n != nil && len(items(n)) == 0 {
+func (d *decoder) mappings(n *node, cfg *Config, hasEvents bool) {
+	if n != nil && len(items(n)) == 0 && !hasEvents {
 		d.fail(n, "is empty: list at least one collection to sync")
 	}
 	cfg.definitions = map[string][]mapping.Definition{}
@@ -48,12 +48,12 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 		}
 		cfg.mappingNames = append(cfg.mappingNames, shape.Name)
 
-		s.needsSink = true
+		s.needsSink = "this mapping has no sink: add elasticsearch with an index, redis with a key, or both"
 		for _, kind := range d.types {
-			if s.get(kind.Name) == nil {
+			if kind.ReadTarget == nil || s.get(kind.Name) == nil {
 				continue
 			}
-			s.needsSink = false
+			s.needsSink = ""
 			target := Section{d.section(s.get(kind.Name))}
 			definition := kind.ReadTarget(target, shape)
 			d.compile(definition, item, target.node)
@@ -71,15 +71,15 @@ func (d *decoder) mappings(n *node, cfg *Config) {
 				cfg.definitions[sink] = append(cfg.definitions[sink], definition)
 			}
 		}
-		if s.needsSink {
+		if s.needsSink != "" {
 			shape.Format = mapping.FormatJSON
 			d.compile(shape, item, nil)
 		}
 	}
 }
 
-// shape reads the part of a mapping that all its sinks share.
-func (d *decoder) shape(s *section) mapping.Definition {
+// documents reads the keys that a mapping and an entry of events both have.
+func (d *decoder) documents(s *section) mapping.Definition {
 	const advice = "name the source as database.collection"
 	shape := mapping.Definition{Collections: d.someNames(s.require("collection", advice), advice)}
 	shape.Except = d.names(s.get("except"))
@@ -89,11 +89,16 @@ func (d *decoder) shape(s *section) mapping.Definition {
 	}
 	// Sorted, so that reordering the list does not rename the mapping.
 	shape.Name = cmp.Or(shape.Name, strings.Join(slices.Sorted(slices.Values(shape.Collections)), ","))
-
-	shape.Filter = d.bsonDocument(s.get("filter"), "{status: active}")
-	shape.Pipeline = d.pipeline(s.get("pipeline"))
 	shape.Include = d.someNames(s.get("include"), "list the fields to keep, or remove it to keep all")
 	shape.Exclude = d.names(s.get("exclude"))
+	return shape
+}
+
+// shape reads the part of a mapping that all its sinks share.
+func (d *decoder) shape(s *section) mapping.Definition {
+	shape := d.documents(s)
+	shape.Filter = d.bsonDocument(s.get("filter"), "{status: active}")
+	shape.Pipeline = d.pipeline(s.get("pipeline"))
 	if rename := s.get("rename"); d.isObject(rename, "{old: new}") {
 		for _, field := range rename.children {
 			shape.Rename = append(shape.Rename, mapping.Rename{From: field.key, To: d.text(field)})
@@ -171,14 +176,20 @@ func (d *decoder) compile(definition mapping.Definition, item, target *node) {
 		definition.Index = cmp.Or(definition.Index, "i{{$db}}.{{$collection}}")
 	}
 	_, err := mapping.Compile(definition)
+	otherKeys := map[string]string{}
+	if definition.Format == mapping.FormatSearch {
+		otherKeys["key"] = "id"
+	}
+	d.reportProblems(err, item, target, otherKeys)
+}
+
+// reportProblems takes an error of Compile. otherKeys has the key that a field may have in place of its name.
+func (d *decoder) reportProblems(err error, item, target *node, otherKeys map[string]string) {
 	all, _ := errors.AsType[*multierror.Error](err)
 	for _, err := range all.WrappedErrors() {
 		problem, _ := errors.AsType[*mapping.Problem](err) // Compile returns nothing else
-		field := problem.Field
-		if field == "key" && definition.Format == mapping.FormatSearch {
-			field = "id"
-		}
-		if at := cmp.Or(item.child(field), target.child(field), target, item); !at.holdsBroken() {
+		at := cmp.Or(item.child(problem.Field), target.child(otherKeys[problem.Field]), target.child(problem.Field))
+		if at = cmp.Or(at, target, item); !at.holdsBroken() {
 			d.fail(at, problem.Message)
 		}
 	}

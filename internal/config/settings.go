@@ -43,7 +43,12 @@ func (d *decoder) config(root *node) *Config {
 		Sinks:      d.sinks(s.require("sinks", "add elasticsearch, redis or both under it, each with a url")),
 		Embedders:  d.embedders(s.get("embedders")),
 	}
-	d.mappings(s.require("mappings", "list the collections to sync under it"), cfg)
+	hasEvents := len(items(root.child("events"))) > 0
+	if !hasEvents {
+		s.require("mappings", "list the collections to sync under it")
+	}
+	d.mappings(s.get("mappings"), cfg, hasEvents)
+	d.events(s.get("events"), cfg)
 	return cfg
 }
 

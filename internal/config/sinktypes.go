@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/driftless-sync/driftless/events"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -16,6 +17,8 @@ type SinkType struct {
 	ReadSink func(Section, *Sink)
 	// ReadTarget adds the location, the format and the options to what a mapping's sinks share.
 	ReadTarget func(Section, mapping.Definition) mapping.Definition
+	// ReadEvents is ReadTarget for an entry of events. A type has one of them, or both.
+	ReadEvents func(Section, events.Definition) events.Definition
 	// Claims is the key of a target's template, which no two mappings in one sink may share.
 	Claims string
 }
@@ -23,7 +26,10 @@ type SinkType struct {
 // The types whose keys this package knows.
 var (
 	SearchType = &SinkType{Name: Elasticsearch, ReadSink: readSearchSink, ReadTarget: readSearchTarget, Claims: "index"}
-	RedisType  = &SinkType{Name: Redis, ReadSink: readRedisSink, ReadTarget: readRedisTarget, Claims: "key"}
+	RedisType  = &SinkType{
+		Name: Redis, ReadSink: readRedisSink, ReadTarget: readRedisTarget, ReadEvents: readRedisEvents, Claims: "key",
+	}
+	KafkaType = &SinkType{Name: Kafka, ReadSink: readKafkaSink, ReadEvents: readKafkaEvents}
 )
 
 // Sink is one entry under sinks.

@@ -1,4 +1,5 @@
-// Package drivers lists the types of sinks. A new type is a package that implements sinks.Sink, and an entry in All.
+// Package drivers lists the types of sinks. A new type is a package that implements sinks.Sink or
+// sinks.EventSink, and an entry in All.
 package drivers
 
 import (
@@ -11,6 +12,7 @@ import (
 	"github.com/driftless-sync/driftless/internal/wiring"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sinks/elasticsearch"
+	"github.com/driftless-sync/driftless/sinks/kafka"
 	"github.com/driftless-sync/driftless/sinks/redis"
 )
 
@@ -18,6 +20,7 @@ import (
 var All = List{
 	Of(config.SearchType, connect.Search, elasticsearch.New, check.Search),
 	Of(config.RedisType, connect.Redis, redis.New, check.Redis),
+	Of(config.KafkaType, connect.Kafka, kafka.New, check.Kafka),
 }
 
 // Driver is all that the commands know of one type of sink.
@@ -28,7 +31,7 @@ type Driver struct {
 }
 
 // Of puts together how a type is read from the config, connected to, written to and checked.
-func Of[Settings, Client any, Store sinks.Sink](
+func Of[Settings, Client, Store any](
 	kind *config.SinkType, opener connect.Opener[Settings, Client], newStore func(_ Client, deployment string) Store,
 	checkServer func(context.Context, *check.Checker),
 ) Driver {
@@ -37,7 +40,10 @@ func Of[Settings, Client any, Store sinks.Sink](
 		if err != nil {
 			return wiring.Sink{}, err
 		}
-		return wiring.Sink{Sink: sink, Store: newStore(client, deployment), Client: client}, nil
+		opened, store := wiring.Sink{Sink: sink, Client: client}, any(newStore(client, deployment))
+		opened.Store, _ = store.(sinks.Sink)
+		opened.Events, _ = store.(sinks.EventSink)
+		return opened, nil
 	}
 	return Driver{kind, open, checkServer}
 }

@@ -197,6 +197,13 @@ func (l Letters) Of(ctx context.Context, document Document) ([]Letter, error) {
 	return l.find(ctx, bson.M{"_id": l.id(document)}, options.Find())
 }
 
+// Since returns the letters from a version on.
+func (l Letters) Since(ctx context.Context, version sinks.Version) ([]Letter, error) {
+	filter := l.all()
+	filter["version"] = bson.M{"$gte": version}
+	return l.find(ctx, filter, options.Find())
+}
+
 // Page returns up to limit letters that come after the given one, in a fixed order.
 func (l Letters) Page(ctx context.Context, after LetterID, limit int) ([]Letter, error) {
 	filter := l.all()

@@ -45,8 +45,8 @@ const (
 
 // Store is the state of one deployment. Several deployments can share a database.
 type Store struct {
-	deployment                                          string
-	leases, catalogs, lanes, requests, letters, vectors *mongo.Collection
+	deployment                                                   string
+	leases, catalogs, lanes, requests, letters, vectors, entries *mongo.Collection
 }
 
 // NewStore touches nothing, so a store can be read without the right to write.
@@ -65,6 +65,7 @@ func NewStore(db *mongo.Database, deployment string) *Store {
 		requests:   collection("requests"),
 		letters:    collection("dead_letters"),
 		vectors:    collection("vectors"),
+		entries:    collection("entries"),
 	}
 }
 

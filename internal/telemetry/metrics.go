@@ -54,6 +54,9 @@ var (
 	progress    = define("snapshot_progress_ratio", "How far a running snapshot is, from 0 to 1.", "mapping", "sink")
 	deadLetters = define("dead_letters", "Documents that are absent because they were refused.", "mapping", "sink")
 
+	published = define("published_events_total", "Changes that an entry has published.", "mapping", "sink")
+	losses    = define("event_losses_total", "Drops, missing images and rewinds of an entry.", "mapping", "sink", "kind")
+
 	modelCalls  = define("embedding_calls_total", "Calls to a model, by result: ok or failed.", "model", "result")
 	modelTexts  = define("embedded_texts_total", "Texts that a model has embedded.", "model")
 	modelTokens = define("embedding_tokens_total", "Tokens that a model's server has counted.", "model")
@@ -177,6 +180,12 @@ func (emit emitter) target(t sync.TargetStatus) {
 	emit(stuck, truth(t.Stuck != nil), t.Mapping, t.Sink)
 	if t.LagSeconds != nil {
 		emit(targetLag, *t.LagSeconds, t.Mapping, t.Sink)
+	}
+	if e := t.Events; e != nil {
+		emit(published, float64(e.Published), t.Mapping, t.Sink)
+		emit(losses, float64(e.Drops), t.Mapping, t.Sink, "drop")
+		emit(losses, float64(e.MissingImages), t.Mapping, t.Sink, "missing_image")
+		emit(losses, float64(e.Rewinds), t.Mapping, t.Sink, "rewind")
 	}
 	count, done := map[string]float64{}, map[string]float64{}
 	for _, job := range t.Jobs {

@@ -32,7 +32,9 @@ type Deployment struct {
 // Sink is one of the config's, opened.
 type Sink struct {
 	config.Sink
-	Store sinks.Sink
+	// Store or Events is nil if its type takes no mappings, or no entries.
+	Store  sinks.Sink
+	Events sinks.EventSink
 	// Client is of the kind that its type makes.
 	Client any
 }
@@ -60,6 +62,7 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, e
 	}
 	d := &Deployment{Config: cfg, Clients: clients, Log: opts.Log}
 	var lanes []sync.Lane
+	eventSinks := map[string]sinks.EventSink{}
 	for _, sink := range cfg.Sinks {
 		opened, err := opts.OpenSink(clients, cfg.Name, sink)
 		if err != nil {
@@ -67,7 +70,16 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, e
 			return nil, err
 		}
 		d.Sinks = append(d.Sinks, opened)
-		lanes = append(lanes, sync.Lane{Name: sink.Name, Sink: opened.Store, Mappings: cfg.Definitions(sink.Name)})
+		if opened.Store != nil {
+			lanes = append(lanes, sync.Lane{Name: sink.Name, Sink: opened.Store, Mappings: cfg.Definitions(sink.Name)})
+		}
+		if opened.Events != nil {
+			eventSinks[sink.Name] = opened.Events
+		}
+	}
+	var entries []sync.Entry
+	for _, e := range cfg.Entries {
+		entries = append(entries, sync.Entry{SinkName: e.Sink, Definition: e.Definition})
 	}
 	var embedders []sync.Embedder
 	for _, e := range cfg.Embedders {
@@ -78,6 +90,7 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (*Deployment, e
 	}
 	d.Service, err = sync.New(sync.Options{
 		Name: cfg.Name, Source: clients.Source, State: clients.State, Lanes: lanes, Embedders: embedders,
+		Entries: entries, EventSinks: eventSinks,
 		EnableImages: cfg.Source.EnableImages, Partitions: cfg.Partitions, Lease: cfg.State.Lease,
 		Snapshot: sync.SnapshotOptions{
 			Parallelism: cfg.Snapshot.Parallelism, Rate: cfg.Snapshot.Rate, ReadPreference: cfg.Snapshot.ReadPreference,

@@ -18,15 +18,17 @@ var luaFiles embed.FS
 
 // Redis refuses a script without allow-oom before it starts when memory is full, so no write is left half done.
 var (
-	leadScript   = newScript("lead", "allow-oom")
-	createScript = newScript("create", "allow-oom")
-	upsertScript = newScript("write", "")
-	deleteScript = newScript("write", "allow-oom")
-	sweepScript  = newScript("sweep", "allow-oom")
-	echoScript   = newScript("echo", "allow-oom")
-	checkScript  = newScript("check", "allow-oom")
-	roomScript   = newScript("check", "")
-	readScript   = newScript("read", "no-writes")
+	leadScript       = newScript("lead", "allow-oom")
+	createScript     = newScript("create", "allow-oom")
+	upsertScript     = newScript("write", "")
+	deleteScript     = newScript("write", "allow-oom")
+	sweepScript      = newScript("sweep", "allow-oom")
+	echoScript       = newScript("echo", "allow-oom")
+	checkScript      = newScript("check", "allow-oom")
+	roomScript       = newScript("check", "")
+	openEventsScript = newScript("events", "allow-oom")
+	publishScript    = newScript("events", "")
+	readScript       = newScript("read", "no-writes")
 )
 
 type script struct{ source, digest string }

@@ -25,7 +25,8 @@ import (
 // Sink is one deployment's part of a Redis database. It implements [sinks.Sink], [sinks.Reader] and
 // [sinks.Echoer].
 type Sink struct {
-	client redis.UniversalClient
+	client     redis.UniversalClient
+	deployment string
 	// cluster is the client if it is that of a cluster, and else nil.
 	cluster *redis.ClusterClient
 	// ledgers holds the key of the only ledger, or in a cluster that of each slot's.
@@ -49,7 +50,7 @@ var (
 // ContextTimeoutEnabled, and must not read from replicas. The caller closes it.
 func New(client redis.UniversalClient, deployment string) *Sink {
 	ledger := sinkfacts.Ledger(deployment)
-	s := &Sink{client: client, ledgers: []string{ledger}, deleteMemory: 2 * sinks.DeleteMemory}
+	s := &Sink{client: client, deployment: deployment, ledgers: []string{ledger}, deleteMemory: 2 * sinks.DeleteMemory}
 	if cluster, ok := client.(*redis.ClusterClient); ok {
 		s.cluster, s.ledgers = cluster, make([]string, slotCount)
 		for slot, tag := range slotTags() {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/driftless-sync/driftless/events"
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 	"github.com/driftless-sync/driftless/internal/sinkfacts"
 	"github.com/driftless-sync/driftless/sinks"
@@ -146,4 +147,23 @@ func TestClusterKeepsTheContractForSets(t *testing.T) {
 		return translated{New(client, deployment), translate}
 	}
 	sinktest.Run(t, restricted)
+}
+
+func TestClusterKeepsTheContractForEvents(t *testing.T) {
+	server, _ := startCluster(t)
+	sinktest.RunEvents(t, eventHarness(server.Client))
+
+	f := newFixture(t, server.Client)
+	w, _, err := f.sink.OpenEvents(t.Context(), events.Definition{Name: "e"}, 1)
+	f.must(err)
+	for _, stream := range []string{"a", "b"} {
+		_, err = f.publish(w, stream, stream)
+		f.must(err)
+	}
+	f.equal(1, w.Together([]events.Record{{Topic: "a"}, {Topic: "b"}}))
+	f.do("del", f.sink.positionKey("e", slotOf(f.key("a"))))
+	_, err = f.publish(w, "a heartbeat")
+	f.fails(err, sinks.ErrFenced, "records")
+	_, _, err = f.sink.OpenEvents(t.Context(), events.Definition{Name: "e"}, 2)
+	f.fails(err, sinks.ErrPositionLost, "")
 }

@@ -3,6 +3,7 @@ package changestream
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -45,7 +46,7 @@ type Event struct {
 	Namespace, To mapping.Namespace
 	UUID          snapshot.UUID
 
-	Key, Before, After, Update bson.Raw
+	Raw, Key, Before, After, Update bson.Raw
 	// InTransaction means that the images are not the whole truth: the transaction's events share one time, and a move
 	// between shards can arrive as an insert and then a delete.
 	InTransaction bool
@@ -66,13 +67,23 @@ func (e *Event) Image() bson.Raw {
 	return e.Before
 }
 
+// Token returns the text of the event's resume token, which sorts as the events do. An event is split only while its
+// images last, so the number of its first part is left out.
+func (e *Event) Token() string {
+	token, _ := e.Raw.Lookup("_id", "_data").StringValueOK()
+	if whole, isFirstPart := strings.CutSuffix(token, "2904"); isFirstPart && !e.Raw.Lookup("splitEvent").IsZero() {
+		return whole + "04"
+	}
+	return token
+}
+
 // otherPartitionField is added to events by the stream of a partition.
 const otherPartitionField = "driftlessElsewhere"
 
 // parseEvent takes the fields that it knows, if they have the type that it expects, and passes over the rest.
 // previous is the namespace of the last event, whose strings it reuses.
 func parseEvent(raw bson.Raw, previous mapping.Namespace) Event {
-	var e Event
+	e := Event{Raw: raw}
 	var token bson.Raw
 	eachElement(raw, func(name []byte, value bson.RawValue) {
 		document, _ := value.DocumentOK()

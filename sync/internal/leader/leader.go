@@ -127,6 +127,15 @@ func (r *Runner) lead(stop context.Context, lease *state.Lease) error {
 	for _, l := range r.Lanes {
 		lanes.Go(func() error { return r.runTerms(ctx, stop, l, lease) })
 	}
+	if len(r.Lanes) == 0 { // as in a deployment of entries, beyond partition 0
+		lanes.Go(func() error {
+			select {
+			case <-stop.Done():
+			case <-ctx.Done():
+			}
+			return nil
+		})
+	}
 	var renewing sync.WaitGroup
 	renewing.Go(func() { cutOff(r.renew(ctx, stop, lease)) })
 	err := lanes.Wait()
