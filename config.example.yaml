@@ -80,3 +80,10 @@ mappings:
     except: [logs.tmp_*]
     elasticsearch:
       index: "logs-{{$collection}}"
+
+# Every change, once and in order, to Kafka or a Redis stream.
+events:
+  - name: outbox
+    collection: shop.outbox
+    format: outbox               # or json, debezium, mongo-kafka
+    redis: {stream: "events.{{aggregatetype}}", max_len: 1000000}

@@ -105,6 +105,13 @@ func Compile(d Definition) (*Entry, error) {
 	} else if formats[d.Format] == nil {
 		refuse("format", "must be json, debezium, mongo-kafka or outbox")
 	}
+	for field, paths := range map[string][]string{"include": d.Include, "exclude": d.Exclude} {
+		if slices.ContainsFunc(paths, func(p string) bool {
+			return strings.HasPrefix(p, "_id.") || p == "_id" && field == "exclude"
+		}) {
+			refuse(field, "cannot leave out the _id or a part of it, since that is the key of an event")
+		}
+	}
 	e := &Entry{Definition: d, Source: source}
 	if e.topic, err = mapping.ParseTemplate(d.Topic); err != nil {
 		refuse("topic", err.Error())

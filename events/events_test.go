@@ -101,3 +101,12 @@ func TestValuesAreSpelledAsInJava(t *testing.T) {
 		}
 	}
 }
+
+func TestTheKeyCannotBeLeftOut(t *testing.T) {
+	for _, d := range []Definition{{Exclude: []string{"_id"}}, {Exclude: []string{"_id.ssn"}}, {Include: []string{"_id.a"}}} {
+		d.Collections, d.Topic = []string{"a.b"}, "t"
+		if _, err := Compile(d); err == nil || !strings.Contains(err.Error(), "key of an event") {
+			t.Errorf("%+v: got %v", d, err)
+		}
+	}
+}

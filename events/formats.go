@@ -116,7 +116,7 @@ var debeziumOperations = map[Operation]string{Snapshot: "r", Insert: "c", Update
 
 func (w *writer) debezium() (r Record) {
 	r.Key = w.part(func() {
-		w.embedded(`{"id":`, w.id, javaStyle{comma: ",", strict: true})
+		w.embedded(`{"id":`, w.id, javaStyle{comma: ","})
 		w.raw("}")
 	})
 	times := func(at time.Time) {
@@ -140,12 +140,12 @@ func (w *writer) debezium() (r Record) {
 		}
 		prefix, _, _ := strings.Cut(w.topic, ".")
 		w.text(`,"source":{"version":"driftless","connector":"mongodb","name":`, prefix)
-		times(time.Unix(int64(w.Time.T), 0))
+		times(w.wallTime())
 		w.text(`,"snapshot":`, strconv.FormatBool(w.Operation == Snapshot))
 		w.text(`,"db":`, w.Namespace.DB)
 		w.text(`,"sequence":null,"collection":`, w.Namespace.Collection)
 		w.bytes = fmt.Appendf(w.bytes, `,"ord":%d`, w.Time.I)
-		w.embedded(`,"lsid":`, w.Event.Lookup("lsid"), javaStyle{comma: ", "})
+		w.embedded(`,"lsid":`, w.Event.Lookup("lsid"), javaStyle{comma: ",", strict: true})
 		w.value(`,"txnNumber":`, w.Event.Lookup("txnNumber"))
 		if w.raw(`,"wallTime":`); w.Event == nil {
 			w.raw("null")
@@ -179,6 +179,9 @@ func (w *writer) mongoKafka() (r Record) {
 	operation, token := w.Operation, bson.D{{Key: "_data", Value: w.ID}}
 	if operation == Snapshot {
 		operation, token = Insert, bson.D{{Key: "_id", Value: w.id}, {Key: "copyingData", Value: true}}
+	}
+	if bits := w.Event.Lookup("_id", "_typeBits"); !bits.IsZero() {
+		token = append(token, bson.E{Key: "_typeBits", Value: bits})
 	}
 	event := bson.D{{Key: "_id", Value: token}, {Key: "operationType", Value: operation}}
 	add := func(name string, v bson.RawValue) {

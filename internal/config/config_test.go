@@ -18,6 +18,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
+	"github.com/driftless-sync/driftless/events"
 	"github.com/driftless-sync/driftless/mapping"
 )
 
@@ -70,7 +71,14 @@ func TestReadsEverySetting(t *testing.T) {
 		[]any{2, HTTP{"127.0.0.1:9480", 90 * time.Second}, Log{slog.LevelDebug, "json"},
 			Verify{168 * time.Hour, 500, true}},
 		[]any{cfg.Partitions, cfg.HTTP, cfg.Log, cfg.Verify})
-	equal(t, []string{"products", "shop.admins,shop.users"}, cfg.MappingNames())
+	equal(t, []string{"products", "shop.admins,shop.users", "orders"}, cfg.MappingNames())
+	toRedis := events.Definition{
+		Name: "orders", Collections: []string{"shop.orders"}, Exclude: []string{"card"}, Format: events.Debezium,
+		Operations: []events.Operation{events.Insert, events.Delete}, Snapshot: true, Topic: "orders", MaxLen: 1000,
+	}
+	toKafka := toRedis
+	toKafka.Topic, toKafka.Key, toKafka.MaxLen = "shop.{{$collection}}", "{{customer}}", 0
+	equal(t, []Entry{{Redis, toRedis}, {Kafka, toKafka}}, cfg.Entries)
 
 	search, cache := cfg.Definitions(Elasticsearch), cfg.Definitions(Redis)
 	equal(t, `{"status":"active","price":{"$gt":{"$numberDouble":"9.5"}},"listed":true}`,

@@ -79,7 +79,7 @@ func TestSchemaHasExactlyTheKeysOfTheCode(t *testing.T) {
 func TestReferenceNamesEveryKey(t *testing.T) {
 	t.Parallel()
 	reference, keys := read(t, "../../docs/config.md"), knownKeys(t)
-	heading := regexp.MustCompile(`^(.*\.tls|sinks\.\w+|embedders|mappings\.embed(\.chunk)?|mappings)\.`)
+	heading := regexp.MustCompile(`^(.*\.tls|sinks\.\w+|embedders|mappings\.embed(\.chunk)?|mappings|events)\.`)
 	for _, key := range keys {
 		isSection := slices.ContainsFunc(keys, func(other string) bool { return strings.HasPrefix(other, key+".") })
 		if short := heading.ReplaceAllString(key, ""); !isSection && !strings.Contains(reference, "`"+short+"`") {
@@ -92,7 +92,7 @@ func TestShippedConfigsLoadAndFitTheSchema(t *testing.T) {
 	t.Parallel()
 	validate := schemaValidator(t)
 	samples := []string{read(t, "../../config.example.yaml"), read(t, "testdata/full.yaml")}
-	for page, want := range map[string]int{"config.md": 1, "changing.md": 1, "recipes.md": 8} {
+	for page, want := range map[string]int{"config.md": 1, "changing.md": 1, "events.md": 2, "recipes.md": 8} {
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/"+page), -1)
 		if len(blocks) < want {
 			t.Errorf("%s has %d configs, want %d", page, len(blocks), want)

@@ -67,7 +67,7 @@ func canonical(t *testing.T, document bson.Raw) string {
 	return string(text)
 }
 
-var builtIn = []*SinkType{SearchType, RedisType}
+var builtIn = []*SinkType{SearchType, RedisType, KafkaType}
 
 // settingsOf returns those of the first sink of a type.
 func settingsOf[T any](cfg *Config) (settings T) {

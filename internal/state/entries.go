@@ -36,6 +36,8 @@ type Report struct {
 	// Hold says what was lost, so that only a restart helps.
 	Hold   string      `bson:"hold"`
 	Counts EventCounts `bson:"counts"`
+	// Retries counts the dead letters that were published after all. A replay would not bring those back.
+	Retries int64 `bson:"retries"`
 }
 
 // EventCounts count from an entry's first start.

@@ -53,11 +53,21 @@ type writer struct {
 	closing sync.Once
 }
 
+// partitioner is the Java client's, but keeps a position in partition 0 however many its topic has been given.
+type partitioner struct{ positions string }
+
+func (p partitioner) ForTopic(topic string) kgo.TopicPartitioner {
+	if topic == p.positions {
+		return kgo.ManualPartitioner().ForTopic(topic)
+	}
+	return kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+}
+
 func (s *Sink) newWriter(ctx context.Context, name string) (*writer, error) {
 	w := &writer{id: s.prefix + sinkfacts.EntryID(name), topics: &topics{askedAt: map[string]time.Time{}}}
 	var err error
 	w.client, err = kgo.NewClient(append(slices.Clip(s.connection), kgo.TransactionalID(w.id),
-		kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(math.MaxInt32),
+		kgo.RecordPartitioner(partitioner{w.id}), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(math.MaxInt32),
 		kgo.ProducerBatchMaxBytesFn(w.topics.batchLimit), kgo.BrokerMaxWriteBytes(maxRequestBytes),
 		kgo.MetadataMinAge(250*time.Millisecond))...)
 	if err != nil {

@@ -3,6 +3,7 @@ package kafka
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/driftless-sync/driftless/events"
@@ -32,3 +33,17 @@ func harness(broker string) sinktest.EventHarness {
 }
 
 func TestContract(t *testing.T) { sinktest.RunEvents(t, harness(testenv.FakeKafka(t))) }
+
+func TestAPositionTopicMayHaveSeveralPartitions(t *testing.T) {
+	s := New([]kgo.Opt{kgo.SeedBrokers(testenv.FakeKafka(t, kfake.SeedTopics(50, "driftless.d.e")))}, "d")
+	w, _, err := s.OpenEvents(t.Context(), events.Definition{Name: "e"}, 1)
+	testenv.Must(t, err)
+	defer w.Close()
+	_, err = w.Publish(t.Context(), nil, []byte("here"))
+	testenv.Must(t, err)
+	next, position, err := s.OpenEvents(t.Context(), events.Definition{Name: "e"}, 2)
+	testenv.Must(t, err)
+	if next.Close(); string(position) != "here" {
+		t.Errorf("the position is %q", position)
+	}
+}

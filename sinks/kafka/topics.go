@@ -38,7 +38,7 @@ type topics struct {
 	client *kgo.Client
 	// limits holds the most bytes in a batch for each that exists. The client reads it from other goroutines.
 	limits sync.Map
-	// askedAt holds when each that is missing was first asked for.
+	// askedAt holds when each was first asked for.
 	askedAt map[string]time.Time
 }
 
@@ -75,6 +75,13 @@ func (t *topics) describe(ctx context.Context, topic string, create bool) error 
 // refusals has the topics of the records created, and returns why some of them cannot be published.
 func (t *topics) refusals(ctx context.Context, records []events.Record) (map[int]string, error) {
 	refusals, missing := map[int]string{}, map[string]string{}
+	// All new ones are asked for first, so that the waits for them overlap.
+	for i, r := range records {
+		if (i == 0 || r.Topic != records[i-1].Topic) && t.askedAt[r.Topic].IsZero() && topicName.MatchString(r.Topic) {
+			t.askedAt[r.Topic] = time.Now()
+			_ = t.describe(ctx, r.Topic, true) // prepare asks again
+		}
+	}
 	var limit int
 	for i, r := range records {
 		if i == 0 || r.Topic != records[i-1].Topic {
@@ -112,9 +119,6 @@ func sizeOf(r events.Record) int {
 func (t *topics) prepare(ctx context.Context, topic string) (refusal string, err error) {
 	if !topicName.MatchString(topic) {
 		return fmt.Sprintf("%q is no name for a topic, which has up to 249 of A-Z, a-z, 0-9, '.', '_' and '-'", topic), nil
-	}
-	if t.askedAt[topic].IsZero() {
-		t.askedAt[topic] = time.Now()
 	}
 	for pace := retry.NewBackoff(creationTime / 10); ; {
 		switch err = t.describe(ctx, topic, true); {

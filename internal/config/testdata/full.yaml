@@ -28,6 +28,10 @@ sinks:
     sentinel: main
     password: s3cret-word
     tls: {ca_file: ca.pem}
+  kafka:
+    brokers: [kafka1:9093, kafka2]
+    sasl: {mechanism: scram-sha-512, username: sync, password: an0ther-word}
+    tls: {ca_file: ca.pem}
 embedders:
   small: {url: "https://models/v1/embeddings/", model: mini, api_key: sk-0123456789, dimensions: 8, tls: {ca_file: ca.pem}}
 mappings:
@@ -59,3 +63,12 @@ mappings:
     redis:
       key: "user:{{_id}}"
       mode: invalidate
+events:
+  - name: orders
+    collection: shop.orders
+    operations: [insert, delete]
+    exclude: [card]
+    format: debezium
+    start: snapshot
+    kafka: {topic: "shop.{{$collection}}", key: "{{customer}}"}
+    redis: {stream: orders, max_len: 1000}

@@ -56,6 +56,8 @@ var rows = []row{
 	{"join-fanout", "A change to a joined document with many parents", joinFanout},
 	{"partitions-snapshot", "Snapshot in partitions", partitionsSnapshot},
 	{"partitions-backlog", "Backlog in partitions", partitionsBacklog},
+	{"events-backlog", "Backlog of inserts to Kafka", eventsBacklog},
+	{"events-delay", "Delay from commit to a Kafka consumer, idle", eventsDelay},
 	{"wildcard", "Many collections under a wildcard", wildcard},
 	{"mappings-start", "First start with many mappings", mappingsStart},
 	{"mappings-disturbed", "Delay of 100 mappings beside a block and a fan-out", mappingsDisturbed},

@@ -27,6 +27,8 @@ type plan struct {
 	others []string
 	// listen is the address of its endpoints, if it has any.
 	listen string
+	// kafka is a broker. With it, an entry of events takes the place of the mapping.
+	kafka string
 }
 
 func toSearch(s *source) plan { return plan{collections: []string{s.namespace()}, search: true} }
@@ -80,8 +82,14 @@ func (d *deployment) writeConfig() error {
 			"settings": object{"number_of_replicas": 0, "refresh_interval": "30s"},
 		}})
 	}
+	var entries []object
+	if p.kafka != "" {
+		sinks["kafka"], mapping["kafka"] = object{"brokers": p.kafka}, object{"topic": p.collections[0]}
+		entries, mappings = mappings, nil
+	}
 	text, err := json.MarshalIndent(object{
-		"name": d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings, "embedders": p.embedders,
+		"events": entries,
+		"name":   d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings, "embedders": p.embedders,
 		"source": object{"uri": t.servers.MongoURI, "enable_images": p.shape["pipeline"] != nil},
 		"http":   object{"listen": p.listen},
 		"state":  object{"database": t.stateDatabase().Name()},

@@ -149,7 +149,7 @@ func installJars(ctx context.Context, name string, artifacts ...string) (string,
 func FakeKafka(tb testing.TB, options ...kfake.Opt) string {
 	tb.Helper()
 	cluster, err := kfake.NewCluster(append(options, kfake.NumBrokers(1), kfake.DefaultNumPartitions(3),
-		kfake.AllowAutoTopicCreation())...)
+		kfake.AllowAutoTopicCreation(), kfake.BrokerConfigs(map[string]string{"auto.create.topics.enable": "true"}))...)
 	Must(tb, err)
 	tb.Cleanup(cluster.Close)
 	return cluster.ListenAddrs()[0]

@@ -55,6 +55,11 @@ func (t *term) copy(ctx, reading context.Context) error {
 		return nil
 	}
 	resumed := *t.at.Copy
+	inserts, err := t.readAhead(reading)
+	if err != nil {
+		return err
+	}
+	defer inserts.stream.Close(ctx)
 	listed, err := t.Source.Collections(reading, t.Entry.Source)
 	listed = slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return !c.Watchable() })
 	var total int64
@@ -67,12 +72,17 @@ func (t *term) copy(ctx, reading context.Context) error {
 		q := snapshot.Query{Namespace: listed[i].Namespace, Mapping: t.Entry.Source, NotBefore: resumed.Began}
 		publishSpan := func(span snapshot.Span, done []byte) error {
 			err := t.Source.Range(reading, q, span, func(page snapshot.Page) (err error) {
-				done, err = t.publishPage(ctx, q.Namespace, span, done, page)
+				if page.Rows, err = inserts.without(reading, t.Entry, q.Namespace, page); err == nil {
+					done, err = t.publishPage(ctx, q.Namespace, span, done, page)
+				}
 				return err
 			})
 			t.report.Checkpoint.Copies = []state.Copy{{Scanned: t.at.Copy.Documents, Total: total}}
 			if err != nil {
 				return err
+			}
+			if t.at.Copy.Documents > resumed.Documents {
+				t.succeeded()
 			}
 			return t.poll(ctx)
 		}

@@ -20,6 +20,9 @@ var operations = map[changestream.Kind]events.Operation{
 }
 
 func (t *term) openStream(ctx context.Context, from bson.Timestamp) (changestream.Stream, error) {
+	if t.OldestInOplog(ctx).After(from) {
+		return nil, errOplogBeginsLater
+	}
 	scope := changestream.NewScope([]*mapping.Mapping{t.Entry.Source}, snapshot.Partition{}, false)
 	scope.PreImages, scope.PostImages = t.Entry.UsesImages(), t.Entry.UsesImages()
 	scope.UpdateDescriptions, scope.Poll = true, changestream.FastAwait
@@ -61,7 +64,9 @@ func (t *term) follow(ctx, reading context.Context) error {
 		case <-ticks.C:
 		}
 		if err == nil && time.Since(t.storedAt) > heartbeat {
-			err = t.publish(ctx, nil)
+			if err = t.publish(ctx, nil); err == nil {
+				t.succeeded()
+			}
 		}
 		if err == nil && t.asked.Retry != t.report.Seen.Retry {
 			err = t.retryLetters(ctx)
@@ -104,6 +109,9 @@ func (t *term) take(ctx context.Context, b changestream.Batch) error {
 	t.monitor.Events.Add(int64(len(b.Events)))
 	if err := t.publishSteps(ctx, steps, func(p *position, s *step) { p.Time, p.After = s.Time, s.ID }); err != nil {
 		return err
+	}
+	if len(steps) > 0 || len(b.Events) == 0 {
+		t.succeeded()
 	}
 	t.at.Time, t.report.Checkpoint.Position = clustertime.Later(t.at.Time, b.Position.Time), b.Position
 	t.report.Checkpoint.Position.Token = nil

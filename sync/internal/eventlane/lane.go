@@ -89,6 +89,13 @@ type term struct {
 	lettered map[string]bool
 	// broken is set once a call of the writer has failed.
 	broken bool
+	// productive is set once it has got past what may have ended the term before it.
+	productive bool
+}
+
+func (t *term) succeeded() {
+	t.productive = true
+	t.monitor.Recovered()
 }
 
 // lostError says what is lost. Only a person can accept that.
@@ -111,12 +118,12 @@ func (l *Lane) RunTerm(ctx, stop context.Context, lease *state.Lease, _ time.Tim
 		return false, t.idle(ctx, stop)
 	}
 	if err = t.begin(ctx); err == nil {
-		productive, err = true, t.run(ctx, stop)
+		err = t.run(ctx, stop)
 	}
 	if t.writer != nil {
 		t.writer.Close()
 	}
-	if failure.Classify(err) == failure.HistoryLost {
+	if isHistoryLost(err) {
 		until := cmp.Or(l.OldestInOplog(ctx), bson.Timestamp{T: uint32(time.Now().Unix())})
 		err = lostError(fmt.Sprintf("history was lost: the changes from %s until at most %s have left the oplog",
 			spell(t.at.Time), spell(until)))
@@ -126,7 +133,14 @@ func (l *Lane) RunTerm(ctx, stop context.Context, lease *state.Lease, _ time.Tim
 		l.Log.Error("entry is held", "reason", t.report.Hold)
 		l.held, err = true, cmp.Or(t.save(ctx), failure.ErrReloaded)
 	}
-	return productive, err
+	return t.productive, err
+}
+
+// errOplogBeginsLater stands in for MongoDB's own error, which a new replica set does not give.
+var errOplogBeginsLater = errors.New("the oplog begins after the position")
+
+func isHistoryLost(err error) bool {
+	return errors.Is(err, errOplogBeginsLater) || failure.Classify(err) == failure.HistoryLost
 }
 
 func spell(at bson.Timestamp) string { return time.Unix(int64(at.T), 0).UTC().Format(time.RFC3339) }

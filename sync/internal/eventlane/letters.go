@@ -15,7 +15,6 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
-	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 // letterID stands in a letter for the _id, since one document can have many.
@@ -43,10 +42,8 @@ func (t *term) record(ctx context.Context, letters []state.Letter) error {
 
 // readLetters keeps a change from being both a dead letter and published, which a retry would make twice.
 func (t *term) readLetters(ctx context.Context) error {
-	if t.at.Retried != nil {
-		if err := t.letters.Clear(ctx, []state.Outcome{*t.at.Retried}); err != nil {
-			return err
-		}
+	if err := t.clearRetried(ctx); err != nil {
+		return err
 	}
 	since := t.at.Time
 	if t.at.Copy != nil && t.at.Copy.Began.Before(since) {
@@ -93,13 +90,25 @@ func (t *term) retryLetter(ctx context.Context, letter state.Letter) error {
 	next := t.at
 	next.Retried = &state.Outcome{Document: letter.Document, Version: letter.Version}
 	next.Counts.Published++
+	next.Retries++
 	refusals, err := t.publishAt(ctx, records, next)
 	if err != nil {
 		return err
 	} else if len(refusals) > 0 {
 		return t.record(ctx, []state.Letter{letterFor(*c, records[0].Topic, cmp.Or(refusals[0], refusals[1]))})
 	}
-	return t.letters.Clear(ctx, []state.Outcome{*next.Retried})
+	return t.clearRetried(ctx)
+}
+
+func (t *term) clearRetried(ctx context.Context) error {
+	if t.at.Retried == nil {
+		return nil
+	}
+	t.report.Retries = t.at.Retries
+	if err := t.save(ctx); err != nil {
+		return err
+	}
+	return t.letters.Clear(ctx, []state.Outcome{*t.at.Retried})
 }
 
 // readChange returns nil if the change has left the oplog, or is not behind the position yet.
@@ -127,7 +136,7 @@ func (t *term) readChange(ctx context.Context, letter state.Letter) (found *even
 		}
 		return found == nil && b.Position.Through.Before(at)
 	})
-	if failure.Classify(err) == failure.HistoryLost {
+	if isHistoryLost(err) {
 		return nil, nil
 	}
 	return found, err

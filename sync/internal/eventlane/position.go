@@ -32,6 +32,7 @@ type position struct {
 	Counts state.EventCounts `bson:"counts"`
 	// Retried is the dead letter that was last published after all, and may not be cleared yet.
 	Retried *state.Outcome `bson:"retried,omitempty"`
+	Retries int64          `bson:"retries"`
 }
 
 // begin fences the sink and finds the position, or makes one.
@@ -65,10 +66,12 @@ func (t *term) begin(ctx context.Context) error {
 		t.Log.Warn("the sink has lost its latest records, as in a failover: publishing them again", "changes", lost)
 		t.at.Counts.Rewinds++
 	}
-	if stored == nil || restart && t.at.Restart != t.asked.Restart {
+	if stored == nil || t.at.Restart < t.asked.Restart {
 		if err := t.startAnew(ctx, stored != nil); err != nil {
 			return err
 		}
+	} else if t.at.Retries < t.report.Retries {
+		return lostError("the sink has lost dead letters that were published on a retry, as in a failover")
 	}
 	if err := cmp.Or(t.readLetters(ctx), t.publish(ctx, nil)); err != nil {
 		return err
@@ -81,7 +84,6 @@ func (t *term) begin(ctx context.Context) error {
 	if t.at.Copy != nil {
 		t.report.Checkpoint.Position.Through, t.report.Checkpoint.Copies = bson.Timestamp{}, []state.Copy{{}}
 	}
-	t.monitor.Recovered()
 	return t.save(ctx)
 }
 
@@ -107,7 +109,7 @@ func (t *term) startAnew(ctx context.Context, hasPlace bool) error {
 		err = t.read(ctx, t.at.Time, func(changestream.Batch) bool { return false })
 	}
 	switch {
-	case failure.Classify(err) == failure.HistoryLost, err == nil && !hasPlace:
+	case isHistoryLost(err), err == nil && !hasPlace:
 		t.at.Time, t.at.After = bson.Timestamp{T: now.T, I: now.I + 1}, ""
 		t.report.Checkpoint.Position.CurrentAt = state.Now()
 	case err != nil:
@@ -116,6 +118,7 @@ func (t *term) startAnew(ctx context.Context, hasPlace bool) error {
 	if t.at.Format, t.at.Restart, t.at.Copy = positionFormat, t.asked.Restart, nil; t.Entry.Snapshot {
 		t.at.Copy = &copyPosition{Began: now}
 	}
+	t.at.Retries = t.report.Retries
 	t.Log.Info("entry started", "from", spell(t.at.Time), "snapshot", t.Entry.Snapshot)
 	return t.lease.DropLetters(ctx, t.Name(), t.Entry.Name, math.MaxInt64, nil)
 }

@@ -29,7 +29,8 @@ func main() {
 func run(ctx context.Context, stayUp bool) error {
 	s := new(stage)
 	defer s.close()
-	for _, step := range []func(context.Context) error{s.open, s.stock, s.startDriftless, s.showChanges, s.compareAll} {
+	steps := []func(context.Context) error{s.open, s.stock, s.startDriftless, s.showChanges, s.showOutbox, s.compareAll}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}

@@ -37,6 +37,13 @@ mappings:
       index: %[1]s-products
     redis:
       key: "%[1]s:product:{{_id}}"
+events:
+  - name: outbox
+    collection: %[1]s.outbox
+    format: outbox
+    start: snapshot
+    redis:
+      stream: "%[1]s:events:{{aggregatetype}}"
 `
 
 var errEnded = errors.New("the service has ended")
@@ -46,8 +53,7 @@ func (s *stage) startDriftless(ctx context.Context) error {
 	if err := os.WriteFile(s.config, []byte(config), 0o600); err != nil {
 		return err
 	}
-	_, mappings, _ := strings.Cut(config, "mappings:\n")
-	fmt.Printf("Starting `driftless run` with this mapping:\n\n%s\n", mappings)
+	fmt.Printf("Starting `driftless run` with:\n\n%s\n", config[strings.Index(config, "mappings:"):])
 	log, err := os.Create(s.log)
 	if err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/dev/shop"
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 )
 
 const productCount = 1000
@@ -95,7 +96,8 @@ func (s *stage) connect() error {
 	if borrowed {
 		s.later(func(ctx context.Context) error {
 			keys, err := s.keys(ctx)
-			return errors.Join(err, s.redis.Unlink(ctx, append(keys, "driftless:"+s.name+":ledger")...).Err(),
+			keys = append(keys, "driftless:"+s.name+":ledger", sinkfacts.PositionKey(s.name, "outbox"), s.stream())
+			return errors.Join(err, s.redis.Unlink(ctx, keys...).Err(),
 				s.servers.DeleteIndexes(ctx, s.name), db.Drop(ctx), client.Database(s.name+"_state").Drop(ctx))
 		})
 	}

@@ -105,7 +105,11 @@ events:
 						fields["(header) "+h.Key] = string(h.Value)
 					}
 				}
-				flatten(fields, "", gjson.ParseBytes(r.Value))
+				value := gjson.ParseBytes(r.Value)
+				if r.Topic == theirs["outbox"] && value.Type == gjson.String { // the JSON converter quotes a text
+					value = gjson.Parse(value.Str)
+				}
+				flatten(fields, "", value)
 				for _, path := range differences[name] {
 					delete(fields, path)
 				}

@@ -50,7 +50,9 @@ source:
 	w.Until("check passes", func() bool { return strings.Contains(w.Run("check").Stdout, "takes 30000000 bytes") })
 	w.MustRun("check")
 	w.Once()
-	w.Insert("without_topic", `{"_id": 1}`)
+	for i := range 8 { // waiting for each in turn would outlast a transaction
+		w.Insert(fmt.Sprint("without_topic", i), `{"_id": 1}`)
+	}
 	w.Update("orders", 1, `{"$set": {"n": 1}}`)
 	w.Once()
 	drill.Contains(t, "the letter", w.Letters()[0].Reason, "there is no topic")

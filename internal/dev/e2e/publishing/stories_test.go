@@ -72,8 +72,8 @@ func TestATransactionLargerThanABatchSurvivesAKill(t *testing.T) {
 	}
 }
 
-// killAfterTheFirstRecords then has the rest published.
-func (w world) killAfterTheFirstRecords(count int64) {
+// killAfterTheFirstRecords then inserts some documents, and has the rest published.
+func (w world) killAfterTheFirstRecords(count int64, meanwhile ...string) {
 	link := w.ProxyRedis()
 	link.Slow(100 * time.Millisecond)
 	service := w.Start("run")
@@ -83,6 +83,9 @@ func (w world) killAfterTheFirstRecords(count int64) {
 	}
 	if service.Kill(); published() == 0 || published() >= count {
 		w.t.Fatalf("the kill came after %d of %d records", published(), count)
+	}
+	for _, document := range meanwhile {
+		w.Insert("orders", document)
 	}
 	testenv.Must(w.t, link.Heal())
 	w.Once()
@@ -94,14 +97,15 @@ func TestASnapshotContinuesAfterAKillWithNoDocumentTwice(t *testing.T) {
 	w := newWorld(t, testenv.FakeKafka(t), toBoth+"    start: snapshot\nstate:\n  lease: 3s")
 	w.Insert("orders", drill.Numbered(1, count-1)...)
 	w.Insert("orders", `{"_id": "of another type"}`)
-	w.killAfterTheFirstRecords(count)
+	w.killAfterTheFirstRecords(count, `{"_id": 9999}`)
 	w.Delete("orders", 1)
 	w.Once()
-	all, distinct := w.await(count+1), map[string]bool{}
+	all, distinct := w.await(count+2), map[string]bool{}
 	for _, e := range all {
 		distinct[e.ID], distinct[e.String()] = true, true
 	}
-	drill.Equal(t, "events", []any{len(distinct), all[0].String(), all[count].String()}, []any{2 * len(all), "snapshot 1", "delete 1"})
+	drill.Equal(t, "events", []any{len(distinct), all[0].String(), fmt.Sprint(all[count:])},
+		[]any{2 * len(all), "snapshot 1", "[insert 9999 delete 1]"})
 }
 
 func TestAnEventOfOver16MBIsPublishedOnceUnderOneID(t *testing.T) {
@@ -226,4 +230,41 @@ events: [{collection: "%%name%%.outbox", format: outbox, start: snapshot, kafka:
 		w.Once()
 		drill.Contains(t, "status", w.MustRun("status").Stdout, "has published 1 event.")
 	}
+}
+
+func TestACommandGivesUpOnASinkThatTakesPositionsButNoRecords(t *testing.T) {
+	t.Parallel()
+	w := drill.New(t, `events: [{name: orders, collection: "%name%.orders", redis: {stream: orders}}]`,
+		harness.WithRedis(testenv.PrivateRedis(t, testenv.RedisOptions{})))
+	w.Once()
+	w.Insert("orders", `{"_id": 1}`)
+	testenv.Must(t, w.Redis.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	w.Fails(1, "run --once --give-up-after 2s", "maxmemory")
+}
+
+func TestAnEntryIsHeldIfTheSourceIsANewReplicaSet(t *testing.T) {
+	t.Parallel()
+	config := `events: [{name: orders, collection: "%name%.orders", redis: {stream: "%name%.orders"}}]`
+	w := drill.New(t, config)
+	w.Once()
+	w.Config(config + fmt.Sprintf("\nsource:\n  uri: %q", testenv.PrivateMongo(t, testenv.MongoOptions{}).URI))
+	w.Fails(1, "run --once", "history was lost")
+}
+
+func TestAnEntryIsHeldIfTheSinkLosesARetriedLetter(t *testing.T) {
+	t.Parallel()
+	w := drill.New(t, `events: [{name: orders, collection: "%name%.orders", redis: {stream: "%name%.orders"}}]`)
+	w.Once()
+	w.Redis.Set(t.Context(), w.Name+".orders", "no stream", 0)
+	w.Insert("orders", `{"_id": 1}`)
+	w.Once()
+	position := "driftless:" + w.Name + ":events:orders"
+	before := w.Redis.HGetAll(t.Context(), position).Val()
+	w.Redis.Del(t.Context(), w.Name+".orders")
+	w.MustRun("dead-letters", "retry")
+	w.Redis.Del(t.Context(), w.Name+".orders")
+	w.Redis.HSet(t.Context(), position, before)
+	w.Fails(1, "run --once", "lost dead letters that were published")
+	w.MustRun("resnapshot", "orders")
+	w.Once()
 }
