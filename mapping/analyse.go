@@ -76,7 +76,16 @@ func (a *analyser) links(s *scope, at int, lookup bson.RawValue) (links []link) 
 			links = []link{{local: stored, foreign: split(foreign), how: byQuery}}
 		}
 	}
-	switch links = append(links, s.lookups[at].findEqualities()...); {
+	// The first leads to the parents. One without a conversion selects fewer, so it goes before one with.
+	var plain, converted []link
+	for _, l := range append(links, s.lookups[at].findEqualities()...) {
+		if l.conversion.to == 0 && l.local.conversion.to == 0 {
+			plain = append(plain, l)
+		} else {
+			converted = append(converted, l)
+		}
+	}
+	switch links = append(plain, converted...); {
 	case len(links) == 0 && local != "":
 		a.refuse("the parents of a changed %q document cannot be found, since an earlier stage computes or removes "+
 			"the localField %q: move the $lookup before that stage, or store the value in the document. %s",

@@ -101,6 +101,13 @@ func TestAnIndexFindsTheParentsOfEverydayJoins(t *testing.T) {
 	}
 }
 
+func TestAPlainEqualityLeadsBeforeAConvertedOne(t *testing.T) {
+	stage := correlated(`"$$ROOT"`, `{"$and":[{"$eq":["$text",{"$toString":"$$v.id"}]},{"$eq":["$_id","$$v.sku"]}]}`)
+	if join := compile(t, pipeline(stage)).Joins()[0]; join.Foreign != "_id" || join.NeedsImages() {
+		t.Errorf("the join is on %s", join.Foreign)
+	}
+}
+
 func TestOtherConversionsAreRefusedWithOneThatWorks(t *testing.T) {
 	for _, v := range []string{
 		`{"$toLower":"$a"}`, `{"$toString":{"$toObjectId":"$a"}}`, convert(`"$a"`, "int", `"onError":0`),

@@ -157,7 +157,14 @@ func (c *Checker) oneShard(ctx context.Context, node redis.Cmdable) bool {
 }
 
 func (c *Checker) eviction(policy string) {
+	expires := false
+	for _, t := range c.targetsIn(c.Sink.Name) {
+		expires = expires || t.Definition().ExpireAt != ""
+	}
 	switch {
+	case strings.HasPrefix(policy, "volatile-") && expires:
+		c.Add(Warning, topicEviction, "at its memory limit, the policy "+policy+" evicts keys before their expire_at, "+
+			"and only verify finds that", "redis-cli CONFIG SET maxmemory-policy noeviction")
 	case strings.HasPrefix(policy, "allkeys-"):
 		c.Add(Warning, topicEviction, "at its memory limit, the policy "+policy+" evicts keys that nothing writes again, "+
 			"and can evict the ledger, which costs a rebuild", "redis-cli CONFIG SET maxmemory-policy noeviction "+

@@ -2,6 +2,8 @@ package apply
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -103,6 +105,8 @@ func (g *Generation) writeDocuments(ctx context.Context, c *Changes, out *writeB
 
 const locationsPerSearch = 200
 
+var errAllHeld = errors.New("every member has a document that holds it")
+
 // writeCurrentOwners writes the other documents that belong at the locations left, as when two have swapped their sku.
 func (g *Generation) writeCurrentOwners(
 	ctx context.Context, left []oldLocation, latest bson.Timestamp, out *writeBatch,
@@ -115,6 +119,8 @@ func (g *Generation) writeCurrentOwners(
 			vacated[place], oldDocuments[v.ns] = true, append(oldDocuments[v.ns], v.oldDocument)
 		}
 	}
+	// A member of a set is the same whichever of its many holders writes it.
+	oneHolderSuffices := g.InSink.Definition.Format == mapping.FormatMember && !g.InSink.Definition.HasBody()
 	for from, all := range oldDocuments {
 		for some := range slices.Chunk(all, locationsPerSearch) {
 			for _, ns := range g.Sources() {
@@ -134,10 +140,18 @@ func (g *Generation) writeCurrentOwners(
 					}
 					return g.Source.Keys(ctx, q, ids, func(page snapshot.Page) error {
 						out.addPage(ns, page)
+						if oneHolderSuffices {
+							maps.DeleteFunc(vacated, func(l mapping.Location, _ bool) bool { return out.overrides(l, latest) })
+						}
+						if len(vacated) == 0 {
+							return errAllHeld
+						}
 						return out.flushIfFull(ctx)
 					})
 				})
-				if err := g.unlessReplaced(err); err != nil {
+				if errors.Is(err, errAllHeld) {
+					return nil
+				} else if err := g.unlessReplaced(err); err != nil {
 					return err
 				}
 			}

@@ -27,7 +27,7 @@ func (b *writeBatch) send(ctx context.Context, pending []pendingWrite) ([]sinks.
 	g := b.generation
 	results, writes, places := b.choose(pending)
 	tried, reason, modelReason := slices.Clone(places), "", ""
-	if len(g.InSink.Definition.Embed) > 0 && len(writes) > 0 {
+	if g.Embeds() && len(writes) > 0 {
 		var err error
 		if writes, places, modelReason, err = b.addVectors(ctx, writes, places, results); err != nil {
 			return nil, err

@@ -15,13 +15,15 @@ type vectorsPending struct{ *embed.Batch }
 func (vectorsPending) Error() string { return "waiting for a model" }
 func (vectorsPending) Unwrap() error { return ErrDeferred }
 
+// Embeds reports whether the generation's writes may have to wait for a model.
+func (g *Generation) Embeds() bool { return len(g.InSink.Definition.Embed) > 0 }
+
 // pageWithVectors is Page for work that may need new vectors, and is safe to repeat.
 func (g *Generation) pageWithVectors(ctx context.Context, p *pass, work func() error) error {
 	p.mayRepeat = true
 	err := g.Page(ctx, work)
 	if pending, ok := errors.AsType[vectorsPending](err); ok {
-		p.mayRepeat = false
-		pending.Wait(ctx)
+		p.mayRepeat, p.modelAnswers = false, pending.Wait(ctx) && !pending.Failed()
 		return g.Page(ctx, work)
 	}
 	return err
@@ -41,7 +43,7 @@ func (b *writeBatch) addVectors(
 	calls, waiting := ctx, ctx
 	if b.pass.kind != inCopy {
 		patience := turnPatience
-		if b.pass.mayRepeat || slices.ContainsFunc(writes, g.refusals.isDeferringWrite) {
+		if b.pass.mayRepeat || !b.pass.modelAnswers && slices.ContainsFunc(writes, g.refusals.isDeferringWrite) {
 			patience = 0
 		}
 		var stop context.CancelFunc

@@ -52,9 +52,10 @@ type pass struct {
 	kind passKind
 	// only, if set, holds the indexes to write to.
 	only map[string]bool
-	// mayRepeat is set during the first try of pageWithVectors.
-	mayRepeat bool
-	missed    Missed
+	// mayRepeat is set during the first try of pageWithVectors. If modelAnswers, the second waits a little for texts that
+	// have changed since the first, or else one that keeps changing would never be written.
+	mayRepeat, modelAnswers bool
+	missed                  Missed
 }
 
 type passKind uint8

@@ -44,10 +44,12 @@ type Runner struct {
 
 	mu sync.Mutex
 	// queues is by generation and by whether the jobs are replays. Those never wait for a scan, which can take hours.
-	queues map[queueKey]*queue
-	// running counts the replays under true, and the scans under false.
-	running map[bool]int
+	queues  map[queueKey]*queue
+	running map[pool]int
 }
+
+// pool is the jobs that share a limit. Those that may wait for a model take no place of the others.
+type pool struct{ replays, embeds bool }
 
 type queueKey struct {
 	generation int64
@@ -62,7 +64,7 @@ type queue struct {
 
 // Run returns when ctx has ended, and every job has stopped.
 func (r *Runner) Run(ctx context.Context) {
-	r.queues, r.running = map[queueKey]*queue{}, map[bool]int{}
+	r.queues, r.running = map[queueKey]*queue{}, map[pool]int{}
 	var all sync.WaitGroup
 	defer all.Wait()
 	progress := r.Checkpoints.Progress
@@ -89,17 +91,14 @@ func (r *Runner) isPointless(job state.Job) bool {
 	return g == nil || g.Record.Load().Frozen || g.Record.Load().Gap != nil && !job.Replays()
 }
 
-// due returns the jobs of one kind of queue that can start now, if another may start at all.
+// due returns the jobs of one kind of queue that can start now, of which atOnce may run in each pool.
 func (r *Runner) due(replays bool, atOnce int) []state.Job {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.running[replays] >= atOnce {
-		return nil
-	}
 	return slices.DeleteFunc(r.Checkpoints.Progress.Jobs(), func(job state.Job) bool {
 		g, q := r.Generation(job.Generation), r.queues[queueKey{job.Generation, replays}]
 		if job.Replays() != replays || g == nil || !g.Record.Load().Writable() || g.Blocked(job.Index) ||
-			q != nil && (q.busy || time.Now().Before(q.dueAt)) {
+			r.running[pool{replays, g.Embeds()}] >= atOnce || q != nil && (q.busy || time.Now().Before(q.dueAt)) {
 			return true
 		}
 		// A page of the copy could land after the purge.
@@ -123,7 +122,8 @@ type task struct {
 func (r *Runner) start(ctx context.Context, all *sync.WaitGroup, replays bool, tasks []*task, work func() error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.running[replays]++
+	in := pool{replays, tasks[0].g.Embeds()}
+	r.running[in]++
 	for _, t := range tasks {
 		if t.began, t.key = time.Now(), (queueKey{t.g.InSink.Number, replays}); r.queues[t.key] == nil {
 			r.queues[t.key] = &queue{pauses: retry.NewBackoff(maxPause)}
@@ -139,7 +139,7 @@ func (r *Runner) start(ctx context.Context, all *sync.WaitGroup, replays bool, t
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.running[replays]--
+		r.running[in]--
 	})
 }
 

@@ -32,10 +32,9 @@ func (r *Runner) startReplay(ctx context.Context, all *sync.WaitGroup) (started 
 	var replays []*replay
 	var tasks []*task
 	for _, job := range due {
-		// A join can take long, and the others would wait for it.
 		sameTask := job.Generation == oldest.Generation
 		if slices.ContainsFunc(tasks, func(t *task) bool { return t.g.InSink.Number == job.Generation }) ||
-			!sameTask && (job.Kind == state.Join || oldest.Kind == state.Join || job.From.T > oldest.From.T+sharedWithin) {
+			!sameTask && (r.isSlow(job) || r.isSlow(oldest) || job.From.T > oldest.From.T+sharedWithin) {
 			continue
 		}
 		if p := r.takeReplay(job.Generation); p != nil {
@@ -46,6 +45,12 @@ func (r *Runner) startReplay(ctx context.Context, all *sync.WaitGroup) (started 
 		r.start(ctx, all, true, tasks, func() error { return r.replayAll(ctx, replays) })
 	}
 	return len(replays) > 0
+}
+
+// isSlow holds for the jobs that can take long, so that others in the same stream would wait.
+func (r *Runner) isSlow(job state.Job) bool {
+	g := r.Generation(job.Generation)
+	return job.Kind == state.Join || g != nil && g.Embeds()
 }
 
 func (r *Runner) takeReplay(number int64) *replay {

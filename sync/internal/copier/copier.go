@@ -35,15 +35,19 @@ type Source interface {
 
 // Limits bound the load of all copies of one lane.
 type Limits struct {
-	slots *semaphore.Weighted
-	rate  *rate.Limiter
+	// A range may wait for a model while it holds its slot, so those of mappings with embed have their own.
+	slots, embedSlots *semaphore.Weighted
+	rate              *rate.Limiter
 	// parallelism is the number of slots, and maxSize that of the documents in a range.
 	parallelism, maxSize int
 }
 
 // NewLimits takes the number of ranges at once, and the documents per second or zero.
 func NewLimits(parallelism, perSecond int) Limits {
-	l := Limits{semaphore.NewWeighted(int64(parallelism)), rate.NewLimiter(rate.Inf, 0), parallelism, maxRangeSize}
+	l := Limits{
+		slots: semaphore.NewWeighted(int64(parallelism)), embedSlots: semaphore.NewWeighted(int64(parallelism)),
+		rate: rate.NewLimiter(rate.Inf, 0), parallelism: parallelism, maxSize: maxRangeSize,
+	}
 	if perSecond > 0 {
 		l.maxSize = max(1, perSecond/rangesPerSecond)
 		l.rate = rate.NewLimiter(rate.Limit(perSecond), l.maxSize)
@@ -151,13 +155,17 @@ func (c Copier) copyCollections(ctx context.Context, g *apply.Generation, part s
 func (c Copier) copyRange(
 	ctx context.Context, g *apply.Generation, was *state.Collection, mark *watermark, r *pendingRange,
 ) error {
+	slots := c.Limits.slots
+	if g.Embeds() {
+		slots = c.Limits.embedSlots
+	}
 	for pace := retry.NewBackoff(maxDeferredPause); ; {
 		if g.Record.Load().Writable() {
-			if err := c.Limits.slots.Acquire(ctx, 1); err != nil {
+			if err := slots.Acquire(ctx, 1); err != nil {
 				return err
 			}
 			copied, err := g.CopyRange(ctx, mark.progress, r.ns, r.span)
-			c.Limits.slots.Release(1)
+			slots.Release(1)
 			if err = c.unlessPurged(ctx, g, was, err); err == nil {
 				mark.finish(r, copied)
 				g.Monitor.Copied.Add(int64(copied.Documents - copied.Refused))

@@ -22,7 +22,7 @@ import (
 const (
 	// maxBatchBytes keeps a call below OpenAI's 300,000 tokens.
 	maxBatchBytes = 256 << 10
-	// refusalMemory lets those who wait for a text, and then ask again, find that it was refused.
+	// refusalMemory lets those who wait for all of some texts, and then ask again, find which were refused.
 	refusalMemory = 10 * time.Second
 )
 
@@ -71,18 +71,18 @@ func (r *request) settle(vector []float32, err error) {
 	if r.settled() {
 		return
 	}
-	forget := func() {
-		r.all.mu.Lock()
-		defer r.all.mu.Unlock()
-		delete(r.all.open, r.Text)
+	if r.vector, r.err = vector, err; !r.refused() {
+		r.forget()
 	}
-	if _, refused := errors.AsType[Refusal](err); refused {
-		time.AfterFunc(refusalMemory, forget)
-	} else {
-		forget()
-	}
-	r.vector, r.err = vector, err
 	close(r.done)
+}
+
+func (r *request) refused() bool { return errors.As(r.err, new(Refusal)) }
+
+func (r *request) forget() {
+	r.all.mu.Lock()
+	defer r.all.mu.Unlock()
+	delete(r.all.open, r.Text)
 }
 
 func (r *request) settled() bool {
@@ -151,7 +151,9 @@ func embedAll(ctx context.Context, m *model, requests []*request) {
 	}
 	err := group.Wait()
 	for _, r := range requests {
-		r.settle(nil, err)
+		if r.settle(nil, err); r.refused() {
+			time.AfterFunc(refusalMemory, r.forget)
+		}
 	}
 }
 
@@ -181,13 +183,23 @@ func (b *Batch) Wait(ctx context.Context) (settled bool) {
 	return true
 }
 
+// Failed reports, after Wait, whether a text got neither a vector nor a Refusal.
+func (b *Batch) Failed() bool {
+	for _, r := range b.requests {
+		if r.err != nil && !r.refused() {
+			return true
+		}
+	}
+	return false
+}
+
 // Body returns one of the bodies with its vectors. Any error but a Refusal may pass.
 func (b *Batch) Body(position int) (body []byte, err error) {
 	body = b.mapping.AppendEmbedded(nil, b.bodies[position], func(dst []byte, text mapping.Text) []byte {
 		switch r := b.requests[text]; {
 		case !r.settled() || errors.Is(r.err, context.Canceled):
 			err = cmp.Or(err, r.all.whySlow(text.Model))
-		case errors.As(r.err, new(Refusal)):
+		case r.refused():
 			err = r.err
 		case r.err != nil:
 			err = cmp.Or(err, fmt.Errorf("waiting for the model %s: %w", text.Model.Name, r.err))

@@ -167,3 +167,13 @@ func TestOnlyATextThatTheModelRefusesIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusalThatPassesRefusesNothing(t *testing.T) {
+	f := newFixture(t)
+	f.fake.Intercept(func(w http.ResponseWriter, _ *http.Request, _ []string) bool {
+		f.fake.Intercept(nil)
+		http.Error(w, `{"error":{"message":"no such model"}}`, http.StatusBadRequest)
+		return true
+	})
+	testenv.Must(t, f.embed("a")[0])
+}

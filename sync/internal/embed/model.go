@@ -64,6 +64,12 @@ func (m *model) embed(ctx context.Context, requests []*request) error {
 		m.rest(err)
 		return err
 	}
+	// The server may have been starting, and be ready now.
+	if vectors, err = m.callPaced(ctx, inputs); err == nil {
+		return m.keep(context.WithoutCancel(ctx), requests, vectors)
+	} else if !blamesInput(err) {
+		return err
+	}
 	requests[0].settle(nil, Refusal{fmt.Errorf("the model %s refuses a text of %d characters, which embed.chunk would "+
 		"cut into pieces: %w", m.Model.Name, utf8.RuneCountInString(inputs[0]), err)})
 	return nil

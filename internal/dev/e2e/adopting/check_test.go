@@ -214,6 +214,11 @@ func TestCheckRefusesAStandaloneAndWarnsOfEviction(t *testing.T) {
 	r.has(1, 1)
 	contains(t, r.fix("error", "mongodb", "standalone"), "--replSet")
 	contains(t, r.fix("warning", "eviction", "allkeys-lru"), "CONFIG SET maxmemory-policy noeviction")
+
+	testenv.Must(t, w.Redis.ConfigSet(t.Context(), "maxmemory-policy", "volatile-lru").Err())
+	check(t, w).has(1, 0)
+	w.Config(`mappings: [{collection: a.b, redis: {key: "b:{{_id}}", expire_at: "{{ends}}"}}]`)
+	contains(t, check(t, w).fix("warning", "eviction", "before their expire_at"), "noeviction")
 }
 
 func TestCheckWarnsOfAShortOplogAndExpiringImages(t *testing.T) {

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/dev/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/dev/e2e/harness"
+	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 const setsConfig = `
@@ -86,4 +88,27 @@ func TestTheTypeJSONSaysWhenItsModuleIsMissing(t *testing.T) {
 	w.Insert("items", `{"_id": 1}`)
 	drill.Mentions(t, w.Run("check").Stdout, "does not know JSON.SET")
 	w.Fails(1, "run --once", "load its JSON module")
+}
+
+func TestAMemberStaysUntilItsLastHolderHasLeft(t *testing.T) {
+	t.Parallel()
+	w := drill.New(t, `
+source: {enable_images: true}
+mappings:
+  - name: brands
+    collection: %name%.items
+    filter: {hidden: {$ne: true}}
+    redis: {key: "%name%:brands", type: set, member: "{{brand}}"}
+`)
+	w.Insert("items", drill.Documents(3000, func(id int) bson.M { return bson.M{"brand": "acme", "hidden": id > 2 && id < 2500} })...)
+	w.Once()
+	for _, leaving := range []struct {
+		from, until int
+		members     string
+	}{{0, 2, "[acme]"}, {2, 2500, "[acme]"}, {2500, 3001, "[]"}} {
+		_, err := w.Collection("items").DeleteMany(t.Context(), bson.M{"_id": bson.M{"$gte": leaving.from, "$lte": leaving.until}, "hidden": false})
+		testenv.Must(t, err)
+		w.Once()
+		drill.Equal(t, "members", fmt.Sprint(w.Redis.SMembers(t.Context(), w.Expand("%name%:brands")).Val()), leaving.members)
+	}
 }

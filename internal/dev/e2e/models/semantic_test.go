@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -126,6 +127,54 @@ func TestOnlyTheModelsMappingsWaitForIt(t *testing.T) {
 	w.AssertExact(embedded, plain)
 	drill.Equal(t, "dead letters", w.Letters(), nil)
 	drill.Equal(t, "the most that a text was embedded", slices.Max(slices.Collect(maps.Values(model.Embedded()))), 1)
+}
+
+func TestAModelThatHangsDelaysNoCopyAndNoJobOfAnotherMapping(t *testing.T) {
+	w, model, config := semanticWorld(t, 20)
+	w.Config(config + "snapshot: {parallelism: 1}")
+	release, arrived := make(chan struct{}), atomic.Bool{}
+	hang := func(release chan struct{}) {
+		arrived.Store(false)
+		model.Intercept(func(_ http.ResponseWriter, r *http.Request, _ []string) bool {
+			arrived.Store(true)
+			select {
+			case <-release:
+			case <-r.Context().Done():
+			}
+			return false
+		})
+	}
+	hang(release)
+	w.Serve(0)
+	w.Until("the copy waits for the model", arrived.Load)
+	w.MustRun("resnapshot", "plain")
+	close(release)
+	w.AwaitExact(embedded, plain)
+
+	release = make(chan struct{})
+	hang(release)
+	w.MustRun("pause", "items", "plain")
+	w.Update("items", 1, `{"$set": {"name": "while it hangs"}}`)
+	w.MustRun("resume", "items", "plain")
+	w.AwaitExact(plain)
+	close(release)
+	w.AwaitExact(embedded)
+}
+
+func TestATextThatKeepsChangingIsWrittenAllTheSame(t *testing.T) {
+	w, model, _ := semanticWorld(t, 2)
+	w.Serve(3)
+	model.Fail(http.StatusServiceUnavailable, `{}`)
+	w.Update("items", 1, `{"$set": {"name": "while it is down"}}`)
+	w.AwaitTarget("items/redis", func(s drill.Target) bool { return s.Stuck != nil })
+	var edits atomic.Int64
+	model.Intercept(func(http.ResponseWriter, *http.Request, []string) bool {
+		w.UpdateAll("items", bson.M{"$set": bson.M{"name": fmt.Sprint("edit ", edits.Add(1))}})
+		return false
+	})
+	w.Until("an edit is written", func() bool { return strings.Contains(w.Get("%name%:items:1"), "edit") })
+	model.Intercept(nil)
+	w.AwaitExact(embedded)
 }
 
 func TestATextThatIsTooLongIsADeadLetterUntilItIsChunked(t *testing.T) {
