@@ -122,7 +122,7 @@ func backlogDistinct(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.result.want(ratio(driftless, rate, prebuiltBulks))
+	t.result.want(ratio(driftless, rate, prebuiltBulks).atLeast(0.9), ratio(driftless, searchCPU, peerDefault).atMost(1))
 	b := &backlog{t: t, source: products, passes: 1}
 	return b.besidePeer(fmt.Sprintf("One update to each of %s products. The prebuilt bulks replace every document, "+
 		"with refreshes on.", whole(products.documents)), 1.7,

@@ -61,7 +61,7 @@ func (t *trial) compareDelays(load traffic, columns ...metric) error {
 		if err != nil {
 			return nil, err
 		}
-		return t.delays(load, products, d.index, running)
+		return t.delays(load, products, d.index, running, d.index.fetch)
 	}
 	if err := t.warmSearch(); err != nil {
 		return err
@@ -94,7 +94,7 @@ func (t *trial) peerDelays(with tuning, load traffic) (sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.delays(load, products, x, running)
+	return t.delays(load, products, x, running, x.fetch)
 }
 
 // commit is a write that is being watched for.
@@ -104,12 +104,14 @@ type commit struct {
 }
 
 // delays waits for a subject to catch up, and then measures it under traffic.
-func (t *trial) delays(load traffic, products *source, x *index, running processes) (sample, error) {
+func (t *trial) delays(
+	load traffic, products *source, x *index, running processes, fetch func(context.Context, []int) ([]*document, error),
+) (sample, error) {
 	if _, err := t.finish(t.startWatchNow(), running, x, products.tally, 0); err != nil {
 		return nil, err
 	}
 	// The first read by id of a fresh write makes the server refresh, and change how it tracks writes from then on.
-	path := writePath{made: &products.revisions, fetch: x.fetch, update: func(ctx context.Context, ids []int) error {
+	path := writePath{made: &products.revisions, fetch: fetch, update: func(ctx context.Context, ids []int) error {
 		_, err := products.UpdateByID(ctx, ids[0], nextRevision)
 		return err
 	}}

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 const driftless = "Driftless"
@@ -24,7 +26,13 @@ type plan struct {
 	embedders  object
 	partitions int
 	// others are the collections of more mappings, each into an index of its own.
-	others []string
+	others        []string
+	shapeOfOthers object
+	// images is implied by a pipeline.
+	images bool
+	// at replaces the servers' own addresses, and cluster is a client of the Redis Cluster that it names.
+	at      *addresses
+	cluster *redis.ClusterClient
 	// listen is the address of its endpoints, if it has any.
 	listen string
 	// kafka is a broker. With it, an entry of events takes the place of the mapping.
@@ -52,24 +60,29 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 	if p.search {
 		d.index = t.nameIndex(d.name)
 	}
-	if p.redis {
+	if p.cluster != nil {
+		d.keys = t.wholeCluster(p.cluster, d.name)
+	} else if p.redis {
 		d.keys = t.nameKeyspace(d.name)
 	}
 	return d, d.writeConfig()
 }
 
 func (d *deployment) writeConfig() error {
-	t, p := d.t, d.plan
+	t, p, at := d.t, d.plan, d.t.addresses()
+	if p.at != nil {
+		at = *p.at
+	}
 	sinks, mapping := object{}, object{"name": "products", "collection": p.collections}
 	maps.Copy(mapping, p.shape)
 	if p.search {
-		sinks["elasticsearch"] = object{"url": t.servers.SearchURL}
+		sinks["elasticsearch"] = object{"url": at.search}
 		mapping["elasticsearch"] = object{
 			"index": d.name, "id": d.location, "settings": indexSettings, "mappings": indexMappings,
 		}
 	}
 	if p.redis {
-		sinks["redis"] = object{"url": t.servers.RedisURL}
+		sinks["redis"] = object{"url": at.redis, "cluster": p.cluster != nil}
 		target := object{"key": d.keys.prefix + d.location}
 		maps.Copy(target, p.inRedis)
 		mapping["redis"] = target
@@ -81,6 +94,7 @@ func (d *deployment) writeConfig() error {
 			"index": d.other(i).name, "mappings": indexMappings,
 			"settings": object{"number_of_replicas": 0, "refresh_interval": "30s"},
 		}})
+		maps.Copy(mappings[i+1], p.shapeOfOthers)
 	}
 	var entries []object
 	if p.kafka != "" {
@@ -90,7 +104,7 @@ func (d *deployment) writeConfig() error {
 	text, err := json.MarshalIndent(object{
 		"events": entries,
 		"name":   d.name, "partitions": d.partitions, "sinks": sinks, "mappings": mappings, "embedders": p.embedders,
-		"source": object{"uri": t.servers.MongoURI, "enable_images": p.shape["pipeline"] != nil},
+		"source": object{"uri": at.mongo, "enable_images": p.images || p.shape["pipeline"] != nil},
 		"http":   object{"listen": p.listen},
 		"state":  object{"database": t.stateDatabase().Name()},
 	}, "", "  ")

@@ -132,6 +132,10 @@ func (l *lab) newName() string {
 	return fmt.Sprintf("%s_%04d", l.prefix, l.names)
 }
 
+func (l *lab) addresses() addresses {
+	return addresses{l.servers.MongoURI, l.servers.SearchURL, l.servers.RedisURL}
+}
+
 func (l *lab) stateDatabase() *mongo.Database { return l.mongo.Database(l.prefix + "_state") }
 
 func (l *lab) subjectVersions(ctx context.Context) (string, error) {

@@ -19,7 +19,6 @@ func (t *trial) inPartitions(count int, products *source, skews ...metric) (stri
 		for _, skew := range skews {
 			t.result.want(value(name, skew).atMost(evenShare))
 		}
-		t.result.want(ratio(name, mongoCPU, "N = 1"))
 	}
 	return name, p
 }
@@ -35,6 +34,9 @@ func partitionsSnapshot(t *trial) error {
 	var subjects []subject
 	for _, count := range partitionCounts {
 		name, p := t.inPartitions(count, products, documentSkew, cpuSkew)
+		if count > 1 {
+			t.result.want(ratio(name, mongoCPU, "N = 1").atMost(2))
+		}
 		subjects = append(subjects, subject{name: name, run: func() (sample, error) {
 			d, measured, err := t.deployAndSnapshot(p, products)
 			if err != nil {
@@ -84,7 +86,9 @@ func partitionsBacklog(t *trial) error {
 		if err != nil {
 			return err
 		}
-		subjects = append(subjects, s)
+		if subjects = append(subjects, s); count > 1 {
+			t.result.want(ratio(s.name, mongoCPU, "N = 1"))
+		}
 	}
 	return b.compare(subjects...)
 }

@@ -199,7 +199,7 @@ func (x *index) tally(ctx context.Context, _ int) (tally, error) {
 
 // keyspace is a copy in Redis.
 type keyspace struct {
-	client *redis.Client
+	client redis.UniversalClient
 	prefix string
 }
 
@@ -222,14 +222,26 @@ func (t *trial) nameKeyspace(name string) *keyspace {
 	return k
 }
 
+// wholeCluster is nameKeyspace for a cluster that the benchmark has started, and later empties.
+func (t *trial) wholeCluster(cluster *redis.ClusterClient, name string) *keyspace {
+	t.later(func(ctx context.Context) error {
+		return cluster.ForEachMaster(ctx, func(ctx context.Context, c *redis.Client) error { return c.FlushAll(ctx).Err() })
+	})
+	return &keyspace{cluster, name + ":"}
+}
+
 func (k *keyspace) ledger() string { return "driftless:" + k.prefix + "ledger" }
 
 func (k *keyspace) values(ctx context.Context, ids []int) ([]any, error) {
-	var keys []string
+	pipeline, values := k.client.Pipeline(), make([]any, len(ids))
 	for _, id := range ids {
-		keys = append(keys, k.prefix+strconv.Itoa(id))
+		pipeline.MGet(ctx, k.prefix+strconv.Itoa(id)) // a cluster takes one slot in a command
 	}
-	return k.client.MGet(ctx, keys...).Result()
+	replies, err := pipeline.Exec(ctx)
+	for i := 0; i < len(replies) && err == nil; i++ {
+		values[i] = replies[i].(*redis.SliceCmd).Val()[0]
+	}
+	return values, err
 }
 
 func (k *keyspace) expose(context.Context) error { return nil }

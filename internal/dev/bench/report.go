@@ -23,7 +23,7 @@ func Report(dir string, out io.Writer) error {
 	var settings []string
 	rowsBySetting := map[string][]string{}
 	var sections strings.Builder
-	verdicts := map[string]int{}
+	verdicts, summary := map[string]int{}, [][]string{{"Row", "Figure", "Measured", "Target", "Verdict"}}
 	for _, r := range results {
 		if rowsBySetting[r.Setting] == nil {
 			settings = append(settings, r.Setting)
@@ -32,7 +32,9 @@ func Report(dir string, out io.Writer) error {
 		sections.WriteString(r.markdown())
 		for _, t := range r.Targets {
 			_, verdict := r.judge(t)
-			verdicts[verdict]++
+			if verdicts[verdict]++; verdict != "" {
+				summary = append(summary, append([]string{"`" + r.Row + "`"}, r.targetCells(t)...))
+			}
 			if verdict == missed {
 				fmt.Fprintf(out, "MISSED in %s: %s\n", r.Row, strings.Join(r.targetCells(t)[:3], " | "))
 			}
@@ -45,7 +47,8 @@ func Report(dir string, out io.Writer) error {
 		}
 		page += setting + ".\n\n"
 	}
-	page += "![The main figures as bars](" + chartFile + ")\n\n" + strings.TrimSuffix(sections.String(), "\n")
+	page += "![The main figures as bars](" + chartFile + ")\n\n" + table(summary)
+	page += strings.TrimSuffix(sections.String(), "\n")
 	err = errors.Join(os.WriteFile(filepath.Join(dir, reportFile), []byte(page), 0o644),
 		os.WriteFile(filepath.Join(dir, chartFile), []byte(chart(results)), 0o644))
 	if err == nil {

@@ -23,6 +23,7 @@ const (
 	queries        metric = "queries/1,000 updates"
 	medianDelay    metric = "median ms"
 	p99Delay       metric = "p99 ms"
+	roundTrips     metric = "round trips"
 	writeRate      metric = "writes/s"
 	scanSeconds    metric = "scan seconds"
 	restartSeconds metric = "restart seconds"

@@ -29,7 +29,7 @@ func snapshotSearch(t *trial) error {
 		t.snapshotTo(driftless, toSearch, products),
 	}
 	for _, with := range t.tunings(forThroughput, throughputNote) {
-		t.result.want(ratio(driftless, cpuPerDocument, with.name).atMost(0.1),
+		t.result.want(ratio(driftless, cpuPerDocument, with.name).atMost(0.08),
 			ratio(driftless, peakMemory, with.name).atMost(0.25))
 		subjects = append(subjects, subject{with.name, true, func() (sample, error) {
 			return t.peerSnapshot(with, products)
@@ -105,6 +105,7 @@ func verifyCost(t *trial) error {
 	t.result.describe(whole(products.documents)+" products: one snapshot, and then `verify` with no service running.",
 		seconds, peakMemory)
 	t.result.want(ratio("Verify, search", seconds, "Snapshot, search").atMost(1),
+		ratio("Verify, search", subjectCPU, "Snapshot, search").atMost(1.5),
 		ratio("Verify, Redis", seconds, "Snapshot, Redis").atMost(1))
 	return errors.Join(t.snapshotAndVerify("search", toSearch(products), products, t.options.Runs),
 		t.snapshotAndVerify("Redis", toRedis(products), products, t.options.Runs))

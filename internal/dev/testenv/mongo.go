@@ -59,14 +59,14 @@ type replicaSet struct {
 func PrivateMongo(tb testing.TB, options MongoOptions) *MongoServer {
 	tb.Helper()
 	needServer(tb)
-	server, err := startMongo(tb.Context(), options)
+	server, err := StartMongo(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)
 	return server
 }
 
-// startMongo starts a MongoDB and waits until it takes writes.
-func startMongo(ctx context.Context, options MongoOptions) (*MongoServer, error) {
+// StartMongo starts a MongoDB and waits until it takes writes.
+func StartMongo(ctx context.Context, options MongoOptions) (*MongoServer, error) {
 	if options.Standalone && (options.Members > 1 || options.Shards > 0 || options.TinyOplog) {
 		return nil, errors.New("a standalone MongoDB has no members, shards or oplog")
 	}

@@ -47,14 +47,14 @@ type RedisServer struct {
 func PrivateRedis(tb testing.TB, options RedisOptions) *RedisServer {
 	tb.Helper()
 	needServer(tb)
-	server, err := startRedis(tb.Context(), options)
+	server, err := StartRedis(tb.Context(), options)
 	Must(tb, err)
 	tb.Cleanup(server.Close)
 	return server
 }
 
-// startRedis starts a Redis and waits until it takes writes.
-func startRedis(ctx context.Context, options RedisOptions) (*RedisServer, error) {
+// StartRedis starts a Redis and waits until it takes writes.
+func StartRedis(ctx context.Context, options RedisOptions) (*RedisServer, error) {
 	if options.Cluster && options.Sentinel {
 		return nil, errors.New("the options Cluster and Sentinel cannot be combined")
 	}

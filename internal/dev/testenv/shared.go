@@ -105,7 +105,7 @@ func (s *Servers) startNative(ctx context.Context, options ServersOptions) error
 	}
 	if s.MongoURI == "" {
 		starting.Go(func() error {
-			server, err := startMongo(ctx, MongoOptions{Plain: options.Plain, CacheMB: 1024})
+			server, err := StartMongo(ctx, MongoOptions{Plain: options.Plain, CacheMB: 1024})
 			if err == nil {
 				s.MongoURI, s.closers[1] = server.URI, server.Close
 			}
@@ -114,7 +114,7 @@ func (s *Servers) startNative(ctx context.Context, options ServersOptions) error
 	}
 	if s.RedisURL == "" {
 		starting.Go(func() error {
-			server, err := startRedis(ctx, RedisOptions{Volatile: true})
+			server, err := StartRedis(ctx, RedisOptions{Volatile: true})
 			if err == nil {
 				s.RedisURL, s.closers[2] = server.URL, server.Close
 			}

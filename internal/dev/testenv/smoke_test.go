@@ -198,7 +198,7 @@ func TestWithoutToolsTheErrorSaysWhatToInstall(t *testing.T) {
 	t.Setenv(RedisVariable, "")
 	_, err := StartServers(t.Context(), ServersOptions{})
 	equal(t, errors.Is(err, errNoServers), true)
-	_, err = startMongo(t.Context(), MongoOptions{})
+	_, err = StartMongo(t.Context(), MongoOptions{})
 	equal(t, errors.Is(err, errNoConda), true)
 }
 
