@@ -14,10 +14,15 @@ import (
 const (
 	maxKeysPerRead     = 2000
 	maxKeyBytesPerRead = 4 << 20
+	// fewKeys are so few that reading them twice costs less than a round trip.
+	fewKeys = 16
 )
 
 // Keys reads the documents with these ids, and calls visit with pages that together ask for each id once.
 func (r *Reader) Keys(ctx context.Context, q Query, ids []bson.RawValue, visit func(Page) error) error {
+	if page, complete := r.readOutputs(ctx, q, ids); complete {
+		return visit(page)
+	}
 	for len(ids) > 0 {
 		count, size := 0, 0
 		for count < len(ids) && count < maxKeysPerRead && size < maxKeyBytesPerRead {
@@ -30,6 +35,41 @@ func (r *Reader) Keys(ctx context.Context, q Query, ids []bson.RawValue, visit f
 		ids = ids[count:]
 	}
 	return nil
+}
+
+// readOutputs reads a few documents through their pipeline in one command, where the output tells the location. Only if
+// each gives exactly one row is that complete. All else, errors too, is left to the read that can tell the cases apart.
+func (r *Reader) readOutputs(ctx context.Context, q Query, ids []bson.RawValue) (_ Page, complete bool) {
+	m := q.Mapping
+	if !q.SourceForLocation || len(ids) == 0 || len(ids) > fewKeys || len(m.Definition().Pipeline) == 0 ||
+		!m.KeepsID() || m.NeedsPreImage() {
+		return Page{}, false
+	}
+	stages := q.stages(mapping.OneOf("_id", ids), q.Partition.condition())
+	outputs, at, err := r.fetch(ctx, q, q.aggregate(stages), q.concern("snapshot"))
+	page, distinct := Page{At: at, Asked: ids}, map[string]bool{}
+	for _, output := range outputs {
+		row := Row{ID: output.Lookup("_id"), Source: output, Shaped: output}
+		page.Rows, distinct[mapping.Identity(row.ID)] = append(page.Rows, row), true
+	}
+	return page, err == nil && !at.IsZero() && len(outputs) == len(ids) && len(distinct) == len(ids)
+}
+
+// stages runs the documents that meet the conditions through the mapping's filter and pipeline.
+func (q Query) stages(conditions ...bson.D) (stages bson.A) {
+	definition := q.Mapping.Definition()
+	for _, condition := range conditions {
+		if len(condition) > 0 {
+			stages = append(stages, bson.D{{Key: "$match", Value: condition}})
+		}
+	}
+	if len(definition.Filter) > 0 {
+		stages = append(stages, bson.D{{Key: "$match", Value: definition.Filter}})
+	}
+	for _, stage := range definition.Pipeline {
+		stages = append(stages, stage)
+	}
+	return stages
 }
 
 // bisect halves a read until it fits a reply and each document that fails is read by itself.
@@ -71,15 +111,7 @@ func documentProblem(err error) (string, bool) {
 
 // Vet fails with ErrRejected if MongoDB refuses the mapping's filter or pipeline before it has seen a document.
 func (r *Reader) Vet(ctx context.Context, q Query) error {
-	definition := q.Mapping.Definition()
-	stages := bson.A{bson.D{{Key: "$match", Value: mapping.OneOf("_id", nil)}}}
-	if len(definition.Filter) > 0 {
-		stages = append(stages, bson.D{{Key: "$match", Value: definition.Filter}})
-	}
-	for _, stage := range definition.Pipeline {
-		stages = append(stages, stage)
-	}
-	_, _, err := r.fetch(ctx, q, q.aggregate(stages), q.concern("majority"))
+	_, _, err := r.fetch(ctx, q, q.aggregate(q.stages(mapping.OneOf("_id", nil))), q.concern("majority"))
 	if _, rejected := mongoerr.EvaluationFault(err); rejected {
 		return fmt.Errorf("%w: %w", ErrRejected, errors.Unwrap(err))
 	}

@@ -42,6 +42,8 @@ type Query struct {
 	NotBefore bson.Timestamp
 	// Exactly has a page read at NotBefore itself, which must be within MongoDB's history: five minutes by default.
 	Exactly bool
+	// SourceForLocation says that a row's Source need only tell its locations, which can spare Keys a round trip.
+	SourceForLocation bool
 }
 
 // Page holds the documents that passed the filter at one time.

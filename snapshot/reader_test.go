@@ -3,6 +3,7 @@ package snapshot_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -161,6 +162,34 @@ func TestFaultyDocumentStandsAloneAndIsNotQuoted(t *testing.T) {
 	got = f.readAll(f.query(`{"$expr": {"$lt": [{"$toInt": "$n"}, 6]}}`), 100, func() {})
 	if diff := cmp.Diff(map[string]string{"1": `{"_id":1,"n":"5","tags":[1]}`, "2": failed}, got); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestFewKeysGiveTheSameRowsWithoutTheirSources(t *testing.T) {
+	f := newFixture(t)
+	f.insert(`{"_id": 1, "n": [1]}`, `{"_id": 2, "n": [2]}`, `{"_id": 3, "n": []}`, `{"_id": 4, "n": [1, 2]}`,
+		`{"_id": 5, "n": [0]}`, `{"_id": 6, "n": [1], "hidden": true}`)
+	q := f.query(`{"hidden": null}`, `{"$unwind": "$n"}`, `{"$set": {"n": {"$divide": [2, "$n"]}}}`)
+	read := func(forLocation bool, numbers []int) (rows []string, sourcesRead bool) {
+		var ids []bson.RawValue
+		for _, n := range numbers {
+			ids = append(ids, f.raw(fmt.Sprintf(`{"_id": %d}`, n)).Lookup("_id"))
+		}
+		q.SourceForLocation = forLocation
+		f.must(f.reader.Keys(f.Context(), q, ids, func(page snapshot.Page) error {
+			for _, row := range page.Rows {
+				rows = append(rows, fmt.Sprint(row.ID, row.Shaped, row.Problem, page.At.Before(q.NotBefore)))
+				sourcesRead = sourcesRead || row.Source.Lookup("n").Type == bson.TypeArray
+			}
+			return nil
+		}))
+		return rows, sourcesRead
+	}
+	for i, numbers := range [][]int{{1, 2}, {1, 3}, {3, 4}, {1, 5}, {1, 6}, {1, 7}} {
+		want, _ := read(false, numbers)
+		if got, sourcesRead := read(true, numbers); !slices.Equal(got, want) || sourcesRead != (i > 0) {
+			t.Errorf("%v: got %v, want %v; sources read: %t", numbers, got, want, sourcesRead)
+		}
 	}
 }
 

@@ -83,8 +83,13 @@ func request(t *testing.T, method, path, body string, reply any) error {
 	return json.Unmarshal(text, reply)
 }
 
-func search(t *testing.T, target string) ([]hit, error) {
-	var reply struct{ Hits struct{ Hits []hit } }
+type searchHit struct {
+	ID     string          `json:"_id"`
+	Source json.RawMessage `json:"_source"`
+}
+
+func search(t *testing.T, target string) ([]searchHit, error) {
+	var reply struct{ Hits struct{ Hits []searchHit } }
 	if err := request(t, "POST", target+"/_refresh", "", nil); err != nil {
 		return nil, err
 	}

@@ -1,10 +1,8 @@
 package elasticsearch
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,16 +28,6 @@ const (
 	// it has for this.
 	sourceWithVectors = "*"
 )
-
-// hit is a stored document, in a reply to _mget or _search.
-type hit struct {
-	ID      string          `json:"_id"`
-	Routing string          `json:"_routing"`
-	Version sinks.Version   `json:"_version"`
-	Source  json.RawMessage `json:"_source"`
-	Found   bool            `json:"found"`
-	Error   *failure        `json:"error"`
-}
 
 // Compare implements [sinks.Reader].
 func (s *Sink) Compare(ctx context.Context, g sinks.Generation, wanted []sinks.Write) ([]sinks.Difference, error) {
@@ -72,13 +60,13 @@ func (s *Sink) Audit(
 				right = variants[at]
 			}
 			switch filter := filters[rest[i].Location.Index]; {
-			case !h.Found || bytes.Equal(h.Source, rest[i].Body):
+			case !h.Found || h.Source == string(rest[i].Body):
 			case filter.noSource:
 				// An edit by hand adds one to the version, and none of our documents has an even one.
 				difference.Stale = h.Version.IsDelete()
 				unseen.Add(whyNoSource, "")
 			default:
-				if difference.Fields, err = filter.differences(right, h.Source, unseen); err != nil {
+				if difference.Fields, err = filter.differences(right, []byte(h.Source), unseen); err != nil {
 					return nil, nil, fmt.Errorf("cannot compare %s: %w", rest[i].Location, err)
 				}
 				difference.Stale = len(difference.Fields) > 0
@@ -103,7 +91,7 @@ func (s *Sink) fetchToCompare(
 	}
 	for i, h := range hits {
 		public := locations[i].Index
-		if !h.Found || bytes.Equal(h.Source, wanted[i].Body) {
+		if !h.Found || h.Source == string(wanted[i].Body) {
 			continue
 		}
 		if filters[public] == nil {
@@ -164,14 +152,14 @@ func (s *Sink) fetch(ctx context.Context, generation int64, at []mapping.Locatio
 		Body: jsonBody(object{"docs": addresses}), Source: []string{source},
 		StoredFields: []string{"_routing"},
 	}
-	var reply struct{ Docs []hit }
+	var reply hitsReply
 	if err := s.call(ctx, "read documents", request, &reply); err != nil {
 		return nil, err
 	}
-	if len(reply.Docs) != len(addresses) {
-		return nil, fmt.Errorf("asked the search server for %d documents, and got %d", len(addresses), len(reply.Docs))
+	if len(reply.hits) != len(addresses) {
+		return nil, fmt.Errorf("asked the search server for %d documents, and got %d", len(addresses), len(reply.hits))
 	}
-	for n, h := range reply.Docs {
+	for n, h := range reply.hits {
 		if h.Error != nil && h.Error.kind() != kindGone && h.Error.Type != "routing_missing_exception" {
 			return nil, fmt.Errorf("cannot read from %s: %w", addresses[n].Index, h.Error)
 		}
@@ -218,15 +206,7 @@ func (s *Sink) scanShard(
 	ctx context.Context, name, public string, shard, size int, visit func([]sinks.Entry) error,
 ) error {
 	for after := int64(-1); ; {
-		var page struct {
-			shardReport
-			Hits *struct {
-				Hits []struct {
-					hit
-					Sort [1]int64
-				}
-			}
-		}
+		var page hitsReply
 		err := s.call(ctx, "scan "+name, esapi.SearchRequest{
 			Index: []string{sinkfacts.InPath(name)}, AllowPartialSearchResults: new(false),
 			Preference: "_shards:" + strconv.Itoa(shard),
@@ -239,13 +219,13 @@ func (s *Sink) scanShard(
 			return nil
 		} else if err = cmp.Or(err, page.check("scan "+name)); err != nil {
 			return err
-		} else if page.Hits == nil {
+		} else if page.hits == nil {
 			return fmt.Errorf("cannot scan %s: the reply is not that of a search", name)
 		}
 		var entries []sinks.Entry
-		for _, h := range page.Hits.Hits {
+		for _, h := range page.hits {
 			location := mapping.Location{Index: public, Key: h.ID, Routing: h.Routing}
-			entries, after = append(entries, sinks.Entry{Location: location, Version: h.Version}), h.Sort[0]
+			entries, after = append(entries, sinks.Entry{Location: location, Version: h.Version}), h.Sort
 		}
 		if len(entries) > 0 {
 			err = visit(entries)

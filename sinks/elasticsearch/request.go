@@ -89,6 +89,9 @@ func (s *Sink) callOnce(ctx context.Context, timeout time.Duration, request esap
 	if err := exchange(ctx, keepBody{s.transport}, request, &body, maxReplyBytes); err != nil || reply == nil {
 		return err
 	}
+	if hits, ok := reply.(*hitsReply); ok {
+		return hits.parse(body.Bytes())
+	}
 	return json.Unmarshal(body.Bytes(), reply)
 }
 

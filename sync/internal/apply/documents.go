@@ -84,7 +84,9 @@ func (g *Generation) writeDocuments(ctx context.Context, c *Changes, out *writeB
 		leaveEarlier(d)
 	}
 	for ns, ids := range unread {
-		err := g.Source.Keys(ctx, g.Query(ns, c.latest), ids, func(page snapshot.Page) error {
+		q := g.Query(ns, c.latest)
+		q.SourceForLocation = true
+		err := g.Source.Keys(ctx, q, ids, func(page snapshot.Page) error {
 			out.addPage(ns, page)
 			for _, id := range page.Asked {
 				leaveEarlier(c.index[state.Document{Namespace: ns, ID: id}.Key()])

@@ -25,8 +25,9 @@ import (
 	"github.com/driftless-sync/driftless/sync/internal/health"
 )
 
-// generationsAtOnce bounds how many generations one batch is applied to concurrently.
-const generationsAtOnce = 8
+// generationsAtOnce bounds how many generations one batch is applied to concurrently, for the sake of memory. A batch
+// of up to fewEvents needs little, and its delay is made of round trips, so it goes to four times as many.
+const generationsAtOnce, fewEvents = 8, 16
 
 // Tail lasts for one term. Only one goroutine may use it, so that nothing races with a batch.
 type Tail struct {
@@ -99,7 +100,9 @@ func (t *Tail) applyEvents(ctx context.Context, events []changestream.Event) (wo
 
 	gaps := make([]*state.Reason, len(generations))
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(generationsAtOnce)
+	if group.SetLimit(generationsAtOnce); len(events) <= fewEvents {
+		group.SetLimit(4 * generationsAtOnce)
+	}
 	for i, g := range generations {
 		var changes *apply.Changes
 		changes, gaps[i] = g.Collect(events)
