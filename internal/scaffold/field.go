@@ -171,7 +171,7 @@ var plainTypes = map[kinds]string{
 func (f *field) suggest() suggestion {
 	const stored = "{type: object, enabled: false}"
 	switch k := f.kinds; {
-	case f.place, k == object && f.geoJSON == f.objects && f.objects > 0:
+	case f.place, k == object && f.geoJSON == f.objects && f.objects > 0 && !f.hasIndexedCoordinates():
 		return f.suggestPlace()
 	case f.asVector != (suggestion{}):
 		return f.asVector
@@ -198,6 +198,12 @@ func (f *field) suggest() suggestion {
 		words.why = "values of several types"
 	}
 	return words
+}
+
+// hasIndexedCoordinates reports whether queries name the pair inside a GeoJSON point, and not the point.
+func (f *field) hasIndexedCoordinates() bool {
+	pair := f.children["coordinates"]
+	return pair != nil && pair.place
 }
 
 // suggestPlace ignores bad values only where they are to be expected, since that hides good ones too.

@@ -58,7 +58,7 @@ func TestRulesDashboardAndManualNameTheMetricsThatAreServed(t *testing.T) {
 		alertsFile: read(t, alertsFile), dashboardFile: strings.Join(dashboardQueries(t), "\n"), manualFile: manual,
 	} {
 		for _, name := range find(t, `\b((?:driftless|process)_\w+)`, text) {
-			if !slices.Contains(served, name) {
+			if !slices.Contains(served, name) && name != "driftless_vectors" { // a collection of the state
 				t.Errorf("%s names %s, which is not served", file, name)
 			}
 		}

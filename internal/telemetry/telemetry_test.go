@@ -104,8 +104,9 @@ func troubled(text string) *scripted {
 			Stuck: &sync.Stuck{Reason: text}, LagSeconds: new(95.0), OplogHeadroomSeconds: new(95.0),
 			Jobs: []sync.Job{{Kind: "refill", Subject: text, Done: 1, Total: 2}}},
 	}
+	entry := sync.TargetStatus{Mapping: "outbox", Sink: "redis", Phase: sync.PhaseTailing, Events: &sync.EventCounts{Published: 3}}
 	return &scripted{
-		activity: sync.Activity{Leading: true, Targets: targets, Lanes: []sync.LaneActivity{
+		activity: sync.Activity{Leading: true, Models: make([]sync.ModelCounters, 1), Targets: append(targets, entry), Lanes: []sync.LaneActivity{
 			{LaneStatus: lane, Counters: sync.Counters{Snapshots: map[string]int64{"history_lost": 1}}},
 		}},
 		status: sync.Status{

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"syscall"
 	"testing"
 )
 
@@ -21,13 +22,23 @@ func ReservePort() (port int, reservation io.Closer, err error) {
 		if reservation, err = net.ListenPacket("udp4", loopback(port)); err != nil {
 			continue
 		}
-		var listener net.Listener
-		if listener, err = net.Listen("tcp4", loopback(port)); err == nil {
-			return port, reservation, listener.Close()
+		if err = probePort(port); err == nil {
+			return port, reservation, nil
 		}
 		err = errors.Join(err, reservation.Close())
 	}
 	return 0, nil, fmt.Errorf("no free loopback port: %w", err)
+}
+
+func probePort(port int) error {
+	// A child that is being started would hold the listener for a moment after it is closed here.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.Listen("tcp4", loopback(port))
+	if err != nil {
+		return err
+	}
+	return listener.Close()
 }
 
 // FreeAddr returns a loopback host:port that is reserved for this test, and on which nothing listens.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -186,6 +187,11 @@ func (p *TCPProxy) Heal() error {
 
 func (p *TCPProxy) listen(r *route) error {
 	listener, err := net.Listen("tcp4", r.addr)
+	// A child that is being started holds the last listener until it runs its program.
+	for began := time.Now(); errors.Is(err, syscall.EADDRINUSE) && time.Since(began) < 5*time.Second; {
+		time.Sleep(time.Millisecond)
+		listener, err = net.Listen("tcp4", r.addr)
+	}
 	if err != nil {
 		return fmt.Errorf("proxy: %w", err)
 	}

@@ -35,6 +35,8 @@ type writeBatch struct {
 	index   map[mapping.Location]int
 	// bodies backs the bodies of the writes, from the first of them until a flush succeeds.
 	bodies *[]byte
+	// room spares addRow an allocation for each location.
+	room [1]mapping.Location
 	// unwritable holds the documents that have no location or body.
 	unwritable []state.Letter
 	// absent holds those that belong nowhere. Their letters are cleared last, after the deletes that make that true.
@@ -85,8 +87,7 @@ func (b *writeBatch) addRow(ns mapping.Namespace, row snapshot.Row, at bson.Time
 		b.markAbsent(document, at)
 		return
 	}
-	var room [1]mapping.Location
-	out, err := row.Output(b.generation.Mapping, ns, b.buffer(), room[:])
+	out, err := row.Output(b.generation.Mapping, ns, b.buffer(), b.room[:])
 	write := sinks.Write{Version: sinks.UpsertAt(at), Body: out.Body, ExpiresAt: out.ExpiresAt}
 	if len(out.Locations) > 0 {
 		write.Location = out.Locations[0]

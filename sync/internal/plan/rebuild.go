@@ -109,8 +109,8 @@ func (r Rebuild) Record(catalog *state.Catalog, staged bool) {
 	if newest := target.Newest(); newest != nil && newest.Stage < state.Publishing {
 		generation.Permits = newest.Permits
 		generation.Permits.Publish = newest.Permits.Publish && Equivalent(newest.Definition, target.Definition)
-		if serving := target.Published(); !staged && serving != nil && newest.Stage == state.Copying {
-			// Its own writes lose to what that one has left, which nothing updates any more.
+		if serving := Replaced(target, newest); !staged && serving != nil && newest.Stage == state.Copying {
+			// Its own writes lose to what the changed mapping has left, which nothing updates any more.
 			serving.MarkGap(state.Reason{Cause: r.Reason.Cause, Text: "a copy that was given up has overwritten keys"})
 		}
 		target.Generations = target.Generations[:len(target.Generations)-1]

@@ -93,7 +93,8 @@ func TestTheTypeJSONSaysWhenItsModuleIsMissing(t *testing.T) {
 func TestAMemberStaysUntilItsLastHolderHasLeft(t *testing.T) {
 	t.Parallel()
 	w := drill.New(t, `
-source: {enable_images: true}
+source:
+  enable_images: true
 mappings:
   - name: brands
     collection: %name%.items
