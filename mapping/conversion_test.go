@@ -13,8 +13,8 @@ import (
 
 const hexID = "65af0c0ffee0ddba11ad0b0e"
 
-func convert(input, to, rest string) string {
-	return `{"$convert":{"input":` + input + `,"to":"` + to + `",` + rest + `}}`
+func convert(to, rest string) string {
+	return `{"$convert":{"input":"$a","to":"` + to + `",` + rest + `}}`
 }
 
 func TestParentsAreFoundThroughConversions(t *testing.T) {
@@ -33,10 +33,10 @@ func TestParentsAreFoundThroughConversions(t *testing.T) {
 		"local to text":      {correlated(`{"$toString":"$a"}`, `{"$eq":["$a","$$v"]}`), hexes + others},
 		"foreign to text":    {correlated(`"$a"`, `{"$eq":[{"$toString":"$a"},"$$v"]}`), hexes + others},
 		"both to text":       {correlated(`{"$toString":"$a"}`, `{"$eq":[{"$toString":"$a"},"$$v"]}`), hexes + others},
-		"null on an error":   {correlated(convert(`"$a"`, "objectId", `"onError":null`), `{"$eq":["$a","$$v"]}`), hexes + others},
-		"text on an error":   {correlated(convert(`"$a"`, "objectId", lenient), `{"$eq":["$a","$$v"]}`), hexes + others},
-		"itself on an error": {correlated(convert(`"$a"`, "objectId", `"onError":"$a"`), `{"$eq":["$a","$$v"]}`), hexes + others},
-		"a foreign error":    {correlated(`"$a"`, `{"$eq":[`+convert(`"$a"`, "objectId", lenient)+`,"$$v"]}`), hexes + others},
+		"null on an error":   {correlated(convert("objectId", `"onError":null`), `{"$eq":["$a","$$v"]}`), hexes + others},
+		"text on an error":   {correlated(convert("objectId", lenient), `{"$eq":["$a","$$v"]}`), hexes + others},
+		"itself on an error": {correlated(convert("objectId", `"onError":"$a"`), `{"$eq":["$a","$$v"]}`), hexes + others},
+		"a foreign error":    {correlated(`"$a"`, `{"$eq":[`+convert("objectId", lenient)+`,"$$v"]}`), hexes + others},
 		"each of an array":   {correlated(`{"$map":{"input":"$list","as":"i","in":{"$toObjectId":"$$i"}}}`, `{"$in":["$a","$$v"]}`), hexes},
 		"text in an array":   {correlated(`"$list"`, `{"$in":[{"$toString":"$a"},"$$v"]}`), hexes + others},
 		"two fields":         {correlated(`"$$ROOT"`, `{"$and":[{"$eq":["$a","$$v.a"]},{"$eq":["$$v.b","$b"]}]}`), hexes + others},
@@ -110,8 +110,8 @@ func TestAPlainEqualityLeadsBeforeAConvertedOne(t *testing.T) {
 
 func TestOtherConversionsAreRefusedWithOneThatWorks(t *testing.T) {
 	for _, v := range []string{
-		`{"$toLower":"$a"}`, `{"$toString":{"$toObjectId":"$a"}}`, convert(`"$a"`, "int", `"onError":0`),
-		convert(`"$a"`, "string", `"onNull":"$b"`), `{"$map":{"input":"$a","in":{"$toObjectId":"$b"}}}`,
+		`{"$toLower":"$a"}`, `{"$toString":{"$toObjectId":"$a"}}`, convert("int", `"onError":0`),
+		convert("string", `"onNull":"$b"`), `{"$map":{"input":"$a","in":{"$toObjectId":"$b"}}}`,
 	} {
 		_, err := mapping.Compile(complete(pipeline(correlated(v, `{"$eq":["$a","$$v"]}`))))
 		if err == nil || !strings.Contains(err.Error(), "one $toObjectId") {

@@ -19,11 +19,15 @@ func (a *app) checkCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check",
 		Short: "Test the config and the servers, and change nothing",
-		Long: `Validate the config, then test topology, versions, rights, images, the oplog window, the indexes that joins and
-templates need, index names, index templates, number types, and Redis's sharding and eviction policy. The search
-server judges each mapping's settings and mappings, in a request that creates no index. Field paths are compared with
-a sample of 1,000 documents. It names collections that would share locations, a sink that is not the one last written
-to, and the snapshots that this config would start. Each warning and error comes with its fix.
+		Long: `Find what would go wrong before you run. Each warning and error comes with its fix. It tests:
+
+- The config, and its field paths against a sample of 1,000 documents.
+- MongoDB: topology, version, rights, pre-images, the oplog window, and the indexes that joins and templates need.
+- Search: index names and templates, number types, and each mapping's settings, in a request that creates no index.
+- Redis's sharding and eviction policy, Kafka's transactions and message size, and each model's vectors.
+
+It also names collections whose ids or keys would collide, a sink that is not the one last written to, and the
+snapshots that this config would start.
 
 The exit status is 0 if there are only warnings, 1 if there are errors, and 2 if the config is not valid.`,
 		Example: `  driftless check

@@ -17,8 +17,8 @@ func (a *app) deadLettersCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "dead-letters",
 		Short: "List or retry the documents that a sink refused",
-		Long: `A document that a sink refuses, or that has no location, is absent from its target and named in the dead
-letters. A later good write of the document clears its letter.`,
+		Long: `A dead letter records a document that is missing from an index or from Redis, because the server refused it or
+it lacks a field that its id or key needs. A later good write of the document clears the letter.`,
 		Example: "  driftless dead-letters list\n  driftless dead-letters retry products",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {

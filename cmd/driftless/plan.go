@@ -17,9 +17,9 @@ func (a *app) planCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "plan [MAPPING...]",
 		Short: "Say what starting with this config would do, and change nothing",
-		Long: `For each target, say whether it would be created, rebuilt, changed in place, restored from a kept copy or left
-as an orphan, which keys of the config cause that, how many documents it has now and would have, and show a few of them
-before and after. A count that would take long is estimated from 1,000 documents, and marked with "about".`,
+		Long: `For each mapping in each sink, say whether it would be created, rebuilt, changed in place, restored from its
+previous index or no longer written. Name the keys of the config that cause that, count the documents now and after, and
+show a few of them. A count that would take long is estimated from 1,000 documents, and marked with "about".`,
 		Example: "  driftless plan -c next.yaml\n  driftless plan products --json",
 		RunE: func(command *cobra.Command, mappings []string) error {
 			return a.withDeployment(command, func(ctx context.Context, d *wiring.Deployment) error {

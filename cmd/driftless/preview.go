@@ -17,7 +17,7 @@ func (a *app) previewCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "preview MAPPING",
 		Short: "Print what would be written, and change nothing",
-		Long: `Print the location and body that a mapping makes of a few documents, or why a document is left out.
+		Long: `Print the id or key and the body that a mapping makes of a few documents, or why a document is left out.
 An id is tried as text, as a number, as an ObjectId, as a UUID, as a date and as Extended JSON. If no _id
 is one of those, it is taken for what Driftless wrote: an id in the index, a Redis key, or an _id in a report.`,
 		Example: `  driftless preview products

@@ -34,7 +34,10 @@ func (a *app) root() *cobra.Command {
 		Use:   "driftless",
 		Short: "Keep Elasticsearch indexes and Redis keys equal to MongoDB collections",
 		Long: `Driftless copies MongoDB collections into Elasticsearch, OpenSearch and Redis, follows the change stream, and
-copies again by itself whenever that is the only way to be exact.
+copies again by itself whenever that is the only way to be exact. It also publishes changes to Kafka and Redis Streams.
+
+A mapping says which collections go where. A sink is a server that is written to, and a target is one mapping's index
+or keys in one sink. Where a command takes a mapping, most also take the name of an entry under events.
 
 Results go to standard output, logs and progress to standard error. The exit status is 0 when done, 1 on failure,
 2 for bad usage or a bad config, and 3 when verify found differences that remain.`,

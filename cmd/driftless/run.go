@@ -28,9 +28,9 @@ it runs. SIGINT and SIGTERM drain, checkpoint and release the lease. SIGHUP relo
 it serves health checks, metrics, a status page and /wait.
 
 With --once it exits when everything is published and applied up to the moment the snapshots ended or it started,
-whichever is later. Beside a running service it only waits for that. It fails if a mapping is held or has shrunk
-by more than max_shrink, or if that service writes to another server than this config names. A paused mapping is left as
-it is, and so is a copy that waits because of publish: manual.`,
+whichever is later. Beside a running service it only waits for that. It fails if a mapping needs a person
+(the phase held) or has shrunk by more than max_shrink, or if that service writes to another server than this config
+names. It passes over a paused mapping, and a copy that waits because of publish: manual.`,
 		Example: `  driftless run
   driftless run --once
   driftless run --partition 2`,

@@ -17,9 +17,9 @@ func (a *app) waitCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "wait [MAPPING...]",
 		Short: "Wait until searches find every write made so far",
-		Long: `Exit with 0 once every write that MongoDB acknowledged before the call is in the targets and searchable, or
-is a dead letter. Exit with 1 on a timeout, and at once if a mapping is held or paused. Where no service is running,
-this command applies the writes itself. Applications call GET /wait instead.`,
+		Long: `Exit with 0 once every write that MongoDB acknowledged before the call is searchable, or is a dead letter.
+Exit with 1 on a timeout, and at once if a mapping is paused or needs a person. Where no service is running, this
+command applies the writes itself. Applications call GET /wait instead.`,
 		Example: "  driftless wait\n  driftless wait products --timeout 5s",
 		RunE: func(command *cobra.Command, mappings []string) error {
 			if selection.Mappings = mappings; timeout <= 0 {

@@ -61,7 +61,7 @@ func (c consumer) take(count int) error {
 	return nil
 }
 
-// publisher makes a deployment with one entry, whose topic has the name of the collection, and lets it store its position.
+// publisher makes a deployment with one entry, whose topic is named like the collection, and stores its position.
 func (t *trial) publisher(broker *testenv.KafkaServer, of *mongo.Collection) (*deployment, error) {
 	topic := of.Database().Name() + "." + of.Name()
 	d, err := t.deploy(plan{kafka: broker.Addr, collections: []string{topic}})

@@ -24,8 +24,9 @@ import (
 const (
 	// Await is how long the server waits for an event before it reports its position instead.
 	Await = 500 * time.Millisecond
-	// FastAwait is for a command or a copy that waits for the stream, and FastestAwait for an application.
-	FastAwait    = Await / 5
+	// FastAwait is for a command or a copy that waits for the stream.
+	FastAwait = Await / 5
+	// FastestAwait is for an application that does.
 	FastestAwait = 4 * time.Millisecond
 	streamBatch  = 4000
 	// MongoDB 8.0 silently skips lost history on a cursor that has read nothing yet and is then left alone.

@@ -103,7 +103,7 @@ func (t *term) copy(ctx, reading context.Context) error {
 	}
 	t.Log.Info("snapshot published", "documents", t.at.Copy.Documents)
 	t.at.Copy, t.report.Checkpoint.Copies = nil, nil
-	return cmp.Or(t.publish(ctx, nil), t.save(ctx))
+	return cmp.Or(t.storePosition(ctx), t.save(ctx))
 }
 
 // publishPage takes and returns the digests of the span's documents that are done.

@@ -64,7 +64,7 @@ func (t *term) follow(ctx, reading context.Context) error {
 		case <-ticks.C:
 		}
 		if err == nil && time.Since(t.storedAt) > heartbeat {
-			if err = t.publish(ctx, nil); err == nil {
+			if err = t.storePosition(ctx); err == nil {
 				t.succeeded()
 			}
 		}

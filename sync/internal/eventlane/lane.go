@@ -202,7 +202,7 @@ func (t *term) run(ctx, stop context.Context) error {
 		err = t.follow(ctx, reading)
 	}
 	if !t.broken && (stop.Err() != nil || errors.Is(err, failure.ErrReloaded)) {
-		return cmp.Or(t.publish(ctx, nil), t.save(ctx), err)
+		return cmp.Or(t.storePosition(ctx), t.save(ctx), err)
 	}
 	return err
 }

@@ -73,7 +73,7 @@ func (t *term) begin(ctx context.Context) error {
 	} else if t.at.Retries < t.report.Retries {
 		return lostError("the sink has lost dead letters that were published on a retry, as in a failover")
 	}
-	if err := cmp.Or(t.readLetters(ctx), t.publish(ctx, nil)); err != nil {
+	if err := cmp.Or(t.readLetters(ctx), t.storePosition(ctx)); err != nil {
 		return err
 	}
 	t.report.Seen.Restart, t.report.Seen.Pause, t.report.Hold, t.held = t.asked.Restart, 0, "", false

@@ -19,12 +19,12 @@ type step struct {
 	records int
 }
 
-// publish stores records with the position that follows them.
-func (t *term) publish(ctx context.Context, records []events.Record) error {
-	_, err := t.publishAt(ctx, records, t.at)
+func (t *term) storePosition(ctx context.Context) error {
+	_, err := t.publishAt(ctx, nil, t.at)
 	return err
 }
 
+// publishAt stores records with the position that follows them.
 func (t *term) publishAt(ctx context.Context, records []events.Record, next position) (map[int]string, error) {
 	encoded, err := bson.MarshalExtJSON(next, true, false)
 	if err != nil {

@@ -119,10 +119,10 @@ type planned struct {
 }
 
 // plan returns the plans by "mapping/sink".
-func plan(t *testing.T, w drill.World, mappings ...string) map[string]planned {
+func plan(t *testing.T, w drill.World) map[string]planned {
 	t.Helper()
 	var report struct{ Targets []planned }
-	drill.Equal(t, "exit status of plan", w.RunJSON(&report, append([]string{"plan"}, mappings...)...).Code, 0)
+	drill.Equal(t, "exit status of plan", w.RunJSON(&report, "plan").Code, 0)
 	plans := map[string]planned{}
 	for _, p := range report.Targets {
 		plans[p.Mapping+"/"+p.Sink] = p

@@ -208,9 +208,9 @@ func TestATextThatIsTooLongIsADeadLetterUntilItIsChunked(t *testing.T) {
 func TestCheckComparesTheVectorWithItsField(t *testing.T) {
 	w, model, config := semanticWorld(t, 2)
 	drill.Mentions(t, w.MustRun("check").Stdout, "vectors of 4 numbers", `vector of mapping items has no vector type`, `(dimension|dims): 4`)
-	wrong := strings.NewReplacer(`-items"}`, `-items", mappings: {properties: {vector: {type: knn_vector, dimension: 5}}}}`, "from: name", "from: [name, nmae]")
+	wrong := strings.NewReplacer(`-items"}`, `-items", mappings: {properties: {vector: {type: knn_vector, dimension: 5}}}}`, "from: name", "from: [name, absent]")
 	w.Config(wrong.Replace(config))
-	drill.Mentions(t, w.Run("check").Stdout, "takes vectors of 5 numbers, but the model fake gives 4", "embeds nmae, which has no text")
+	drill.Mentions(t, w.Run("check").Stdout, "takes vectors of 5 numbers, but the model fake gives 4", "embeds absent, which has no text")
 	model.Fail(http.StatusNotFound, `{"error": "no such model"}`)
 	drill.Mentions(t, w.Run("check").Stdout, "cannot use the model fake: .*no such model")
 }
