@@ -14,6 +14,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
+	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/sync/internal/health"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
@@ -88,6 +89,7 @@ func (c *command) awaitReadable(ctx context.Context, targets []chosen) error {
 	for reached := false; err == nil; {
 		var all catalogs
 		var whole bool
+		targets = slices.DeleteFunc(slices.Clone(targets), c.hasLeftConfig)
 		if all, whole, err = c.readServing(ctx, targets); err != nil {
 			break
 		}
@@ -101,6 +103,14 @@ func (c *command) awaitReadable(ctx context.Context, targets []chosen) error {
 		}
 	}
 	return err
+}
+
+// hasLeftConfig holds for a target that a reload has taken out since it was chosen, and that will never catch up.
+func (s *Service) hasLeftConfig(want chosen) bool {
+	return !slices.ContainsFunc(s.configured(), func(l Lane) bool {
+		return l.Name == want.lane.Name &&
+			slices.ContainsFunc(l.Mappings, func(d mapping.Definition) bool { return d.Name == want.definition.Name })
+	})
 }
 
 func (c *command) sourceTime(ctx context.Context) (bson.Timestamp, error) {

@@ -81,3 +81,20 @@ func TestSearchAfterAWaitFindsTheWrite(t *testing.T) {
 	w.Delete("items", 1)
 	w.Fails(1, "wait --timeout 1s", "timed out after 1s|gave up after 1s")
 }
+
+func TestWaitGoesOnWithoutAMappingThatAReloadTakesOut(t *testing.T) {
+	t.Parallel()
+	const settings = listening + "\nsnapshot: {rate: 1}\nmappings:\n"
+	const large = `  - {name: large, collection: "%name%.large", elasticsearch: {index: "%name%-large"}}` + "\n"
+	const small = `  - {name: small, collection: "%name%.small", elasticsearch: {index: "%name%-small"}}` + "\n"
+	w := drill.New(t, settings+small+large)
+	w.Insert("large", drill.Documents(1000, func(int) bson.M { return bson.M{} })...)
+	s, answer := serve(w), make(chan error)
+	go func() { answer <- s.wait(t.Context(), "") }()
+	status, _, err := get(t.Context(), s.url+"wait?timeout=500ms&mapping=large")
+	testenv.Must(t, err)
+	drill.Equal(t, "the answer during the copy", status, http.StatusGatewayTimeout)
+	w.Config(settings + small)
+	s.Reload()
+	testenv.Must(t, <-answer)
+}
