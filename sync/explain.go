@@ -169,7 +169,7 @@ func (e *explainer) follow(ctx context.Context, ns mapping.Namespace, document b
 		x.step("location", "%s%s", x.Location, andMore(len(out.Locations)-1))
 	}
 	letters, err := e.job.Letters.Of(ctx, d)
-	retry := "mend the document, or the mapping; then `driftless dead-letters retry " + e.name + "`"
+	retry := "mend the document or the mapping; if you mend the sink, run `driftless dead-letters retry " + e.name + "`"
 	switch {
 	case err != nil:
 		return err

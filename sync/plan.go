@@ -165,7 +165,13 @@ func (c change) decide() TargetPlan {
 	if serving != nil {
 		rebuilding, inPlace = plan.ChangedKeys(serving.Definition, c.after.Definition)
 	}
-	for _, key := range slices.Concat(rebuilding, inPlace) {
+	for _, key := range rebuilding {
+		p.Reasons = append(p.Reasons, key+" has changed")
+	}
+	for _, key := range inPlace {
+		if len(rebuilding) > 0 {
+			key += ", which alone needs no rebuild,"
+		}
 		p.Reasons = append(p.Reasons, key+" has changed")
 	}
 	switch {

@@ -140,7 +140,7 @@ func (c *command) readServing(ctx context.Context, targets []chosen) (all catalo
 		case target.Held() != "":
 			err = heldError(want, target.Held())
 		case target.Awaits() != nil && !serves:
-			err = heldError(want, plan.Advice(name, target.Awaits()))
+			err = waitingError(want, target.Awaits())
 		}
 	}
 	return all, whole, err

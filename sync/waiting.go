@@ -65,6 +65,12 @@ func heldError(want chosen, reason string) error {
 	return fmt.Errorf("mapping %s is %w in %s: %s", want.definition.Name, ErrHeld, want.lane.Name, reason)
 }
 
+// waitingError is an ErrHeld that names the phase which status shows.
+func waitingError(want chosen, awaits *state.Approval) error {
+	name := want.definition.Name
+	return fmt.Errorf("mapping %s is waiting in %s: %s%.0w", name, want.lane.Name, plan.Advice(name, awaits), ErrHeld)
+}
+
 // summarize fails if one of the targets is held, or has shrunk.
 func (c *command) summarize(ctx context.Context, all catalogs, targets []chosen) (summary Summary, _ error) {
 	var failures []error
@@ -76,7 +82,7 @@ func (c *command) summarize(ctx context.Context, all catalogs, targets []chosen)
 		} else if held := target.Held(); held != "" {
 			failures = append(failures, heldError(want, held))
 		} else if awaits := target.Awaits(); awaits != nil && awaits.Shrunk {
-			failures = append(failures, heldError(want, plan.Advice(name, awaits)))
+			failures = append(failures, waitingError(want, awaits))
 		} else if awaits != nil {
 			summary.Waiting++
 		}

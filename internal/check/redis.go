@@ -118,7 +118,7 @@ func (c *Checker) redisInfo(ctx context.Context, node redis.Cmdable) (fit bool, 
 	case info["role"] == "slave":
 		c.Add(Error, topicRedis, c.key()+".url is a replica", "give the address of its master, "+info["master_host"])
 	default:
-		c.Add(OK, topicRedis, "the cache is "+server, "")
+		c.Add(OK, topicRedis, "the server is "+server, "")
 		c.eviction(info["maxmemory_policy"])
 		return true, nil
 	}

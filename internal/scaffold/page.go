@@ -86,7 +86,7 @@ mappings:`)
 func (p *page) mapping(c *collection, short string) {
 	p.line(1, "- name: %s", scalar(c.name))
 	p.line(2, "collection: %s", scalar(p.database+"."+c.name))
-	p.line(2, "max_shrink: 50%% # a change here that leaves this much fewer documents waits for `driftless publish`")
+	p.line(2, "max_shrink: 50%% # a change here that loses over half of the documents waits for `driftless publish`")
 	if len(c.secrets) > 0 {
 		var paths []string
 		for _, path := range c.secrets {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -121,34 +122,43 @@ func laterWriterShutsOutTheEarlier(e *entry) {
 
 // Each writer counts on from its position until the next one comes between, at any point of a call.
 func positionMovesWithTheRecords(e *entry) {
+	const rounds = 60
 	var writers sync.WaitGroup
 	var next int
-	for round := range 20 {
+	var opened atomic.Int64
+	for round := range rounds + 1 {
 		w, position := e.open()
+		opened.Add(1)
 		writers.Wait()
 		next, _ = strconv.Atoi(position) // there is none at first
-		if round == 19 {
+		if round == rounds {
 			break
 		}
-		began := make(chan struct{})
+		began, took := make(chan struct{}), time.Now()
 		writers.Go(func() {
 			begin := sync.OnceFunc(func() { close(began) })
 			defer begin()
 			for n, err := next, error(nil); err == nil; n += 2 {
 				topic := []string{"a", "b"}[n/2%2]
 				records := []events.Record{e.numbered(topic, n), e.numbered(topic, n+1)}
-				_, err = w.Publish(e.Context(), records, fmt.Append(nil, n+2))
+				late := opened.Load() > int64(round+1)
+				if _, err = w.Publish(e.Context(), records, fmt.Append(nil, n+2)); late && err == nil {
+					e.Error("the earlier writer has published")
+					return
+				}
 				begin()
 			}
 		})
+		// Without this the two would meet at the same point of a call in every round.
 		<-began
+		time.Sleep(time.Since(took) * time.Duration(round) / rounds)
 	}
 	want := map[string][]events.Record{}
 	for n := range next {
 		topic := []string{"a", "b"}[n/2%2]
 		want[topic] = append(want[topic], e.numbered(topic, n))
 	}
-	e.equal("some records in each round", true, next >= 2*19)
+	e.equal("some records in each round", true, next >= 2*rounds)
 	e.wantRead("a", want["a"]...)
 	e.wantRead("b", want["b"]...)
 }

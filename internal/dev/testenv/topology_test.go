@@ -65,10 +65,11 @@ func TestThreeMembersLagStepDownAndOutliveThePrimary(t *testing.T) {
 	second, err := m.Primary(ctx)
 	Must(t, err)
 	equal(t, first != second, true)
+	insert(t, m.Client, 2) // the driver retries a write once, so it must learn of one change at a time
 	second.Kill()
-	insert(t, m.Client, 2)
+	insert(t, m.Client, 3)
 	Must(t, second.Restart(ctx))
-	equal(t, count(t, m.Client), 2)
+	equal(t, count(t, m.Client), 3)
 }
 
 func TestTwoShardsShareACollection(t *testing.T) {

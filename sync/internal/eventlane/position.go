@@ -72,6 +72,8 @@ func (t *term) begin(ctx context.Context) error {
 		}
 	} else if t.at.Retries < t.report.Retries {
 		return lostError("the sink has lost dead letters that were published on a retry, as in a failover")
+	} else if !hasRun {
+		t.Log.Info("entry continues from the position that the sink holds", "from", spell(t.at.Time))
 	}
 	if err := cmp.Or(t.readLetters(ctx), t.storePosition(ctx)); err != nil {
 		return err

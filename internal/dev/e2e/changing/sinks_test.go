@@ -24,7 +24,7 @@ func TestSecondSinkOfATypeIsAddedAndTheFirstRetired(t *testing.T) {
 	w.Once()
 	config := func(to string) { w.Config(withSinks("redis", "%redis%", next.URL, redisKey, to)) }
 	config("[redis, next]")
-	drill.Mentions(t, w.MustRun("check").Stdout, `next: the cache is Redis`, `items in next would start a snapshot`)
+	drill.Mentions(t, w.MustRun("check").Stdout, `next: the server is Redis`, `items in next would start a snapshot`)
 	drill.Snapshots(t, w.Once().Stderr, "first_snapshot")
 	w.Fails(2, "retire items --sink redis", "still in the config")
 

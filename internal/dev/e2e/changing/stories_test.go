@@ -36,7 +36,7 @@ func TestFilterTypoWaitsAndRevertingTheConfigTakesItBack(t *testing.T) {
 	drill.Equal(t, "a sample after", p.Samples[0].After.LeftOut, "it does not pass the filter")
 
 	s.Reload()
-	w.Fails(1, "run --once", `held in elasticsearch: .*leaves 0 of \d+ documents`, `held in redis: .*leaves 0 of`)
+	w.Fails(1, "run --once", `waiting in elasticsearch: .*leaves 0 of \d+ documents`, `waiting in redis: .*leaves 0 of`)
 	drill.Equal(t, "phase", w.Status()["items/redis"].Phase, "waiting")
 	awaitIndexes(w, 2)
 
@@ -69,7 +69,8 @@ func TestNewAnalyserIsTriedPublishedAndTakenBack(t *testing.T) {
 
 	w.Config(after)
 	drill.Equal(t, "reasons", plan(t, w)["items/elasticsearch"].Reasons,
-		[]string{"mappings.properties.title.analyzer has changed", "keep_previous has changed", "publish has changed"})
+		[]string{"mappings.properties.title.analyzer has changed",
+			"keep_previous, which alone needs no rebuild, has changed", "publish, which alone needs no rebuild, has changed"})
 	other.Reload()
 	trial := search(w, w.AwaitTarget("items/elasticsearch", inPhase("waiting")).WaitingIndex)
 	w.Insert("items", `{"_id": "late", "title": "jumping"}`)
