@@ -60,9 +60,9 @@ SEED ?= 1
 LEASE ?= $(if $(filter production,$(TOPOLOGY)),3s,2s)
 TOPOLOGY ?= single
 
-# The other topologies start their servers themselves.
+# The production topology starts all its servers itself.
 chaos: ## Run seeded rounds of random writes and faults; takes FAULTS, SEED, and TOPOLOGY=production or events
-	$(if $(filter single,$(TOPOLOGY)),$(WITH_SERVERS)) go test -count=1 -parallel 8 -timeout 3h -v \
+	$(if $(filter production,$(TOPOLOGY)),,$(WITH_SERVERS)) go test -count=1 -parallel 8 -timeout 3h -v \
 		./internal/dev/e2e/$(if $(filter events,$(TOPOLOGY)),publishing -run Chaos,chaos) $(TESTFLAGS) \
 		-chaos.faults $(FAULTS) -chaos.seed $(SEED) -chaos.lease $(LEASE) -chaos.topology $(TOPOLOGY)
 
