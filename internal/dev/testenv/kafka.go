@@ -111,7 +111,7 @@ super.users=User:ANONYMOUS
 // Proxy starts the one that listens on ProxyAddr.
 func (k *KafkaServer) Proxy(tb testing.TB) *TCPProxy {
 	p := newTCPProxy(tb, k.Proxied)
-	p.Addr = k.ProxyAddr
+	p.Addr, p.routes[0].addr = k.ProxyAddr, k.ProxyAddr
 	Must(tb, p.Heal())
 	return p
 }
