@@ -297,6 +297,7 @@ func (p *SearchProxy) forwardTo(target *url.URL, r *http.Request, body []byte) (
 	}
 	out.Header = r.Header.Clone()
 	out.Header.Del("Content-Encoding")
+	out.Header.Del("Connection") // or else the server closes a connection that the transport keeps for the next request
 	out.Header.Set("Accept-Encoding", "identity")
 	response, err := p.transport.RoundTrip(out)
 	if err != nil {
