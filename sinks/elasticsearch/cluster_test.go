@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -341,4 +342,22 @@ func TestAmazonsReasonIsShownWithoutTheLogin(t *testing.T) {
 		fails(t, err, sinks.ErrDenied, want)
 		equal(t, strings.Contains(err.Error(), "hunter2"), false)
 	}
+}
+
+func TestAWildcardWhoseMatchVanishesIsAskedAgain(t *testing.T) {
+	f := newFixture(t)
+	g := f.create(1, "@", unindexed)
+	var asked sync.Map
+	f.proxy.SetHook(func(r testenv.SearchRequest) testenv.Fault {
+		if _, again := asked.LoadOrStore(r.Path, true); again || !strings.Contains(r.Path, "*") {
+			return testenv.Fault{}
+		}
+		return testenv.Fault{Page: 404, PageBody: `{"error":{"type":"index_not_found_exception","reason":"no such index [a]"},"status":404}`}
+	})
+	_, err := f.sink.readShards(t.Context(), f.sink.names.patterns()...)
+	testenv.Must(t, err)
+	_, err = f.sink.readLightView(t.Context())
+	testenv.Must(t, err)
+	_, err = f.sink.Count(t.Context(), g)
+	testenv.Must(t, err)
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
@@ -56,7 +58,12 @@ func (s *Sink) callAndCount(ctx context.Context, what string, request esapi.Requ
 		if kindOf(err) == kindUnknown {
 			unanswered++
 		}
-		if try >= triesFor(err) || pace.Wait(ctx) != nil {
+		tries := triesFor(err)
+		// With security on, the server expands a wildcard first, and then misses a match that was removed meanwhile.
+		if kindOf(err) == kindGone && namesOnlyWildcards(request) {
+			tries = maxTries
+		}
+		if try >= tries || pace.Wait(ctx) != nil {
 			return unanswered, fmt.Errorf("cannot %s: %w", what, err)
 		}
 	}
@@ -69,6 +76,25 @@ func firstTimeout(request esapi.Request) time.Duration {
 		return 2 * time.Second
 	}
 	return 15 * time.Second
+}
+
+func namesOnlyWildcards(request esapi.Request) bool {
+	var names []string
+	switch r := request.(type) {
+	case esapi.IndicesStatsRequest:
+		names = r.Index
+	case esapi.IndicesGetRequest:
+		names = r.Index
+	case esapi.IndicesGetSettingsRequest:
+		names = r.Index
+	case esapi.IndicesGetAliasRequest:
+		names = r.Index
+	case esapi.IndicesRefreshRequest:
+		names = r.Index
+	case esapi.CountRequest:
+		names = r.Index
+	}
+	return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(name, "*") })
 }
 
 // triesFor is how often a request that fails in this way is sent.
