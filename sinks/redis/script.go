@@ -18,24 +18,24 @@ var luaFiles embed.FS
 
 // Redis refuses a script without allow-oom before it starts when memory is full, so no write is left half done.
 var (
-	leadScript       = newScript("lead", "allow-oom")
-	createScript     = newScript("create", "allow-oom")
-	upsertScript     = newScript("write", "")
-	deleteScript     = newScript("write", "allow-oom")
-	sweepScript      = newScript("sweep", "allow-oom")
-	echoScript       = newScript("echo", "allow-oom")
-	checkScript      = newScript("check", "allow-oom")
-	roomScript       = newScript("check", "")
-	openEventsScript = newScript("events", "allow-oom")
-	publishScript    = newScript("events", "")
-	readScript       = newScript("read", "no-writes")
+	leadScript       = newScript("allow-oom", "lead")
+	createScript     = newScript("allow-oom", "create")
+	upsertScript     = newScript("", "beginwrite", "records", "write")
+	deleteScript     = newScript("allow-oom", "beginwrite", "records", "write")
+	sweepScript      = newScript("allow-oom", "records", "sweep")
+	echoScript       = newScript("allow-oom", "echo")
+	checkScript      = newScript("allow-oom", "records", "check")
+	roomScript       = newScript("", "records", "check")
+	openEventsScript = newScript("allow-oom", "events")
+	publishScript    = newScript("", "events")
+	readScript       = newScript("no-writes", "records", "read")
 )
 
 type script struct{ source, digest string }
 
-func newScript(name, flags string) *script {
+func newScript(flags string, files ...string) *script {
 	source := "#!lua flags=" + flags + "\n"
-	for _, file := range []string{"ledger", name} {
+	for _, file := range append([]string{"ledger"}, files...) {
 		text, err := luaFiles.ReadFile("lua/" + file + ".lua")
 		if err != nil {
 			panic(err)

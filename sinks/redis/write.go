@@ -9,7 +9,7 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// The kinds of call to lua/write.lua. All but the last two are also the types of the keys.
+// The kinds of call to lua/beginwrite.lua. All but the last two are also the types of the keys.
 const (
 	kindString     = "string"
 	kindHash       = "hash"

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -105,6 +106,36 @@ func TestLargeValuesAreSplitOverCalls(t *testing.T) {
 	f.write(f.generation("a", 1, Options{}), sinks.Applied, f.many("k", 5, 3, body)...)
 	f.equal(int64(3), f.writer.(*writer).calls[0].Load()-before)
 	f.holds("k4", body)
+}
+
+// A call with one key can end in lua/beginwrite.lua, and one with two never does.
+func TestAKeyFaresTheSameAloneAndBesideAnother(t *testing.T) {
+	f := onShared(t)
+	random, outcomes := rand.New(rand.NewPCG(1, 1)), map[sinks.Outcome]int{}
+	for step := range 1200 {
+		g := f.generation([]string{"a", "a", "a", "b"}[random.IntN(4)], 1+random.Int64N(2), Options{})
+		g.Replaces = g.Number - 1
+		version, body := sinks.Version(2+random.IntN(8)), ""
+		if !version.IsDelete() {
+			body = fmt.Sprint(step)
+		}
+		type fate struct {
+			Result  sinks.Result
+			Value   string
+			Records string
+		}
+		after := func(name string, others ...sinks.Write) fate {
+			write := f.at(fmt.Sprint(name, step/6), version, body)
+			results, err := f.writer.Write(t.Context(), g, append([]sinks.Write{write}, others...))
+			f.must(err)
+			entry := text(f.do("hget", f.sink.ledgers[0], write.Location.Key))
+			return fate{results[0], text(f.do("get", write.Location.Key)), fmt.Sprint(parseEntry(entry))}
+		}
+		alone := after("alone")
+		f.equal(after("beside", f.at("another", version, body)), alone)
+		outcomes[alone.Result.Outcome]++
+	}
+	f.equal(3, len(outcomes))
 }
 
 func TestForeignKeysSurviveDeletesAndSweeps(t *testing.T) {

@@ -4,6 +4,7 @@ local field = 'driftless:owner:' .. id
 local refusal, owner = fence(field)
 if refusal then return refusal end
 local oldest, newest, floor, name = splitOwner(owner)
+local function max(a, b) return less(a, b) and b or a end
 
 if step == 'raise' then
   -- New generations are numbered above the highest one, and must not start out below the floor.

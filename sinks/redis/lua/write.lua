@@ -1,26 +1,4 @@
--- Applies writes of one kind to KEYS[2..]. Returns the position of each write that was not applied, followed by false
--- if it was superseded, by the name of the mapping that holds the key, or by a list with the reason for its refusal.
-local id, number, name, kind, ttl, keep, takeOver, pruning, versions, spared, prefix = unpack(ARGV, 4, 14)
--- Then come the words of each write: its member or its expiry, if prefix says so, and its value. That of a hash is its
--- number of words and then the words.
-local argument = 15
-local ownerField = 'driftless:owner:' .. id
-local refusal, owner = fence(ownerField)
-refusal = refusal or kind == JSON and withoutJSON(KEYS[2])
-if refusal then return refusal end
-
-local skipped = {}
-local function skip(position, why)
-  skipped[#skipped + 1] = position
-  skipped[#skipped + 1] = why
-end
-
-if not admit(ownerField, owner, number, name) then
-  for i = 1, #KEYS - 1 do skip(i, false) end
-  count()
-  return skipped
-end
-
+-- Goes on from beginwrite.lua.
 local function deadline(expiry)
   return struct.pack('>I4', math.min(math.max(now(), math.floor((expiry or 0) / 1000)) + keep, 4294967295))
 end
