@@ -44,7 +44,7 @@ type Batch struct {
 type Stream interface {
 	// Position is the one after the last batch returned.
 	Position() state.Position
-	// Next returns the next batch, which is empty when the stream has caught up.
+	// Next returns the next batch, which is empty if the server has had no event for a while.
 	Next(ctx context.Context) (Batch, error)
 	Close(ctx context.Context)
 }
@@ -184,8 +184,8 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 	return b, nil
 }
 
-// moveTo sets the position to a token. caughtUp says that the server had no event after it.
-func (s *stream) moveTo(token bson.Raw, caughtUp bool) {
+// moveTo sets the position to a token. empty says that it came without events.
+func (s *stream) moveTo(token bson.Raw, empty bool) {
 	at := tokenTime(token)
 	if at.IsZero() {
 		return
@@ -197,16 +197,27 @@ func (s *stream) moveTo(token bson.Raw, caughtUp bool) {
 	}
 	// More events of the token's own time can follow: in the same transaction, from another shard, or from a write that
 	// has yet to happen if the token is one that the server made up for a new cursor.
-	if caughtUp && s.opening == nil && !s.source.Sharded() {
+	if empty && s.opening == nil && !s.source.Sharded() {
 		p.Through = clustertime.Later(p.Through, at)
 	} else {
 		p.Through = clustertime.Later(p.Through, clustertime.JustBefore(at))
 	}
-	// Lag is measured between two of the server's own times, so that a host's clock may be off.
-	p.CurrentAt = time.Now()
-	if now := s.session.OperationTime(); !caughtUp && now != nil && now.T > at.T {
-		p.CurrentAt = p.CurrentAt.Add(-time.Duration(now.T-at.T) * time.Second)
+	p.CurrentAt = currentAt(p.CurrentAt, at, *cmp.Or(s.session.OperationTime(), &at), empty, s.source.Sharded())
+}
+
+// currentAt is when the source was at a token's time. It takes the distance between two of the server's own times, so
+// that a host's clock may be off.
+func currentAt(previous time.Time, token, now bson.Timestamp, empty, sharded bool) time.Time {
+	measured := time.Now().Add(-time.Duration(max(now.T, token.T)-token.T) * time.Second)
+	switch {
+	case empty && !sharded:
+		return time.Now()
+	case empty && previous.After(measured):
+		// mongos also sends an empty batch while its shards are still scanning, so that does not mean "caught up". Nor is
+		// it a step back: an idle shard is seconds behind for a moment whenever the cluster's time moves on.
+		return previous
 	}
+	return measured
 }
 
 func (s *stream) Close(ctx context.Context) {

@@ -34,7 +34,7 @@ type streamMode struct {
 // after an event cannot confirm that event's time until MongoDB's next write.
 func (m streamMode) after(b changestream.Batch, poll time.Duration) streamMode {
 	lag := time.Since(b.Position.CurrentAt)
-	m.behind = lag > checkpoint.FarBehind || m.behind && lag > nearlyCurrent && len(b.Events) > 0
+	m.behind = lag > checkpoint.FarBehind || m.behind && lag > nearlyCurrent
 	if len(b.Events) == 0 {
 		m.poll = poll
 	}

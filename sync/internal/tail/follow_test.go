@@ -22,6 +22,7 @@ func TestStreamModeFollowsLagAndWaiters(t *testing.T) {
 		"falls behind":                      {events: 1, lag: 2 * checkpoint.FarBehind, want: behind},
 		"a little late":                     {events: 1, lag: 2 * nearlyCurrent},
 		"still catching up":                 {before: behind, events: 1, lag: 2 * nearlyCurrent, want: behind},
+		"shards still scanning":             {before: behind, lag: 2 * nearlyCurrent, want: behind},
 		"caught up":                         {before: behind, events: 1},
 		"awaited and quiet":                 {poll: changestream.FastAwait, want: fastPoll},
 		"awaited, after an event":           {events: 1, poll: changestream.FastAwait},
