@@ -20,8 +20,10 @@ const (
 
 // Keys reads the documents with these ids, and calls visit with pages that together ask for each id once.
 func (r *Reader) Keys(ctx context.Context, q Query, ids []bson.RawValue, visit func(Page) error) error {
-	if page, complete := r.readOutputs(ctx, q, ids); complete {
-		return visit(page)
+	if page, err := r.readOutputs(ctx, q, ids); err != nil {
+		return err
+	} else if page != nil {
+		return visit(*page)
 	}
 	for len(ids) > 0 {
 		count, size := 0, 0
@@ -38,21 +40,27 @@ func (r *Reader) Keys(ctx context.Context, q Query, ids []bson.RawValue, visit f
 }
 
 // readOutputs reads a few documents through their pipeline in one command, where the output tells the location. Only if
-// each gives exactly one row is that complete. All else, errors too, is left to the read that can tell the cases apart.
-func (r *Reader) readOutputs(ctx context.Context, q Query, ids []bson.RawValue) (_ Page, complete bool) {
+// each gives exactly one row is there a page. The other cases are left to the read that can tell them apart.
+func (r *Reader) readOutputs(ctx context.Context, q Query, ids []bson.RawValue) (*Page, error) {
 	m := q.Mapping
 	if !q.SourceForLocation || len(ids) == 0 || len(ids) > fewKeys || len(m.Definition().Pipeline) == 0 ||
 		!m.KeepsID() || m.NeedsPreImage() {
-		return Page{}, false
+		return nil, nil
 	}
 	stages := q.stages(mapping.OneOf("_id", ids), q.Partition.condition())
 	outputs, at, err := r.fetch(ctx, q, q.aggregate(stages), q.concern("snapshot"))
-	page, distinct := Page{At: at, Asked: ids}, map[string]bool{}
+	if _, ofDocument := documentProblem(err); err != nil && !ofDocument && !mongoerr.RefusesSnapshots(err) {
+		return nil, err
+	}
+	page, distinct := &Page{At: at, Asked: ids}, map[string]bool{}
 	for _, output := range outputs {
 		row := Row{ID: output.Lookup("_id"), Source: output, Shaped: output}
 		page.Rows, distinct[mapping.Identity(row.ID)] = append(page.Rows, row), true
 	}
-	return page, err == nil && !at.IsZero() && len(outputs) == len(ids) && len(distinct) == len(ids)
+	if at.IsZero() || len(outputs) != len(ids) || len(distinct) != len(ids) {
+		return nil, nil
+	}
+	return page, nil
 }
 
 // stages runs the documents that meet the conditions through the mapping's filter and pipeline.
