@@ -89,12 +89,12 @@ func (c *command) awaitReadable(ctx context.Context, targets []chosen) error {
 	for reached := false; err == nil; {
 		var all catalogs
 		var whole bool
-		targets = slices.DeleteFunc(slices.Clone(targets), c.hasLeftConfig)
 		if all, whole, err = c.readServing(ctx, targets); err != nil {
 			break
 		}
 		switch {
 		case !whole:
+			targets = slices.DeleteFunc(slices.Clone(targets), c.hasLeftConfig)
 			reached, err = false, retry.Sleep(ctx, commandPoll)
 		case !reached:
 			reached, err = true, c.reach(ctx, all, targets, now)
