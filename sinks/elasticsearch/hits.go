@@ -2,82 +2,84 @@ package elasticsearch
 
 import (
 	"encoding/json"
-	"errors"
-	"strings"
+	"fmt"
 
-	"github.com/tidwall/gjson"
+	"github.com/go-faster/jx"
 
 	"github.com/driftless-sync/driftless/sinks"
 )
 
 // hit is a stored document, in a reply to _mget or _search.
 type hit struct {
-	ID, Routing, Source string
-	Version             sinks.Version
-	Found               bool
-	Error               *failure
-	// Sort is the first value that a search sorted it by.
+	ID, Routing string
+	// Source points into the reply.
+	Source  []byte
+	Version sinks.Version
+	Found   bool
+	Error   *failure
+	// Sort is the number that a search sorted it by.
 	Sort int64
 }
 
-// hitsReply is the reply to _mget or _search. With encoding/json, reading it would be most of the work of verify.
+// hitsReply is the reply to _mget or _search. It is read in one pass, or else that would be most of the work of verify.
 type hitsReply struct {
 	shardReport
 	// hits is nil if the reply has no list of them.
 	hits []hit
 }
 
-func (r *hitsReply) parse(reply []byte) (err error) {
-	if !gjson.ValidBytes(reply) {
-		return errors.New("the reply is not JSON")
-	}
+func (r *hitsReply) parse(reply []byte) error {
 	*r = hitsReply{}
-	for key, value := range gjson.ParseBytes(reply).ForEach {
-		switch key.Str {
-		case "docs":
-			r.hits, err = parseHits(value)
-		case "hits":
-			r.hits, err = parseHits(value.Get("hits"))
-		default:
-			err = json.Unmarshal([]byte("{"+key.Raw+":"+value.Raw+"}"), &r.shardReport)
-		}
-		if err != nil {
-			return err
-		}
+	if err := jx.DecodeBytes(reply).ObjBytes(r.readField); err != nil {
+		return fmt.Errorf("the reply is not a list of documents: %w", err)
 	}
 	return nil
 }
 
-func parseHits(list gjson.Result) ([]hit, error) {
-	if !list.IsArray() {
-		return nil, nil
+func (r *hitsReply) readField(d *jx.Decoder, name []byte) error {
+	switch name := string(name); {
+	case name == "_shards":
+		return unmarshalNext(d, &r.Shards)
+	case name == "hits" && d.Next() == jx.Object:
+		return d.ObjBytes(r.readField)
+	case name == "hits", name == "docs":
+		r.hits = make([]hit, 0, fetchDocuments)
+		return d.Arr(func(d *jx.Decoder) error {
+			r.hits = append(r.hits, hit{})
+			return d.ObjBytes(r.hits[len(r.hits)-1].readField)
+		})
 	}
-	hits := make([]hit, 0, fetchDocuments)
-	for _, element := range list.ForEach {
-		var h hit
-		for key, value := range element.ForEach {
-			switch key.Str {
-			case "_id":
-				h.ID = strings.Clone(value.Str) // or else an id that is remembered would keep the whole reply
-			case "_routing":
-				h.Routing = strings.Clone(value.Str)
-			case "_source":
-				h.Source = value.Raw
-			case "_version":
-				h.Version = sinks.Version(value.Int())
-			case "found":
-				h.Found = value.Bool()
-			case "sort":
-				h.Sort = value.Get("0").Int()
-			case "error":
-				refusal := new(failure)
-				if err := json.Unmarshal([]byte(value.Raw), refusal); err != nil {
-					return nil, err
-				}
-				h.Error = refusal
-			}
-		}
-		hits = append(hits, h)
+	return d.Skip()
+}
+
+func (h *hit) readField(d *jx.Decoder, name []byte) (err error) {
+	switch string(name) {
+	case "_id":
+		h.ID, err = d.Str()
+	case "_routing":
+		h.Routing, err = d.Str()
+	case "_source":
+		h.Source, err = d.Raw()
+	case "_version":
+		var version int64
+		version, err = d.Int64()
+		h.Version = sinks.Version(version)
+	case "found":
+		h.Found, err = d.Bool()
+	case "sort":
+		err = d.Arr(func(d *jx.Decoder) (err error) { h.Sort, err = d.Int64(); return err })
+	case "error":
+		err = unmarshalNext(d, &h.Error)
+	default:
+		err = d.Skip()
 	}
-	return hits, nil
+	return err
+}
+
+func unmarshalNext(d *jx.Decoder, into any) error {
+	text, err := d.Raw()
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, into)
 }

@@ -1,6 +1,7 @@
 package elasticsearch
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -60,13 +61,13 @@ func (s *Sink) Audit(
 				right = variants[at]
 			}
 			switch filter := filters[rest[i].Location.Index]; {
-			case !h.Found || h.Source == string(rest[i].Body):
+			case !h.Found || bytes.Equal(h.Source, rest[i].Body):
 			case filter.noSource:
 				// An edit by hand adds one to the version, and none of our documents has an even one.
 				difference.Stale = h.Version.IsDelete()
 				unseen.Add(whyNoSource, "")
 			default:
-				if difference.Fields, err = filter.differences(right, []byte(h.Source), unseen); err != nil {
+				if difference.Fields, err = filter.differences(right, h.Source, unseen); err != nil {
 					return nil, nil, fmt.Errorf("cannot compare %s: %w", rest[i].Location, err)
 				}
 				difference.Stale = len(difference.Fields) > 0
@@ -91,7 +92,7 @@ func (s *Sink) fetchToCompare(
 	}
 	for i, h := range hits {
 		public := locations[i].Index
-		if !h.Found || h.Source == string(wanted[i].Body) {
+		if !h.Found || bytes.Equal(h.Source, wanted[i].Body) {
 			continue
 		}
 		if filters[public] == nil {

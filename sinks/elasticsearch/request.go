@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -58,12 +59,7 @@ func (s *Sink) callAndCount(ctx context.Context, what string, request esapi.Requ
 		if kindOf(err) == kindUnknown {
 			unanswered++
 		}
-		tries := triesFor(err)
-		// With security on, the server expands a wildcard first, and then misses a match that was removed meanwhile.
-		if kindOf(err) == kindGone && namesOnlyWildcards(request) {
-			tries = maxTries
-		}
-		if try >= tries || pace.Wait(ctx) != nil {
+		if try >= triesFor(request, err) || pace.Wait(ctx) != nil {
 			return unanswered, fmt.Errorf("cannot %s: %w", what, err)
 		}
 	}
@@ -98,12 +94,14 @@ func namesOnlyWildcards(request esapi.Request) bool {
 }
 
 // triesFor is how often a request that fails in this way is sent.
-func triesFor(err error) int {
+func triesFor(request esapi.Request, err error) int {
 	switch k := kindOf(err); {
 	case isStarting(err): // as is a control index that another partition has just created
 		return 3 * maxTries
 	case k == kindBusy, k == kindUnknown && !isAbsent(err):
 		return maxTries
+	case k == kindGone && namesOnlyWildcards(request):
+		return maxTries // with security on, a wildcard is expanded first, and a match may be removed meanwhile
 	}
 	return 1
 }
@@ -149,6 +147,8 @@ func exchange(ctx context.Context, via esapi.Transport, request esapi.Request, b
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
+	length, _ := strconv.ParseUint(response.Header.Get("Content-Length"), 10, 31) // without one it grows in steps
+	body.Grow(int(min(int64(length), limit)) + bytes.MinRead)
 	n, err := body.ReadFrom(io.LimitReader(response.Body, limit+1))
 	switch {
 	case response.StatusCode >= http.StatusMultipleChoices:
