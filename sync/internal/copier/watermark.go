@@ -19,6 +19,10 @@ const (
 	rangeDuration  = apply.MaxReadAge / 4
 	firstRangeSize = 500
 	maxRangeSize   = 5000
+	// Each range takes a round trip to cut, one after the other. So with a distant source it has rangeBytes for
+	// each cutPerRangeBytes of that time.
+	cutPerRangeBytes = 4 * time.Millisecond
+	maxRangeBytes    = 4 * rangeBytes
 	// rangesPerSecond keeps a copy with a rate limit smooth.
 	rangesPerSecond = 4
 )
@@ -34,6 +38,9 @@ type watermark struct {
 	pending []*pendingRange
 	// size is that of the range being cut, and fitting the one that the last range to finish suggests.
 	size, fitting int
+	// cutBegan is for that range. The quickest cut so far tells the distance to the source.
+	cutBegan    time.Time
+	quickestCut time.Duration
 }
 
 type pendingRange struct {
@@ -47,13 +54,15 @@ type pendingRange struct {
 func (w *watermark) nextSize() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.size = min(cmp.Or(w.fitting, firstRangeSize), w.maxSize)
+	w.size, w.cutBegan = min(cmp.Or(w.fitting, firstRangeSize), w.maxSize), time.Now()
 	return w.size
 }
 
 func (w *watermark) begin(ns mapping.Namespace, span snapshot.Span) *pendingRange {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	took := time.Since(w.cutBegan)
+	w.quickestCut = min(cmp.Or(w.quickestCut, took), took)
 	r := &pendingRange{ns: ns, span: span, size: w.size}
 	w.pending = append(w.pending, r)
 	return r
@@ -65,7 +74,8 @@ func (w *watermark) finish(r *pendingRange, copied apply.Copied) {
 	r.done, r.copied = true, copied
 	if copied.Documents > 0 {
 		inTime := int64(r.size) * int64(rangeDuration) / int64(max(copied.Took, time.Millisecond))
-		w.fitting = max(1, min(rangeBytes*copied.Documents/max(copied.Bytes, 1), int(min(inTime, maxRangeSize))))
+		bytes := min(rangeBytes*max(1, int64(w.quickestCut/cutPerRangeBytes)), maxRangeBytes)
+		w.fitting = int(max(1, min(bytes*int64(copied.Documents)/int64(max(copied.Bytes, 1)), inTime, maxRangeSize)))
 	}
 	finished := 0
 	for ; finished < len(w.pending) && w.pending[finished].done; finished++ {
