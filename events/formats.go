@@ -77,6 +77,10 @@ func (w *writer) json() (r Record) {
 		w.bytes = w.wallTime().AppendFormat(w.bytes, `,"time":"2006-01-02T15:04:05.000Z"`)
 		w.value(`,"before":`, valueOf(w.Before))
 		w.value(`,"after":`, valueOf(w.After))
+		if w.Update == nil {
+			w.raw(`,"updated":null,"removed":null}`)
+			return
+		}
 		w.value(`,"updated":`, w.Update.Lookup("updatedFields"))
 		w.value(`,"removed":`, w.Update.Lookup("removedFields"))
 		if truncated := w.Update.Lookup("truncatedArrays"); !isEmpty(truncated) {

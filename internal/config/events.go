@@ -25,6 +25,7 @@ type Entry struct {
 type KafkaSink struct {
 	Brokers                       []string
 	Mechanism, Username, Password string
+	Compression                   string
 }
 
 func readKafkaSink(s Section, named *Sink) {
@@ -46,6 +47,7 @@ func readKafkaSink(s Section, named *Sink) {
 		sink.Username, sink.Password = sasl.Text("username", "SASL needs one"), sasl.Text("password", "SASL needs one")
 		s.secrets.add(sink.Password)
 	}
+	sink.Compression = s.choice(s.get("compression"), "none", "gzip", "snappy", "lz4", "zstd")
 	named.Settings, named.TLS, named.Address = sink, s.TLS(), strings.Join(sink.Brokers, ",")
 }
 

@@ -11,11 +11,16 @@ import (
 	"github.com/driftless-sync/driftless/internal/config"
 )
 
+var kafkaCodecs = map[string]kgo.CompressionCodec{
+	"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+	"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+}
+
 // Kafka is the Opener of Kafka. It gives options, since each writer needs a client of its own.
 func Kafka(sink *config.KafkaSink, certs *tls.Config) ([]kgo.Opt, func(context.Context) error, error) {
 	options := []kgo.Opt{
 		kgo.SeedBrokers(sink.Brokers...), kgo.ClientID(appName), kgo.DialTimeout(dialTimeout), kgo.DisableClientMetrics(),
-		kgo.RetryTimeout(2 * dialTimeout),
+		kgo.RetryTimeout(2 * dialTimeout), kgo.ProducerBatchCompression(kafkaCodecs[sink.Compression]),
 	}
 	if certs != nil {
 		options = append(options, kgo.DialTLSConfig(certs))

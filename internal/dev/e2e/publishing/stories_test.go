@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
@@ -229,6 +230,24 @@ events: [{collection: "%%name%%.outbox", format: outbox, start: snapshot, kafka:
 		w.Insert("outbox", `{"aggregatetype": "order", "aggregateid": 1, "payload": {}}`)
 		w.Once()
 		drill.Contains(t, "status", w.MustRun("status").Stdout, "has published 1 event.")
+	}
+}
+
+func TestRecordsAreCompressedAsTheConfigSays(t *testing.T) {
+	t.Parallel()
+	broker := testenv.FakeKafka(t)
+	codecs := map[string]kgo.CompressionCodecType{"": kgo.CodecNone, ", compression: zstd": kgo.CodecZstd}
+	for setting, want := range codecs {
+		w := newWorld(t, broker, fmt.Sprintf(`
+sinks: {kafka: {brokers: %q%s}}
+events: [{collection: "%%name%%.orders", start: snapshot, kafka: {topic: "%%name%%"}}]`, broker, setting))
+		w.Insert("orders", fmt.Sprintf(`{"text": %q}`, strings.Repeat("again ", 100)))
+		w.Once()
+		consumer, err := kgo.NewClient(kgo.SeedBrokers(broker), kgo.ConsumeTopics(w.Name))
+		testenv.Must(t, err)
+		t.Cleanup(consumer.Close)
+		record := consumer.PollRecords(t.Context(), 1).Records()[0]
+		drill.Equal(t, "the codec", kgo.CompressionCodecType(record.Attrs.CompressionType()), want)
 	}
 }
 
