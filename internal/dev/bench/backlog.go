@@ -114,6 +114,7 @@ func (b *backlog) besidePeer(method string, wanted float64, ceilings ...subject)
 }
 
 func backlogDistinct(t *trial) error {
+	const probe = "Bulks beside a bare stream"
 	products, err := t.products()
 	if err = errors.Join(err, t.warmSearch()); err != nil {
 		return err
@@ -122,11 +123,13 @@ func backlogDistinct(t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.result.want(ratio(driftless, rate, prebuiltBulks).atLeast(0.9), ratio(driftless, searchCPU, peerDefault).atMost(1))
+	t.result.want(ratio(driftless, rate, prebuiltBulks).atLeast(0.9), ratio(driftless, searchCPU, peerDefault).atMost(1),
+		ratio(probe, rate, prebuiltBulks), ratio(driftless, searchCPU, prebuiltBulks))
 	b := &backlog{t: t, source: products, passes: 1}
 	return b.besidePeer(fmt.Sprintf("One update to each of %s products. The prebuilt bulks replace every document, "+
 		"with refreshes on.", whole(products.documents)), 1.7,
-		subject{name: prebuiltBulks, run: func() (sample, error) { return t.refill(x) }})
+		subject{name: prebuiltBulks, run: func() (sample, error) { return t.refill(x) }},
+		subject{name: probe, run: func() (sample, error) { return t.refillBesideStream(x, b) }})
 }
 
 func backlogHot(t *trial) error {

@@ -14,58 +14,55 @@ import (
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
-// subjectsOf has a row's plans made into subjects, which compareSnapshots or compareBacklogs times.
-type subjectsOf func(*trial, *source, func(name string, p plan) (subject, error)) ([]subject, error)
+const oneServer, wholeCluster = "One server", "Cluster"
 
-func compareSnapshots(of subjectsOf) func(*trial) error {
-	return func(t *trial) error {
-		products, err := t.products()
-		if err != nil {
-			return err
-		}
-		subjects, err := of(t, products, func(name string, p plan) (subject, error) {
-			return t.snapshotTo(name, func(*source) plan { return p }, products), nil
-		})
-		if err != nil {
-			return err
-		}
-		return t.compare(t.options.Runs, nil, subjects...)
-	}
-}
-
-func compareBacklogs(of subjectsOf) func(*trial) error {
-	return func(t *trial) error {
-		products, err := t.products()
-		if err != nil {
-			return err
-		}
-		b := &backlog{t: t, source: products, passes: 1}
-		subjects, err := of(t, products, b.ours)
-		if err != nil {
-			return err
-		}
-		return b.compare(subjects...)
-	}
-}
-
-func (t *trial) serverAndCluster(products *source, build func(string, plan) (subject, error)) ([]subject, error) {
-	const single, clustered = "One server", "Cluster"
+// serverAndCluster makes a subject for the single Redis, and one for a cluster that it starts.
+func (t *trial) serverAndCluster(products *source, build builder) ([]subject, *redis.ClusterClient, error) {
 	t.result.describe(whole(products.documents)+" products into Redis, from the start of the process. The cluster has "+
 		"three masters, and the keys have no hash tag. Redis's CPU is that of the single server.", rate, cpuPerDocument)
-	t.result.want(ratio(clustered, rate, single).atLeast(0.7))
+	t.result.want(ratio(wholeCluster, rate, oneServer).atLeast(0.7))
 	server, err := testenv.StartRedis(t.ctx, testenv.RedisOptions{Cluster: true, Volatile: true})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	t.later(func(context.Context) error { server.Close(); return nil })
 	p, at := toRedis(products), t.addresses()
 	p.at, p.cluster, at.redis = &at, server.Client.(*redis.ClusterClient), server.URL
-	one, err := build(single, toRedis(products))
+	one, oneErr := build(oneServer, toRedis(products))
+	three, err := build(wholeCluster, p)
+	return []subject{one, three}, p.cluster, errors.Join(oneErr, err)
+}
+
+func clusterSnapshot(t *trial) error {
+	const probeOne, probeThree = bareScript + ", one server", bareScript + ", cluster"
+	products, err := t.products()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	three, err := build(clustered, p)
-	return []subject{one, three}, err
+	bodies, bodiesErr := buildBodies(products.documents)
+	subjects, cluster, err := t.serverAndCluster(products, t.snapshotsOf(products))
+	if err = errors.Join(bodiesErr, err); err != nil {
+		return err
+	}
+	t.result.want(ratio(probeThree, rate, probeOne))
+	return t.compare(t.options.Runs, nil, append(subjects, subject{name: probeOne, run: func() (sample, error) {
+		return t.scriptAll(t.nameKeyspace(t.newName()), products, bodies)
+	}}, subject{name: probeThree, run: func() (sample, error) {
+		return t.scriptAll(t.wholeCluster(cluster, t.newName()), products, bodies)
+	}})...)
+}
+
+func clusterBacklog(t *trial) error {
+	products, err := t.products()
+	if err != nil {
+		return err
+	}
+	b := &backlog{t: t, source: products, passes: 1}
+	subjects, _, err := t.serverAndCluster(products, b.ours)
+	if err != nil {
+		return err
+	}
+	return b.compare(subjects...)
 }
 
 func shardedBacklog(t *trial) error {
@@ -92,14 +89,19 @@ func shardedBacklog(t *trial) error {
 		return err
 	}
 	t.result.describe(fmt.Sprintf("One update to each of %s products on two shards, into Redis. The bare stream only "+
-		"reads the events, which hold no documents.", whole(products.documents)), rate, cpuPerDocument)
-	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8))
+		"reads the events, which hold no documents unless it looks them up.", whole(products.documents)), rate,
+		cpuPerDocument)
+	const withDocuments = bareStream + " with documents"
+	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8), ratio(driftless, rate, withDocuments))
 	b := &backlog{t: t, source: products, passes: 1}
 	ours, err := b.ours(driftless, toRedis(products))
 	if err != nil {
 		return err
 	}
 	return b.compare(ours, subject{name: bareStream, run: func() (sample, error) {
-		return t.readStream(products.Collection, b.since, b.updates)
+		return t.readStream(products.Collection, b.since, b.updates, options.Default)
+	}}, subject{name: withDocuments, rival: true, run: func() (sample, error) {
+		// The first tenth will do, at a query for each event.
+		return t.readStream(products.Collection, b.since, b.updates/10, options.UpdateLookup)
 	}})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/driftless-sync/driftless/internal/dev/shop"
@@ -84,28 +85,61 @@ func passOn(from, to net.Conn, delay time.Duration) {
 	_ = to.Close()
 }
 
-// nearAndFar compares each sink at a distance with the same on loopback. Both go through relays, which take CPU.
-func (t *trial) nearAndFar(products *source, build func(name string, p plan) (subject, error)) ([]subject, error) {
-	t.result.describe(fmt.Sprintf("%s products, from the start of the process. Every server is behind a relay, which "+
-		"for the far subjects adds %s to each round trip.", whole(products.documents), roundTrip), rate, peakMemory)
-	near, err := t.atDistance(0)
-	far, farErr := t.atDistance(roundTrip)
-	if err = errors.Join(err, farErr, t.warmSearch()); err != nil {
-		return nil, err
-	}
-	var subjects []subject
-	for i, p := range []plan{toSearch(products), toRedis(products)} {
-		sink := []string{"Search", "Redis"}[i]
-		t.result.want(ratio(sink+", far", rate, sink+", near").atLeast(0.8))
-		for _, p.at = range []*addresses{near, far} {
-			s, err := build(sink+map[*addresses]string{near: ", near", far: ", far"}[p.at], p)
-			if err != nil {
-				return nil, err
-			}
-			subjects = append(subjects, s)
+// nearAndFar makes a subject of a plan at a distance, and one of the same on loopback. Both go through relays, which
+// take CPU.
+func (t *trial) nearAndFar(name string, p plan, bound float64, build builder) (subjects []subject, err error) {
+	t.result.want(ratio(name+", far", rate, name+", near").atLeast(bound))
+	for i, added := range []time.Duration{0, roundTrip} {
+		if p.at, err = t.atDistance(added); err != nil {
+			return nil, err
 		}
+		s, err := build(name+[]string{", near", ", far"}[i], p)
+		if err != nil {
+			return nil, err
+		}
+		subjects = append(subjects, s)
 	}
 	return subjects, nil
+}
+
+func (t *trial) describeDistance(work string) {
+	t.result.describe(fmt.Sprintf("%s, from the start of the process. Every server is behind a relay, which for the far "+
+		"subjects adds %s to each round trip.", work, roundTrip), rate, seconds, peakMemory)
+}
+
+func distanceSnapshot(t *trial) error {
+	few, err := t.products()
+	if err = errors.Join(err, t.warmSearch()); err != nil {
+		return err
+	}
+	many, err := t.load(t.newDatabase(), 5*few.documents, shop.NewProduct)
+	if err != nil {
+		return err
+	}
+	t.describeDistance(fmt.Sprintf("%s products, and into Redis, where those take hardly longer than starting does, "+
+		"also %s", whole(few.documents), whole(many.documents)))
+	search, searchErr := t.nearAndFar("Search", toSearch(few), 0.8, t.snapshotsOf(few))
+	short, shortErr := t.nearAndFar("Redis, "+whole(few.documents), toRedis(few), 0, t.snapshotsOf(few))
+	long, err := t.nearAndFar("Redis, "+whole(many.documents), toRedis(many), 0.8, t.snapshotsOf(many))
+	if err = errors.Join(searchErr, shortErr, err); err != nil {
+		return err
+	}
+	return t.compare(t.options.Runs, nil, slices.Concat(search, short, long)...)
+}
+
+func distanceBacklog(t *trial) error {
+	products, err := t.products()
+	if err = errors.Join(err, t.warmSearch()); err != nil {
+		return err
+	}
+	t.describeDistance("One update to each of " + whole(products.documents) + " products")
+	b := &backlog{t: t, source: products, passes: 1}
+	search, searchErr := t.nearAndFar("Search", toSearch(products), 0.8, b.ours)
+	redis, err := t.nearAndFar("Redis", toRedis(products), 0.8, b.ours)
+	if err = errors.Join(searchErr, err); err != nil {
+		return err
+	}
+	return b.compare(append(search, redis...)...)
 }
 
 func distanceDelay(t *trial) error {
@@ -114,8 +148,9 @@ func distanceDelay(t *trial) error {
 	t.result.describe(fmt.Sprintf("An update every %s into search, with %s of round trip to every server. It is timed "+
 		"from MongoDB's acknowledgement until a read by id returns it from every index, both without that distance.",
 		load.interval, roundTrip), roundTrips, medianDelay, p99Delay)
+	near, nearErr := t.atDistance(0)
 	far, err := t.atDistance(roundTrip)
-	if err = errors.Join(err, t.warmSearch()); err != nil {
+	if err = errors.Join(nearErr, err, t.warmSearch()); err != nil {
 		return err
 	}
 	filter := object{"filter": object{"stock": object{"$gte": 0}}}
@@ -124,10 +159,11 @@ func distanceDelay(t *trial) error {
 		name   string
 		shape  object
 		others int
+		at     *addresses
 		bound  float64
 	}{
-		{"From images", nil, 0, 1.5}, {"Filter", filter, 0, 2.5}, {"Join", withBrand, 0, 2.5},
-		{"Ten filtered mappings", filter, 9, 2.5},
+		{"From images", nil, 0, far, 1.5}, {"Filter", filter, 0, far, 2.5}, {"Join", withBrand, 0, far, 2.5},
+		{"Ten filtered mappings", filter, 9, far, 2.5}, {"The same with no distance", filter, 9, near, 0},
 	} {
 		t.result.want(value(c.name, roundTrips).atMost(c.bound))
 		subjects = append(subjects, subject{name: c.name, run: func() (sample, error) {
@@ -136,7 +172,7 @@ func distanceDelay(t *trial) error {
 				return nil, err
 			}
 			p := toSearch(products)
-			p.at, p.images, p.shape, p.shapeOfOthers = far, true, c.shape, c.shape
+			p.at, p.images, p.shape, p.shapeOfOthers = c.at, true, c.shape, c.shape
 			for range c.others {
 				p.others = append(p.others, products.namespace())
 			}

@@ -15,24 +15,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
-const bareStream = "Bare change stream"
-
-// readStream measures how fast MongoDB alone gives a number of events.
-func (t *trial) readStream(of *mongo.Collection, since bson.Timestamp, count int) (sample, error) {
-	watch := t.startWatch()
-	stream, err := of.Watch(t.ctx, bson.A{}, options.ChangeStream().SetStartAtOperationTime(&since))
-	if err != nil {
-		return nil, err
-	}
-	defer stream.Close(t.ctx)
-	for range count {
-		if !stream.Next(t.ctx) {
-			return nil, fmt.Errorf("the stream ended early: %w", stream.Err())
-		}
-	}
-	return watch.read(nil, count), nil
-}
-
 // consumer reads the committed records of a topic, each once.
 type consumer struct {
 	*kgo.Client
@@ -83,16 +65,43 @@ func (t *trial) startKafka() (*testenv.KafkaServer, error) {
 	return broker, err
 }
 
+// warmKafka lets the broker's compiler do its work, which in the first runs takes more CPU than the subject does.
+func (t *trial) warmKafka(broker *testenv.KafkaServer, count int) error {
+	defer t.cleanUpTo(len(t.cleanups))
+	orders := t.newDatabase().Collection("orders")
+	var publishers []*deployment
+	for range 5 {
+		d, err := t.publisher(broker, orders)
+		if publishers = append(publishers, d); err != nil {
+			return err
+		}
+	}
+	records, err := t.consume(broker, orders.Database().Name()+".orders")
+	if err = errors.Join(err, shop.Load(t.ctx, orders, count, shop.NewProduct)); err != nil {
+		return err
+	}
+	for _, d := range publishers {
+		running, err := d.start()
+		if err = errors.Join(err, records.take(count), running.stop(t.ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func eventsBacklog(t *trial) error {
-	const debezium, mongoKafka = "Debezium", "MongoDB's connector"
+	const debezium, mongoKafka, bareCopy = "Debezium", "MongoDB's connector", "Bare copy"
 	count := t.scaled(catalogueSize)
 	t.result.describe(whole(count)+" inserts are made while each subject is stopped, and timed until a consumer has read "+
 		"them from Kafka. Driftless is timed from the start of its process, and a connector from when it is resumed in a "+
-		"running worker. Each has its defaults.", rate, peakMemory)
+		"running worker. Each has its defaults. The bare copy sends the bare stream's events as they are.", rate, peakMemory)
 	t.result.Charted = []metric{rate}
-	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8))
+	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8), ratio(bareCopy, rate, bareStream))
 	broker, err := t.startKafka()
 	if err != nil {
+		return err
+	}
+	if err := t.warmKafka(broker, count); err != nil {
 		return err
 	}
 	orders := t.newDatabase().Collection("orders")
@@ -106,7 +115,10 @@ func eventsBacklog(t *trial) error {
 		return err
 	}
 	var since bson.Timestamp
-	subjects := []subject{{name: bareStream, run: func() (sample, error) { return t.readStream(orders, since, count) }}}
+	subjects := []subject{
+		{name: bareStream, run: func() (sample, error) { return t.readStream(orders, since, count, options.Default) }},
+		{name: bareCopy, run: func() (sample, error) { return t.copyStream(orders, since, count, broker) }},
+	}
 	for i, c := range []struct {
 		name      string
 		connector testenv.Connector

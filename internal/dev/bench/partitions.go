@@ -50,7 +50,10 @@ func partitionsSnapshot(t *trial) error {
 			return measured, nil
 		}})
 	}
-	return t.compare(t.options.Runs, nil, subjects...)
+	const probe = "Bare: hashing the ids 4 times, and one read"
+	t.result.want(ratio(probe, mongoCPU, "N = 1"))
+	return t.compare(t.options.Runs, nil,
+		append(subjects, subject{name: probe, run: func() (sample, error) { return t.hashIDs(products, 4) }})...)
 }
 
 // copiedByPartition reads from the checkpoints how many documents each process copied.

@@ -57,6 +57,15 @@ func (t *trial) snapshotTo(name string, sink func(*source) plan, of *source) sub
 	}}
 }
 
+// builder makes a subject of a plan.
+type builder func(name string, p plan) (subject, error)
+
+func (t *trial) snapshotsOf(of *source) builder {
+	return func(name string, p plan) (subject, error) {
+		return t.snapshotTo(name, func(*source) plan { return p }, of), nil
+	}
+}
+
 func snapshotRedis(t *trial) error {
 	products, err := t.products()
 	if err != nil {
@@ -67,11 +76,15 @@ func snapshotRedis(t *trial) error {
 		return err
 	}
 	t.result.describe(whole(products.documents)+" products. The ceiling sends ready values, 1,000 at a time over three "+
-		"connections.", rate, cpuPerDocument, peakMemory, ledgerBytes)
+		"connections. The bare script also reads the source, and makes a versioned write's calls.",
+		rate, cpuPerDocument, peakMemory, ledgerBytes)
 	t.result.Charted = []metric{rate}
-	t.result.want(ratio(driftless, rate, pipelinedSet).atLeast(0.4))
+	t.result.want(ratio(driftless, rate, pipelinedSet).atLeast(0.4), ratio(bareScript, rate, pipelinedSet))
 	return t.compare(t.shortRuns(), nil,
 		subject{name: pipelinedSet, run: func() (sample, error) { return t.setAll(bodies) }},
+		subject{name: bareScript, run: func() (sample, error) {
+			return t.scriptAll(t.nameKeyspace(t.newName()), products, bodies)
+		}},
 		subject{name: driftless, run: func() (sample, error) {
 			d, measured, err := t.deployAndSnapshot(toRedis(products), products)
 			if err != nil {
