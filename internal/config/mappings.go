@@ -148,20 +148,14 @@ func readSearchTarget(s Section, definition mapping.Definition) mapping.Definiti
 		IngestPipeline: d.word(s.get("ingest_pipeline")),
 		VerifyIgnore:   d.names(s.get("verify_ignore")),
 	}.Encode()
-	d.failOptions(s.node, err)
+	if err != nil {
+		key := "settings"
+		if strings.HasPrefix(err.Error(), "mappings") {
+			key = "mappings"
+		}
+		d.fail(cmp.Or(s.node.child(key), s.node), err.Error())
+	}
 	return definition
-}
-
-// failOptions reports a sink's complaint at the key that it is about.
-func (d *decoder) failOptions(target *node, err error) {
-	if err == nil {
-		return
-	}
-	key := "settings"
-	if strings.HasPrefix(err.Error(), "mappings") {
-		key = "mappings"
-	}
-	d.fail(cmp.Or(target.child(key), target), err.Error())
 }
 
 // compile reports each of the mapping package's problems at its line.

@@ -57,9 +57,7 @@ func readRedisTarget(s Section, definition mapping.Definition) mapping.Definitio
 		// These shape the body that another sink gets, and a change of them must not rebuild this one.
 		definition.Include, definition.Exclude, definition.Rename, definition.Embed = nil, nil, nil, nil
 	}
-	var err error
 	definition.ExpireAt = expireAt
-	definition.Options, err = options.Encode()
-	d.failOptions(s.node, err)
+	definition.Options, _ = options.Encode() // It refuses only a negative ttl, which a config cannot spell.
 	return definition
 }

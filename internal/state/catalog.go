@@ -25,7 +25,7 @@ type Catalog struct {
 	// Layout and Leases, which has one number for each partition, shut out the writes of deposed leaders.
 	Layout int64   `bson:"layout"`
 	Leases []int64 `bson:"leases"`
-	// ConfigFrom is when, on the state server's clock, the process started whose config the targets follow.
+	// ConfigFrom is when, on the state server's clock, the config that the targets follow was read.
 	ConfigFrom     time.Time `bson:"config_from"`
 	LastGeneration int64     `bson:"last_generation"`
 	Targets        []Target  `bson:"targets"`

@@ -50,7 +50,7 @@ const (
 	Retire RequestKind = "retire"
 	// Publish lets Generation, which waits for that, be published.
 	Publish RequestKind = "publish"
-	// Pause stops the writes to Mapping, and Resume continues them.
+	// Pause stops the writes to Mapping.
 	Pause RequestKind = "pause"
 	// Resume undoes Pause.
 	Resume RequestKind = "resume"

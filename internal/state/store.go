@@ -1,5 +1,5 @@
 // Package state keeps in MongoDB what must outlive a process: leases, checkpoints, generations, requests, dead
-// letters and vectors. It holds no secrets and no document bodies.
+// letters, vectors and the reports of entries. It holds no secrets and no document bodies.
 //
 // Reads and writes use majority concern, and a leader's writes are conditional on its lease. There are no transactions:
 // a leader that is paused inside one would hold its locks, and keep the standby out, for a minute.

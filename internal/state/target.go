@@ -14,7 +14,7 @@ import (
 type Target struct {
 	// Owner marks the target's data in the sink, and survives a rename of the mapping.
 	Owner string `bson:"owner"`
-	// Definition is the one in the config of the process that started last.
+	// Definition is the one in the config that was read last.
 	Definition mapping.Definition `bson:"definition"`
 	// Left is set while the mapping is not in the config. Nothing writes to it then.
 	Left bool `bson:"left,omitempty"`
