@@ -16,7 +16,7 @@ func (a *app) initCommand() *cobra.Command {
 		Use:   "init",
 		Short: "Write a config from a live database",
 		Long: `Write a commented config with a mapping for each collection of one database. Index mappings are suggested
-from a sample of 1,000 documents each. It only reads MongoDB, and contacts no sink.
+from a sample of 1,000 documents each. It changes no server, and asks the search server only for its type of vector.
 
 Without --elasticsearch and --redis, the sink is a search server at http://localhost:9200. A password in an address
 is not written: the config names a variable in its place. An address may also be given as '${NAME}'.`,

@@ -24,7 +24,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Use:   "verify [MAPPING...]",
 		Short: "Compare every target with the source",
 		Long: `Compare the content of each target with what its mapping makes of the source. It is safe under live writes: a
-difference counts only if it is still there after the service has passed it. A snapshot under way is waited for.
+difference counts only if it is still there once the service has caught up. A snapshot under way is waited for.
 It also names the dead letters, and whatever it could not compare. The exit status is 3 if differences remain.`,
 		Example: `  driftless verify
   driftless verify products --repair

@@ -125,7 +125,7 @@ func (d *decoder) sinksOf(target Section, kind string, all []Sink) (names []stri
 	case d.hasUntypedSink:
 		return nil
 	case len(ofType) == 0:
-		d.failf(target.node, "this sink is not configured: add sinks.%s with its url", kind)
+		d.failf(target.node, "this sink is not configured: add sinks.%s with its address", kind)
 		return []string{kind}
 	case given == nil && len(ofType) == 1:
 		return ofType
