@@ -7,14 +7,12 @@ import (
 	"unicode"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/driftless-sync/driftless/internal/sinkfacts"
 )
 
-const (
-	// maxIndexBytes leaves room, below the servers' 255, for the suffix that the search sink adds.
-	maxIndexBytes = 200
-	// reservedInIndex marks the names of the search sink's own indexes.
-	reservedInIndex = ".driftless"
-)
+// maxIndexBytes leaves room, below the servers' 255, for the suffix that the search sink adds.
+const maxIndexBytes = 200
 
 // prepareIndex makes the variables lower-case, and checks what the template itself puts into every name.
 func prepareIndex(t template, text string, problems *problemList) {
@@ -64,8 +62,8 @@ func indexFault(name string) string {
 		return `has one of the characters * , / \ ? " < > | # :`
 	case strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
 		return "has a space or a control character"
-	case strings.Contains(name, reservedInIndex):
-		return "has " + reservedInIndex + " in it, which is kept for Driftless's own indexes"
+	case strings.Contains(name, sinkfacts.IndexMark):
+		return "has " + sinkfacts.IndexMark + " in it, which is kept for Driftless's own indexes"
 	case name != strings.ToLower(name):
 		return faultUpperCase
 	}

@@ -107,12 +107,12 @@ func (o *origin) enter(s *scope, parts int) {
 	}
 }
 
+func unwoundPath(argument bson.RawValue) path {
+	return split(strings.TrimPrefix(textOf(argument)+textOf(child(argument, "path")), "$"))
+}
+
 func (o *origin) beforeUnwind(argument bson.RawValue) bool {
-	name := argument
-	if argument.Type == bson.TypeEmbeddedDocument {
-		name = child(argument, "path")
-	}
-	array := split(strings.TrimPrefix(textOf(name), "$"))
+	array := unwoundPath(argument)
 	if o.overlapsNamed(child(argument, "includeArrayIndex")) {
 		return false
 	}
@@ -129,6 +129,8 @@ type assignment struct {
 	path  path
 	value bson.RawValue
 }
+
+func excludes(a assignment) bool { return isFlag(a.value) && !isTruthy(a.value) }
 
 func assignments(spec bson.RawValue, prefix path) (all []assignment) {
 	for name, value := range members(spec) {
@@ -162,7 +164,6 @@ func (o *origin) beforeProject(spec bson.RawValue) bool {
 			return len(a.path) == 1 && o.follow(a.value, o.path[1:])
 		}
 	}
-	excludes := func(a assignment) bool { return isFlag(a.value) && !isTruthy(a.value) }
 	if slices.ContainsFunc(all, func(a assignment) bool { return excludes(a) && !slices.Equal(a.path, idPath) }) ||
 		len(all) == 1 && excludes(all[0]) {
 		return true // it keeps what it does not name

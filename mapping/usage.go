@@ -80,8 +80,7 @@ func (f *flow) pass(stages []bson.RawValue, collection string, joined *change) {
 		case "$replaceWith":
 			f.paths = f.copies(argument, nil)
 		case "$unwind":
-			array := split(strings.TrimPrefix(textOf(argument)+textOf(child(argument, "path")), "$"))
-			f.used = f.used || slices.ContainsFunc(f.paths, named(array).within)
+			f.used = f.used || slices.ContainsFunc(f.paths, named(unwoundPath(argument)).within)
 		case "$group", "$count":
 			f.readExpression(argument)
 			f.paths = nil
@@ -111,7 +110,6 @@ func (f *flow) lookUp(lookup bson.RawValue, collection string, joined *change) {
 }
 
 func (f *flow) project(all []assignment) {
-	excludes := func(a assignment) bool { return isFlag(a.value) && !isTruthy(a.value) }
 	if !slices.ContainsFunc(all, func(a assignment) bool { return !excludes(a) && !slices.Equal(a.path, idPath) }) &&
 		slices.ContainsFunc(all, excludes) {
 		for _, a := range all {

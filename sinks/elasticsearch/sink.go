@@ -28,7 +28,7 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// Sink is one deployment's part of a search cluster. It implements [sinks.Sink] and [sinks.Auditor].
+// Sink is one deployment's part of a search cluster.
 type Sink struct {
 	transport esapi.Transport
 	names     names

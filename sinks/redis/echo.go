@@ -115,7 +115,7 @@ func (w *writer) resolveEchoes(ctx context.Context, echoes []string) error {
 	var last lastEcho
 	current := json.Unmarshal([]byte(text(values[0])), &last) == nil && last.Echo == echoes[0]
 	for ledger := range echoes {
-		w.saved[ledger], _ = strconv.ParseInt(text(values[1+ledger]), 10, 64) // No count is 0.
+		w.saved[ledger] = numberIn(text(values[1+ledger]))
 		before, changed := last.Calls[ledger]
 		switch count := w.calls[ledger].Load(); {
 		case !current:

@@ -89,12 +89,6 @@ func (w *eventWriter) open(ctx context.Context, slot, listed int) (map[string]st
 	return fields, err
 }
 
-// numberIn is 0 for a field that is missing.
-func numberIn(field string) int64 {
-	n, _ := strconv.ParseInt(field, 10, 64)
-	return n
-}
-
 func (w *eventWriter) run(ctx context.Context, s *script, keys []any, arguments ...any) ([]any, error) {
 	calls := []*call{{script: s, words: slices.Concat([]any{"evalsha", s.digest, len(keys)}, keys, arguments)}}
 	w.sink.send(ctx, calls)

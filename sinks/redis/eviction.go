@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -64,8 +63,7 @@ func (s *Sink) askMasters(ctx context.Context) (m memory, err error) {
 		info := sinkfacts.ParseInfo(reply)
 		m.limits += info["maxmemory"] + " " + info["maxmemory_policy"] + " "
 		if strings.HasPrefix(info["maxmemory_policy"], "allkeys-") && info["maxmemory"] != "0" {
-			evicted, _ := strconv.ParseInt(info["evicted_keys"], 10, 64)
-			m.policy, m.evicted = info["maxmemory_policy"], m.evicted+evicted
+			m.policy, m.evicted = info["maxmemory_policy"], m.evicted+numberIn(info["evicted_keys"])
 		}
 	}
 	return m, nil

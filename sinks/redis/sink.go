@@ -22,8 +22,7 @@ import (
 	"github.com/driftless-sync/driftless/sinks"
 )
 
-// Sink is one deployment's part of a Redis database. It implements [sinks.Sink], [sinks.Reader] and
-// [sinks.Echoer].
+// Sink is one deployment's part of a Redis database.
 type Sink struct {
 	client     redis.UniversalClient
 	deployment string
@@ -93,8 +92,7 @@ func (s *Sink) surveyLedgers(ctx context.Context, partition int, all []int) (sur
 			} else if stored != "" {
 				return sinks.Survey{}, 0, formatError(stored)
 			}
-			term, _ := strconv.ParseInt(text(values[1]), 10, 64) // No term is term 0.
-			survey.Term = max(survey.Term, term)
+			survey.Term = max(survey.Term, numberIn(text(values[1])))
 			survey.Generation = max(survey.Generation, decodeNumber(text(values[2])))
 		}
 	}
@@ -151,5 +149,11 @@ func text(value any) string {
 
 func integer(value any) int64 {
 	n, _ := value.(int64)
+	return n
+}
+
+// numberIn is 0 for a field that is missing.
+func numberIn(field string) int64 {
+	n, _ := strconv.ParseInt(field, 10, 64)
 	return n
 }
