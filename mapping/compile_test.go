@@ -78,7 +78,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{pipeline(`{"$group":{"_id":null}}`), "pipeline", "combines"},
 		{pipeline(`{"$limit":1}`), "pipeline", "combines"},
 		{pipeline(`{"$graphLookup":{}}`), "pipeline", "each level"},
-		{pipeline(`{"$novelty":{}}`), "pipeline", "cannot be kept right"},
+		{pipeline(`{"$novelty":{}}`), "pipeline", "cannot be kept in sync"},
 		{pipeline(`{"$set":{"a":1},"$limit":1}`), "pipeline", "one key"},
 		{pipeline(withPipeline(brand, `{"$sample":{"size":1}}`)), "pipeline", "$sample"},
 		{pipeline(withPipeline(brand, `{"$unionWith":"g"}`)), "pipeline", "$unionWith"},

@@ -63,7 +63,7 @@ func indexFault(name string) string {
 	case strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
 		return "has a space or a control character"
 	case strings.Contains(name, sinkfacts.IndexMark):
-		return "has " + sinkfacts.IndexMark + " in it, which is kept for Driftless's own indexes"
+		return "has " + sinkfacts.IndexMark + " in it, which is reserved for Driftless's own indexes"
 	case name != strings.ToLower(name):
 		return faultUpperCase
 	}

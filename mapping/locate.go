@@ -81,7 +81,7 @@ func (m *Mapping) compileLocation(problems *problemList) {
 // that the mapping leaves out. A key with each needs AppendLocations.
 func (m *Mapping) Locate(ns Namespace, doc bson.Raw) (Location, error) {
 	if m.eachAt >= 0 {
-		return Location{}, errors.New("a key with each gives a document any number of locations")
+		return Location{}, errors.New("a key with each gives a document any number of keys")
 	}
 	l, err := m.renderUnhashed(ns, doc, m.key)
 	if err != nil {

@@ -23,7 +23,7 @@ func (m *Mapping) compileUniqueness(problems *problemList) {
 		lacking = "{{$db}}"
 	}
 	problems.add("key", "documents of different collections could overwrite each other: add %s to %q, "+
-		"or set unique_ids: true if they never share a location", lacking, m.def.Key)
+		"or set unique_ids: true if no two of them ever get the same id or key", lacking, m.def.Key)
 }
 
 // Exclusive reports whether a document has its index and key to itself: they hold the whole, unmodified _id and tell

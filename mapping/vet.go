@@ -189,7 +189,7 @@ func (v vetter) stages(stages []bson.RawValue, joined bool) {
 		case stageHints[name] != "":
 			v.refuse("%s %s", name, stageHints[name])
 		case v.checkDeterministic(name):
-			v.refuse("the stage %q cannot be kept right: use %s", name, strings.Join(documentStages, ", "))
+			v.refuse("the stage %q cannot be kept in sync: use %s", name, strings.Join(documentStages, ", "))
 		}
 	}
 }

@@ -24,7 +24,7 @@ const DeleteMemory = time.Minute
 // Errors that the syncer tells apart, with errors.Is. Every other error means "try again later".
 var (
 	// ErrFenced means that this writer's term is over: a later one began, or the sink lost what this one wrote.
-	ErrFenced = errors.New("the sink no longer accepts this term")
+	ErrFenced = errors.New("the sink no longer accepts writes from this leader")
 	// ErrNotOurs means that a name which the generation needs belongs to something else.
 	ErrNotOurs = errors.New("not created by this mapping")
 	// ErrInvalid means that the sink will never accept the generation as it is defined.

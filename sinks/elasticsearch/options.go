@@ -150,7 +150,7 @@ func asText(value any) any {
 func checkSetting(name string) error {
 	switch {
 	case name == "hidden":
-		return errors.New(`remove the setting "hidden": the indexes are always hidden, and their alias is visible`)
+		return errors.New(`remove the setting "hidden": Driftless hides each index until it is published`)
 	case strings.HasPrefix(name, "blocks."):
 		return fmt.Errorf("remove the setting %q: a blocked index cannot be kept current", name)
 	}

@@ -156,8 +156,8 @@ func (w *writer) sendSettings(ctx context.Context, changes map[*index]settings) 
 		prefixed := object{}
 		for name, value := range change {
 			if late, ok := w.unansweredSettings[indexSetting{x.name, name}]; ok && !reflect.DeepEqual(late, value) {
-				return fmt.Errorf("%w: an earlier change of index.%s got no answer, and only a new term keeps it from "+
-					"landing after the next", sinks.ErrFenced, name)
+				return fmt.Errorf("%w: an earlier change of index.%s got no answer and may still be applied, "+
+					"so Driftless replaces its write aliases before it makes the next", sinks.ErrFenced, name)
 			}
 			prefixed["index."+name] = value
 		}

@@ -77,7 +77,8 @@ func (s *Sink) Lead(ctx context.Context, partition int, number int64) (sinks.Wri
 			return err
 		}
 		if highest := v.highestTerm(partition); highest > number {
-			return fmt.Errorf("%w: term %d of partition %d has begun", sinks.ErrFenced, highest, partition)
+			return fmt.Errorf("%w: a later leader has taken over partition %d (its write aliases end in .T%d)",
+				sinks.ErrFenced, partition, highest)
 		}
 		if v.control == nil {
 			return s.createControl(ctx)

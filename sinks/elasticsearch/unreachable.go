@@ -45,7 +45,7 @@ func (x *index) whyUnreachable(other foreignName) string {
 		return fmt.Sprintf("searches do not reach %s, since %s", x.name, other.explain(x.public))
 	case !x.has(x.public):
 		return fmt.Sprintf("a search of %q finds nothing, since %s has lost that alias: "+
-			"`driftless run` puts it back unless the mapping is held", x.public, x.name)
+			"`driftless run` puts it back unless `status` says that the mapping is held", x.public, x.name)
 	case other.what != "":
 		return fmt.Sprintf("a search of %q also finds the documents of %s: remove the alias there",
 			x.public, other.holders[0])

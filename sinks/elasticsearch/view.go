@@ -233,7 +233,7 @@ func (v *view) isServing(generation int64) bool { return v.control.has(v.names.s
 func (v *view) entry(g sinks.Generation) (*generationEntry, error) {
 	e := v.catalog.Generations[g.Number]
 	if e == nil || e.Owner != g.Owner {
-		return nil, fmt.Errorf("%w: generation %d was swept or lost", sinks.ErrFenced, g.Number)
+		return nil, fmt.Errorf("%w: generation %d was deleted or lost", sinks.ErrFenced, g.Number)
 	}
 	return e, nil
 }

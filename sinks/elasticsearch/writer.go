@@ -169,7 +169,7 @@ func (w *writer) checkEcho(ctx context.Context) error {
 		return err
 	}
 	if (stored != w.echo || at != w.echoSeq) && !slices.Contains(w.unconfirmed, stored) {
-		return fmt.Errorf("%w: the echo in %s was changed, restored or deleted",
+		return fmt.Errorf("%w: the record of the last checkpoint in %s was changed, restored or deleted",
 			sinks.ErrFenced, w.sink.names.control())
 	}
 	w.echo, w.echoSeq = stored, at

@@ -128,6 +128,9 @@ func classify(err error) error {
 		return fmt.Errorf("%w: redis: %s", sinks.ErrFenced, detail)
 	case code == "FORMAT":
 		return formatError(detail)
+	case code == "POSITIONFORMAT":
+		return fmt.Errorf("%w: the entry's position in Redis has format %q and this Driftless reads format 1: "+
+			"upgrade it", sinks.ErrInvalid, detail)
 	case code == "NOJSON":
 		return fmt.Errorf("%w: %s", sinks.ErrInvalid, sinkfacts.NoJSONModule)
 	case code == "NOAUTH":

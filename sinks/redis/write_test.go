@@ -229,7 +229,7 @@ func TestInvalidateOnlyDeletes(t *testing.T) {
 	old := f.writer
 	f.lead("")
 	_, err := old.Write(t.Context(), g, []sinks.Write{f.at("changed", 13, "")})
-	f.fails(err, sinks.ErrFenced, "term 2")
+	f.fails(err, sinks.ErrFenced, "another leader, number 2")
 	f.holds("changed", "cached")
 }
 

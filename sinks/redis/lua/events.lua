@@ -1,16 +1,16 @@
 -- KEYS[1] is an entry's position in one hash slot, and the streams follow it. ARGV[2] is the writer's term.
 local step, term = ARGV[1], ARGV[2]
 local format, latest, calls = unpack(redis.call('HMGET', KEYS[1], 'format', 'term', 'calls'))
-if format and format ~= '1' then return redis.error_reply('FORMAT ' .. format .. ' in the position of an entry') end
+if format and format ~= '1' then return redis.error_reply('POSITIONFORMAT ' .. format) end
 
 if step == 'open' then -- ARGV[3] is a slot that is about to be used
-  if latest and tonumber(latest) > tonumber(term) then return redis.error_reply('FENCED a later term has begun') end
+  if latest and tonumber(latest) > tonumber(term) then return redis.error_reply('FENCED a later leader took over') end
   redis.call('HSET', KEYS[1], 'format', '1', 'term', term, 'slot:' .. ARGV[3], '')
   return redis.call('HGETALL', KEYS[1])
 end
 
 local ownCalls, allCalls, position, maxLength = unpack(ARGV, 3, 6)
-if latest ~= term then return redis.error_reply('FENCED a later term has begun, or the position was deleted') end
+if latest ~= term then return redis.error_reply('FENCED a later leader took over, or the position was deleted') end
 if (calls or '0') ~= ownCalls then return redis.error_reply('FENCED it lacks records, as after a failover') end
 
 -- Whatever can fail is tried first, since a script that stops halfway is not undone.

@@ -5,7 +5,7 @@ local stored = redis.call('HMGET', ledger, 'driftless:format', termField,
 local refusal = unreadable(stored[1])
 if refusal then return refusal end
 if stored[2] and less(ARGV[2], stored[2]) then
-  return redis.error_reply('FENCED its ledger is in term ' .. tonumber(stored[2]))
+  return redis.error_reply('FENCED its ledger names a later leader, number ' .. tonumber(stored[2]))
 end
 redis.call('HSET', ledger, 'driftless:format', stored[1] or '1', termField, ARGV[2])
 return {stored[2] and stored[3] or '', tonumber(stored[4]) or 0, stored[2] and 0 or 1}

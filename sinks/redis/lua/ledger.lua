@@ -37,7 +37,9 @@ local function fence(field)
   local refusal = unreadable(stored[1])
   if refusal then return refusal end
   if not stored[2] then return redis.error_reply('FENCED its ledger was flushed, evicted or deleted') end
-  if stored[2] ~= ARGV[2] then return redis.error_reply('FENCED its ledger is in term ' .. tonumber(stored[2])) end
+  if stored[2] ~= ARGV[2] then
+    return redis.error_reply('FENCED its ledger names another leader, number ' .. tonumber(stored[2]))
+  end
   if (tonumber(stored[3]) or 0) < tonumber(ARGV[3]) then
     return redis.error_reply('FENCED it lacks writes that were sent to it, as after a failover or a restart')
   end
