@@ -150,7 +150,7 @@ func describeJob(job sync.Job) string {
 
 func describeLosses(e sync.EventCounts) (text string) {
 	if e.MissingImages > 0 {
-		text += ", " + number(e.MissingImages) + " with null for a missing image"
+		text += ", " + number(e.MissingImages) + " with null for a missing pre- or post-image"
 	}
 	if e.Drops > 0 {
 		text += "; the documents of " + counted(e.Drops, "dropped or renamed collection") + " got none"

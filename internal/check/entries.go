@@ -39,8 +39,8 @@ func (c *Checker) sampleEntry(ctx context.Context, e *entry) error {
 			continue
 		}
 		if e.compiled.UsesImages() && !listed.Images && !c.Config.Source.EnableImages {
-			c.Add(Warning, topicImages, fmt.Sprintf("%s has no images, so the events of entry %s have null for the "+
-				"document before a change, and after an update", ns, e.name), "set source.enable_images: true")
+			c.Add(Warning, topicImages, fmt.Sprintf("%s has no pre- and post-images, so the events of entry %s have null "+
+				"for the document before a change, and after an update", ns, e.name), "set source.enable_images: true")
 		}
 		cursor, err := c.Clients.Source.Database(ns.DB).Collection(ns.Collection).Aggregate(ctx,
 			bson.A{bson.M{"$sample": bson.M{"size": 1 + sampleSize/10/len(e.collections)}}})

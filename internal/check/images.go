@@ -22,7 +22,7 @@ func (c *Checker) images(ctx context.Context) error {
 				c.Add(OK, topicImages, fmt.Sprintf("%s has the pre-images that mapping %s needs", ns, t.name), "")
 			case listed.Images || !c.Config.Source.EnableImages:
 			case c.user.may("collMod", ns):
-				c.Add(Note, topicImages, fmt.Sprintf("enable_images will turn images on for %s", ns), "")
+				c.Add(Note, topicImages, fmt.Sprintf("enable_images will turn pre- and post-images on for %s", ns), "")
 			default:
 				level := Warning
 				if needs {
@@ -43,14 +43,14 @@ func (c *Checker) imageExpiry(ctx context.Context) {
 	var reply bson.Raw
 	command := bson.D{{Key: "getClusterParameter", Value: "changeStreamOptions"}}
 	if err := admin(ctx, c.Clients.Source, command, &reply); err != nil {
-		c.Add(Note, topicImages, "cannot see whether images expire before the oplog does",
+		c.Add(Note, topicImages, "cannot see whether pre- and post-images expire before the oplog does",
 			`as an administrator: db.adminCommand({getClusterParameter: "changeStreamOptions"})`)
 		return
 	}
 	seconds, set := reply.Lookup("clusterParameters", "0", "preAndPostImages", "expireAfterSeconds").AsInt64OK()
 	if set && seconds < int64(safeOplogWindow.Seconds()) {
 		c.Add(Warning, topicImages,
-			fmt.Sprintf("images expire after %d s: a longer outage can cost a full snapshot", seconds),
+			fmt.Sprintf("pre- and post-images expire after %d s: a longer outage can cost a full snapshot", seconds),
 			`db.adminCommand({setClusterParameter: {changeStreamOptions: {preAndPostImages: {expireAfterSeconds: "off"}}}})`)
 	}
 }

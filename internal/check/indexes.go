@@ -156,6 +156,6 @@ func (c *Checker) uniqueness(t *target, ns mapping.Namespace, indexes []index) {
 		fix = fmt.Sprintf("%s.createIndex({%s}, {%s})", inMongosh(ns), strings.Join(keys, ", "), options)
 	}
 	location := mapping.Location{Index: definition.Index, Key: definition.Key, Member: definition.Member}
-	c.Add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the location %s of mapping %s: "+
+	c.Add(Warning, topicIndexes, fmt.Sprintf("no unique index of %s backs the id or key %s of mapping %s: "+
 		"documents that share one hide each other", ns, location, t.name), fix)
 }

@@ -44,7 +44,7 @@ func (c *Checker) mongo(ctx context.Context) {
 			return c.sampleEntry(ctx, e)
 		})
 	}
-	c.step(ctx, topicImages, "look at the image settings", c.images)
+	c.step(ctx, topicImages, "look at the settings of pre- and post-images", c.images)
 	if stateFit {
 		c.step(ctx, topicSnapshots, "compare the config with the state", c.outlooks)
 	}

@@ -45,7 +45,7 @@ func (c *Checker) names(ctx context.Context, t *target) error {
 		}
 		if slices.ContainsFunc(x.Indices, ours) {
 			c.Add(Warning, topicNames, fmt.Sprintf("the alias %s of mapping %s also points at %s, so its next rebuild "+
-				"would be held", x.Name, t.name, firstFew(slices.DeleteFunc(x.Indices, ours))),
+				"could not finish", x.Name, t.name, firstFew(slices.DeleteFunc(x.Indices, ours))),
 				"remove the alias there with POST _aliases, and search both through an alias of your own")
 			continue
 		}

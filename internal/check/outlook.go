@@ -42,11 +42,11 @@ func (c *Checker) outlooks(ctx context.Context) error {
 			if cause == snapshot.ErrRejected.Error() || fix == "" {
 				cause, fix = o.Hold, "correct the mapping, and try it with `driftless preview "+shellWord(o.Mapping)+"`"
 			}
-			c.Add(Error, topicHolds, fmt.Sprintf("mapping %s would be held: %s", o.Mapping, cause), fix)
+			c.Add(Error, topicHolds, fmt.Sprintf("mapping %s would not be synced: %s", o.Mapping, cause), fix)
 			noSnapshot = false
 			continue
 		case now.Phase == sync.PhaseHeld:
-			c.Add(Warning, topicHolds, subject+" was held when it last ran: "+now.Reason,
+			c.Add(Warning, topicHolds, subject+" stopped for a person (the phase held) when it last ran: "+now.Reason,
 				"if that has been seen to, `driftless run` takes it up again")
 		}
 		if o.Snapshot != "" {

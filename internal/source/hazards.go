@@ -98,7 +98,7 @@ func sharedLocations(d mapping.Definition, sources []mapping.Namespace) (hazards
 			}
 			if runsInto(a.Index, b.Index) && runsInto(a.Key, b.Key) && runsInto(a.Member, b.Member) {
 				hazards = append(hazards, Hazard{Fix: fix, Text: fmt.Sprintf(
-					"mapping %s sends %s to %s and %s to %s, which can be the same location: one document would then hide "+
+					"mapping %s sends %s to %s and %s to %s, which can be the same id or key: one document would then hide "+
 						"the other", d.Name, groups[a][0], a, groups[b][0], b)})
 			}
 		}

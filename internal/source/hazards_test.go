@@ -9,7 +9,7 @@ import (
 )
 
 func TestCollectionsThatCanReachOneLocationAreNamed(t *testing.T) {
-	const severe, possible, none = "the same locations", "can be the same location", ""
+	const severe, possible, none = "the same locations", "can be the same id or key", ""
 	for _, c := range []struct{ index, key, collections, want string }{
 		{"{{$db}}.{{$collection}}", "{{_id}}", "d.Users d.users", severe},
 		{"{{$db}}.{{$collection}}", "{{_id}}", "D.a d.a", severe},

@@ -125,7 +125,7 @@ func (s *Source) Prepare(
 				log.Warn("enable_images needs the collMod right", "collection", c.Namespace.String(), "error", err)
 			})
 		default:
-			return "", fmt.Errorf("turning images on for %s: %w", c.Namespace, err)
+			return "", fmt.Errorf("turning pre- and post-images on for %s: %w", c.Namespace, err)
 		}
 	}
 	return s.Obstacle(ctx, m, listed)

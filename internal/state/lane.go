@@ -110,10 +110,10 @@ func (l *Lease) Layout() int64 { return l.layout }
 
 // BeginTerm numbers the lane's next term, above the given one. From then on, older leases and terms cannot write to it.
 func (l *Lease) BeginTerm(ctx context.Context, sink string, above int64) (lane Lane, err error) {
-	if err := findOne(ctx, "beginning a term", l.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
+	if err := findOne(ctx, "taking over a checkpoint", l.lanes, bson.M{"_id": l.laneID(sink)}, &lane); err != nil {
 		return Lane{}, err
 	}
-	return l.claimLane(ctx, "beginning a term", sink, bson.M{"term": max(lane.Term, above) + 1},
+	return l.claimLane(ctx, "taking over a checkpoint", sink, bson.M{"term": max(lane.Term, above) + 1},
 		options.FindOneAndUpdate())
 }
 

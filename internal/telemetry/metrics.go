@@ -55,7 +55,9 @@ var (
 	deadLetters = define("dead_letters", "Documents that are absent because they were refused.", "mapping", "sink")
 
 	published = define("published_events_total", "Changes that an entry has published.", "mapping", "sink")
-	losses    = define("event_losses_total", "Drops, missing images and rewinds of an entry.", "mapping", "sink", "kind")
+	losses    = define("event_losses_total",
+		"Dropped collections, missing pre- or post-images, and times that the sink lost an entry's latest events.",
+		"mapping", "sink", "kind")
 
 	modelCalls  = define("embedding_calls_total", "Calls to a model, by result: ok or failed.", "model", "result")
 	modelTexts  = define("embedded_texts_total", "Texts that a model has embedded.", "model")

@@ -31,7 +31,7 @@ func TestCheckChangesNothingAndNamesTheSnapshots(t *testing.T) {
 	r := check(t, w)
 	r.has(0, 0)
 	r.fix("note", "snapshots", "items in elasticsearch would start a snapshot: the mapping is new")
-	r.fix("note", "images", "enable_images will turn images on")
+	r.fix("note", "images", "enable_images will turn pre- and post-images on")
 	state, err := w.StateDB.ListCollectionNames(t.Context(), bson.D{})
 	testenv.Must(t, err)
 	imaged, err := w.DB.ListCollectionNames(t.Context(), bson.M{"options.changeStreamPreAndPostImages.enabled": true})

@@ -95,7 +95,7 @@ func documentedPrivilegesAreEnough(t *testing.T, w *harness.World) {
 		command(t, w.Mongo.Database("admin"), names.Replace(text))
 	}
 	write(t, w, "driftless.yaml", strings.Replace(config, "enable_images: false", "enable_images: true", 1))
-	check(t, w).fix("note", "images", "will turn images on")
+	check(t, w).fix("note", "images", "will turn pre- and post-images on")
 	w.MustRun("resnapshot")
 	if r := check(t, w); len(r.all("note", "images", "")) > 0 || headroom(t, w) == nil {
 		t.Error("the optional rights did not turn images on and show the headroom")

@@ -140,7 +140,7 @@ func TestNothingIsSkippedSilently(t *testing.T) {
 	w.MustRun("wait")
 	drill.Equal(t, "a missing image", string(w.want("update 1")[0].After), "null")
 	drill.Mentions(t, service.Log(), "no pre-image or post-image", "was dropped or renamed")
-	drill.Mentions(t, w.MustRun("status").Stdout, "1 with null for a missing image; the documents of 1 dropped or renamed collection got none")
+	drill.Mentions(t, w.MustRun("status").Stdout, "1 with null for a missing pre- or post-image; the documents of 1 dropped or renamed collection got none")
 	_, metrics := get(t, service, "metrics")
 	drill.Mentions(t, metrics, `driftless_event_losses_total.*"drop".*"kafka"\} 1`, `driftless_event_losses_total.*"missing_image".*\} 1`,
 		`driftless_published_events_total.*\} 1`)
