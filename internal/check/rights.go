@@ -71,7 +71,7 @@ func (c *Checker) stateRights(ctx context.Context) (readable bool) {
 		if err != nil {
 			return err
 		}
-		collections := state.NewStore(db, c.Config.Name).Namespaces()
+		collections := state.NewStore(db, c.Config.Name).Namespaces(len(c.entries) > 0, len(c.Config.Embedders) > 0)
 		_, err = db.Collection(collections[0].Collection).EstimatedDocumentCount(ctx)
 		if readable = err == nil; !readable && !mongoerr.Unauthorized(err) {
 			return err

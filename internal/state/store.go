@@ -69,10 +69,12 @@ func NewStore(db *mongo.Database, deployment string) *Store {
 	}
 }
 
-// Namespaces lists the state's collections that every deployment needs.
-func (s *Store) Namespaces() (all []mapping.Namespace) {
-	for _, c := range []*mongo.Collection{s.leases, s.catalogs, s.lanes, s.requests, s.letters} {
-		all = append(all, mapping.Namespace{DB: c.Database().Name(), Collection: c.Name()})
+// Namespaces lists the state's collections that a deployment writes to, with or without entries and vectors.
+func (s *Store) Namespaces(entries, vectors bool) (all []mapping.Namespace) {
+	for _, c := range []*mongo.Collection{s.leases, s.catalogs, s.lanes, s.requests, s.letters, s.entries, s.vectors} {
+		if (entries || c != s.entries) && (vectors || c != s.vectors) {
+			all = append(all, mapping.Namespace{DB: c.Database().Name(), Collection: c.Name()})
+		}
 	}
 	return all
 }

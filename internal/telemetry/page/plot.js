@@ -44,12 +44,13 @@ export function plot(figure, history, field, floor, format) {
     if (known.length === 0) return;
     const line = known.map((point) => `${x(point.at)},${y(point[field][sink])}`).join(" ");
     const area = `${x(known[0].at)},${base} ${line} ${x(known.at(-1).at)},${base}`;
+    const series = `series-${i % 4}`; // the style sheet has four colours
     svg.append(
-      shape("polygon", { class: `area series-${i}`, points: area }),
-      shape("polyline", { class: `line series-${i}`, points: line }),
+      shape("polygon", { class: `area ${series}`, points: area }),
+      shape("polyline", { class: `line ${series}`, points: line }),
     );
     const entry = legend.appendChild(document.createElement("span"));
-    entry.className = `series-${i}`;
+    entry.className = series;
     entry.textContent = `${sink} ${format(known.at(-1)[field][sink])}`;
   });
   figure.replaceChildren(legend, svg);

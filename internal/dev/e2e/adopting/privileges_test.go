@@ -16,6 +16,7 @@ func TestPrivileges(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *harness.World){
 		"DocumentedOnesAreEnough":  documentedPrivilegesAreEnough,
 		"CheckGrantsWhatIsMissing": checkGrantsWhatIsMissing,
+		"CheckKnowsWhatEventsNeed": checkKnowsWhatEventsNeed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -142,4 +143,28 @@ func checkGrantsWhatIsMissing(t *testing.T, w *harness.World) {
 	w.Config(`mappings: [{collection: ["%name%.items", "%name%_b.items"], redis: {key: "%name%:items:{{$db}}:{{_id}}"}}]`)
 	mongosh(t, w, check(t, w).fix("error", "rights", "may not watch the whole cluster"))
 	w.MustRun("run", "--once")
+}
+
+func checkKnowsWhatEventsNeed(t *testing.T, w *harness.World) {
+	var privileges []string
+	for _, name := range []string{"leases", "catalogs", "lanes", "requests", "dead_letters"} {
+		privileges = append(privileges, `{"resource": {"db": "state_%name%", "collection": "driftless_`+name+`"},
+			"actions": ["find", "insert", "update", "remove", "createIndex"]}`)
+	}
+	admin := w.Mongo.Database("admin")
+	command(t, admin, w.Expand(`{"createRole": "%name%", "roles": [], "privileges": [`+strings.Join(privileges, ",")+`]}`))
+	command(t, admin, w.Expand(`{"createUser": "%name%", "pwd": "`+password+`",
+		"roles": ["%name%", {"role": "read", "db": "%name%"}]}`))
+	setUser(t, w, "on >"+password+" ~* +@all")
+	w.Insert("items", `{"_id": 1}`)
+	w.Config(`mappings: [{collection: "%name%.items", redis: {key: "%name%:items:{{_id}}"}}]`)
+	check(t, w).fix("ok", "rights", "can be written")
+
+	w.Config(`
+		source:
+		  enable_images: true
+		events: [{collection: "%name%.items", redis: {stream: items}}]`)
+	r := check(t, w)
+	r.fix("error", "rights", "on the state database")
+	r.fix("warning", "images", "lacks the collMod right")
 }
