@@ -36,12 +36,17 @@ type command struct {
 	entries []string
 }
 
+func (s *Service) newCommand(lanes []Lane, mappings []string) *command {
+	return &command{Service: s, lanes: lanes, mappings: mappings, monitor: health.NewMonitor(s.opts.Logger)}
+}
+
 // runCommand runs work as a command over some lanes. It gives up on a failure that outlasts the patience.
 func (s *Service) runCommand(
 	ctx context.Context, lanes []Lane, mappings []string, work func(context.Context, *command) error,
 ) error {
 	ctx, fail := context.WithCancelCause(ctx)
-	c := &command{Service: s, lanes: lanes, mappings: mappings, monitor: health.NewMonitor(s.opts.Logger), fail: fail}
+	c := s.newCommand(lanes, mappings)
+	c.fail = fail
 	c.background.Go(func() { c.watch(ctx) })
 	err := c.withRetry(ctx, func() error { return s.source.Inspect(ctx) })
 	if err == nil {

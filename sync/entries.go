@@ -10,7 +10,6 @@ import (
 	"github.com/driftless-sync/driftless/events"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
-	"github.com/driftless-sync/driftless/sync/internal/health"
 )
 
 // Entry publishes every change of some collections to one sink, once and in order. It runs in partition 0. The calls
@@ -137,7 +136,7 @@ func heldEntryError(e state.Entry) error {
 // waitForEntries is Wait for them.
 func (s *Service) waitForEntries(ctx context.Context, entries []Entry) (summary Summary, err error) {
 	if s.isServing() {
-		c, asked := &command{Service: s, monitor: health.NewMonitor(s.opts.Logger)}, state.Asked{}
+		c, asked := s.newCommand(nil, nil), state.Asked{}
 		if err = c.leave(ctx, entries, &asked); err == nil {
 			summary, err = c.awaitEntries(ctx, entries, asked)
 		}

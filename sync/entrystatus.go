@@ -26,7 +26,8 @@ type EventCounts struct {
 func entryStatus(e state.Entry, running bool, problem state.Problem, oldestOplogEntry bson.Timestamp) TargetStatus {
 	status := TargetStatus{Mapping: e.Name, Sink: e.Sink, Phase: PhaseTailing, Events: new(EventCounts(e.Report.Counts))}
 	checkpoint := e.Report.Checkpoint
-	switch started := !checkpoint.Position.Time.IsZero(); {
+	started := !checkpoint.Position.Time.IsZero()
+	switch {
 	case e.Asked.Pause != 0:
 		status.Phase = PhasePaused
 	case e.Held() != "":
@@ -40,7 +41,7 @@ func entryStatus(e state.Entry, running bool, problem state.Problem, oldestOplog
 			StartedAt: checkpoint.Position.CurrentAt.UTC(),
 		}
 	}
-	if !checkpoint.Position.Time.IsZero() && status.Phase != PhaseSnapshot {
+	if started && status.Phase != PhaseSnapshot {
 		status.Generation = 1
 	}
 	lane := state.Lane{Next: checkpoint, Problems: state.Problems{Problem: problem}}

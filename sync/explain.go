@@ -14,7 +14,6 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
 	"github.com/driftless-sync/driftless/snapshot"
-	"github.com/driftless-sync/driftless/sync/internal/health"
 	"github.com/driftless-sync/driftless/sync/internal/verify"
 )
 
@@ -70,7 +69,7 @@ func (s *Service) Explain(ctx context.Context, name string, ids []bson.RawValue)
 	if err := s.source.Inspect(ctx); err != nil {
 		return nil, err
 	}
-	c := &command{Service: s, lanes: lanes, mappings: []string{name}, monitor: health.NewMonitor(s.opts.Logger)}
+	c := s.newCommand(lanes, []string{name})
 	defer c.withdraw(ctx)
 	for _, want := range targets {
 		e := &explainer{verifiedLane: verifiedLane{command: c, lane: want.lane}, name: name, ids: ids}

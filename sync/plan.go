@@ -114,7 +114,7 @@ func (s *Service) changes(ctx context.Context, all catalogs) (changes []change, 
 	}
 	oldest := s.oldestOplogEntry(ctx)
 	for _, l := range lanes {
-		before := cmp.Or(all[l.Name], &state.Catalog{}).Clone()
+		before := cmp.Or(all[l.Name], &state.Catalog{})
 		gap, err := s.foreseeGap(ctx, l, stored, oldest)
 		if err != nil {
 			return nil, err

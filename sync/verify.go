@@ -127,17 +127,16 @@ func (c *command) verifyGeneration(
 		result.Skipped = "the sink cannot be read"
 		return nil
 	}
-	if !plan.Equivalent(generation.Definition, want.definition) {
+	inSink := target.InSink(generation)
+	if plan.Equivalent(generation.Definition, want.definition) {
+		inSink.Definition = want.definition // for its verify_ignore, which needs no restart
+	} else {
 		result.note("compared with the definition that it was built from, which is not the one in this config")
 	}
 	if held := target.Held(); held != "" {
 		result.note("the mapping is held: %s", held)
 	}
 
-	inSink := target.InSink(generation)
-	if plan.Equivalent(generation.Definition, want.definition) {
-		inSink.Definition = want.definition // for its verify_ignore, which needs no restart
-	}
 	lane := &verifiedLane{command: c, lane: want.lane, generation: generation.Number, mapping: m}
 	if expirer, ok := want.lane.Sink.(sinks.Expirer); ok {
 		lane.expires = expirer.Expires(inSink)

@@ -14,9 +14,7 @@ import (
 
 	"github.com/driftless-sync/driftless/internal/retry"
 	"github.com/driftless-sync/driftless/internal/state"
-	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/sinks"
-	"github.com/driftless-sync/driftless/sync/internal/health"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
 )
 
@@ -58,7 +56,7 @@ func (s *Service) waitForMappings(ctx context.Context, selection Selection) erro
 	names := namesOf(targets)
 	if s.isServing() {
 		return s.catchUps.join(ctx, fmt.Sprintf("%q %q", selection.Sink, names), func(ctx context.Context) error {
-			c := &command{Service: s, lanes: lanes, mappings: names, monitor: health.NewMonitor(s.opts.Logger)}
+			c := s.newCommand(lanes, names)
 			defer c.withdraw(ctx)
 			return c.awaitReadable(ctx, targets)
 		})
@@ -108,8 +106,7 @@ func (c *command) awaitReadable(ctx context.Context, targets []chosen) error {
 // hasLeftConfig holds for a target that a reload has taken out since it was chosen, and that will never catch up.
 func (s *Service) hasLeftConfig(want chosen) bool {
 	return !slices.ContainsFunc(s.configured(), func(l Lane) bool {
-		return l.Name == want.lane.Name &&
-			slices.ContainsFunc(l.Mappings, func(d mapping.Definition) bool { return d.Name == want.definition.Name })
+		return l.Name == want.lane.Name && plan.Has(l.Mappings, want.definition.Name)
 	})
 }
 

@@ -52,11 +52,6 @@ func newChanges(m *mapping.Mapping) *Changes {
 func (g *Generation) Collect(events []changestream.Event) (*Changes, *state.Reason) {
 	c := newChanges(g.Mapping)
 	var gap *state.Reason
-	note := func(reason *state.Reason) {
-		if gap == nil {
-			gap = reason
-		}
-	}
 	var role collectionRole
 	for i := range events {
 		e := &events[i]
@@ -74,12 +69,12 @@ func (g *Generation) Collect(events []changestream.Event) (*Changes, *state.Reas
 			g.IgnoredEvents.Store(true)
 		case role.known == nil && g.MaybeWrongCluster.Load(), role.known != nil && role.known.Purged:
 			text := e.Namespace.String() + " appeared when all known collections were gone"
-			note(&state.Reason{Cause: state.CauseCollection, Text: text})
+			gap = cmp.Or(gap, &state.Reason{Cause: state.CauseCollection, Text: text})
 		case role.known != nil && e.UUID != (snapshot.UUID{}) && e.UUID != role.known.UUID:
 			g.SawUnknownUUID.Store(true)
 			g.IgnoredEvents.Store(true)
 		default:
-			note(g.collect(c, e, role))
+			gap = cmp.Or(gap, g.collect(c, e, role))
 		}
 	}
 	return c, gap

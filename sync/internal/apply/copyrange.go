@@ -29,7 +29,7 @@ type Copied struct {
 }
 
 // CopyRange writes the documents of a range, beside the tail. The checkpoint is pinned until they are known to have
-// done no harm, and stays pinned after any error but ErrDeferred.
+// done no harm, and stays pinned after any error but ErrDeferred and snapshot.ErrReplaced.
 func (g *Generation) CopyRange(
 	ctx context.Context, p *checkpoint.Progress, ns mapping.Namespace, span snapshot.Span,
 ) (copied Copied, err error) {

@@ -47,11 +47,11 @@ func (p *Progress) addJob(added state.Job) {
 func (p *Progress) Jobs() []state.Job {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.allJobs()
+	return valuesOf(p.jobs)
 }
 
-func (p *Progress) allJobs() (all []state.Job) {
-	for _, j := range p.jobs {
+func valuesOf(jobs []*job) (all []state.Job) {
+	for _, j := range jobs {
 		all = append(all, j.Job)
 	}
 	return all
@@ -91,12 +91,7 @@ func (p *Progress) TakeJobs(selected func(state.Job) bool) *Work {
 }
 
 // Jobs returns them as they are now. Only the goroutine that does the work may call it.
-func (w *Work) Jobs() (all []state.Job) {
-	for _, j := range w.jobs {
-		all = append(all, j.Job)
-	}
-	return all
-}
+func (w *Work) Jobs() []state.Job { return valuesOf(w.jobs) }
 
 // Update records how far each job has come, once the writes for that are acknowledged.
 func (w *Work) Update(change func(*state.Job)) {

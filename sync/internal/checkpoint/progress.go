@@ -69,7 +69,7 @@ func (p *Progress) checkpoint() state.Checkpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.unsaved = false
-	checkpoint := state.Checkpoint{Position: p.applied, Copies: p.sortedCopies(), Jobs: p.allJobs()}
+	checkpoint := state.Checkpoint{Position: p.applied, Copies: p.sortedCopies(), Jobs: valuesOf(p.jobs)}
 	if len(p.pins) > 0 {
 		checkpoint.Position = p.pins[0].position
 	}

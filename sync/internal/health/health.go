@@ -134,11 +134,7 @@ func (m *Monitor) Progressed() {
 }
 
 // Problem returns the current one, or zero.
-func (m *Monitor) Problem() state.Problem {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.problem
-}
+func (m *Monitor) Problem() state.Problem { return m.Problems().Problem }
 
 // SetStuck replaces the problems of single generations. One that lasts keeps its date, also from term to term.
 func (m *Monitor) SetStuck(stuck []state.Stuck) {

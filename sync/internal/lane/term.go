@@ -205,12 +205,12 @@ func (t *term) DropPins(number int64) { t.Checkpoints.Progress.DropPins(number) 
 // Copy waits a minute before it fails for a collection that went away under it and is not purged. The drop, or the
 // inspection that finds none, gives the generation a gap, which stops the copy but not the term.
 func (t *term) Copy(number int64) func(context.Context) error {
-	g, wake := t.Generation(number), t.wake
+	g := t.Generation(number)
 	return func(ctx context.Context) error {
 		err := t.backlog.Copy(ctx, g)
 		if errors.Is(err, snapshot.ErrReplaced) || errors.Is(err, snapshot.ErrRejected) {
 			g.SawUnknownUUID.Store(true)
-			wake()
+			t.wake()
 			_ = retry.Sleep(ctx, time.Minute)
 		}
 		return err
