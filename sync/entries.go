@@ -130,7 +130,7 @@ func answers(e state.Entry, asked state.Asked) bool {
 }
 
 func heldEntryError(e state.Entry) error {
-	return fmt.Errorf("entry %s is %w in %s: %s", e.Name, ErrHeld, e.Sink, e.Held())
+	return fmt.Errorf("entry %s in %s is %w until you act: %s", e.Name, e.Sink, ErrHeld, e.Held())
 }
 
 // waitForEntries is Wait for them.

@@ -87,7 +87,7 @@ func (o Options) validate() error {
 	case o.Source == nil:
 		return errors.New("the options name no source")
 	case len(o.Lanes)+len(o.EventSinks) == 0:
-		return errors.New("the options name no lane")
+		return errors.New("the options name no sink in Lanes or EventSinks")
 	case o.Partitions < 0 || o.Lease < 0 || o.Patience < 0 || o.Snapshot.Parallelism < 0 || o.Snapshot.Rate < 0:
 		return errors.New("partitions, lease, patience, parallelism and rate cannot be negative")
 	}
@@ -110,16 +110,16 @@ func (o Options) validate() error {
 	}
 	for _, lane := range o.Lanes {
 		if lane.Name == "" || lane.Sink == nil || lanes[lane.Name] {
-			return fmt.Errorf("lane %q needs a sink and a name of its own", lane.Name)
+			return fmt.Errorf("%q in Lanes needs a Sink and a Name of its own", lane.Name)
 		}
 		lanes[lane.Name] = true
 		if len(lane.Mappings) > MaxMappings {
-			return fmt.Errorf("lane %q has %d mappings, and the limit is %d", lane.Name, len(lane.Mappings), MaxMappings)
+			return fmt.Errorf("sink %q has %d mappings, and the limit is %d", lane.Name, len(lane.Mappings), MaxMappings)
 		}
 		names := map[string]bool{}
 		for _, definition := range lane.Mappings {
 			if definition.Name == "" || names[definition.Name] {
-				return fmt.Errorf("mapping %q of lane %q needs a name of its own", definition.Name, lane.Name)
+				return fmt.Errorf("mapping %q of sink %q needs a name of its own", definition.Name, lane.Name)
 			}
 			names[definition.Name] = true
 			for _, e := range definition.Embed {

@@ -60,7 +60,7 @@ func (s *Service) measure(ctx context.Context, c change, p *TargetPlan) error {
 	}
 	m, listed, hold, err := s.findObstacle(ctx, c.after.Definition, s.opts.EnableImages)
 	if hold != "" {
-		p.Notes = append(p.Notes, "it would be held: "+hold)
+		p.Notes = append(p.Notes, "it would not be synced until you act: "+hold)
 	}
 	if err != nil || p.Action == ActionNone || p.Action == ActionSettings {
 		return err

@@ -118,6 +118,6 @@ func duplicateAdvice(sample Sample, definition mapping.Definition) string {
 	} else if sample.IDs[0] == sample.IDs[1] {
 		fix = "their ids are spelled alike, so it needs {{_id | typed}}"
 	}
-	return fmt.Sprintf("several source documents share a location, so all but one are missing from it: "+
+	return fmt.Sprintf("several source documents have the same id or key in the sink, so all but one are missing: "+
 		"change the template %s: %q; %s", setting, definition.Key, fix)
 }

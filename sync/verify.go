@@ -73,7 +73,7 @@ func (c *command) verifyTarget(ctx context.Context, want chosen, opts VerifyOpti
 		}
 		if target == nil || target.Published() == nil {
 			if target != nil && target.Held() != "" {
-				held := fmt.Errorf("it is %w: %s", ErrHeld, target.Held())
+				held := fmt.Errorf("it is %w until you act: %s", ErrHeld, target.Held())
 				err := errors.Join(held, c.addLetters(ctx, target, &result))
 				return result, err
 			}
@@ -134,7 +134,7 @@ func (c *command) verifyGeneration(
 		result.note("compared with the definition that it was built from, which is not the one in this config")
 	}
 	if held := target.Held(); held != "" {
-		result.note("the mapping is held: %s", held)
+		result.note("the mapping is held until you act: %s", held)
 	}
 
 	lane := &verifiedLane{command: c, lane: want.lane, generation: generation.Number, mapping: m}
@@ -170,7 +170,7 @@ func (c *command) verifyGeneration(
 			return err
 		}
 		if job.Partial = len(kept) > 0; job.Partial {
-			result.note("extra documents were not looked for, since the last copy of %s is being kept", kept[0])
+			result.note("extra documents were not looked for, since %s is gone and on_drop is keep", kept[0])
 		}
 	}
 	job.Sources = slices.DeleteFunc(listed, func(c snapshot.Collection) bool { return !c.Source || !c.Watchable() })

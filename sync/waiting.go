@@ -62,7 +62,7 @@ func (c *command) finish(ctx context.Context, targets []chosen) (Summary, error)
 }
 
 func heldError(want chosen, reason string) error {
-	return fmt.Errorf("mapping %s is %w in %s: %s", want.definition.Name, ErrHeld, want.lane.Name, reason)
+	return fmt.Errorf("mapping %s in %s is %w until you act: %s", want.definition.Name, want.lane.Name, ErrHeld, reason)
 }
 
 // waitingError is an ErrHeld that names the phase which status shows.

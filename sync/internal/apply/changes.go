@@ -234,5 +234,5 @@ func (c *Changes) addJoined(e *changestream.Event, join *mapping.Join) *state.Re
 
 func missingImage(e *changestream.Event) *state.Reason {
 	return &state.Reason{Cause: state.CauseMissingImage, Text: fmt.Sprintf(
-		"a change to %s has no pre-image or post-image, because images were off or have expired", e.Namespace)}
+		"a change to %s has no pre-image or post-image, because they were turned off or have expired", e.Namespace)}
 }

@@ -16,7 +16,7 @@ import (
 const MaxBackoff = 5 * time.Second
 
 // ErrFenceNeeded ends a term in which nothing is wrong, so that the next shuts out requests that went unanswered.
-var ErrFenceNeeded = errors.New("a request that went unanswered must be shut out")
+var ErrFenceNeeded = errors.New("a request got no answer, and must be kept from taking effect late")
 
 // ErrReloaded ends a term in which nothing is wrong, so that the next adopts another config or request.
 var ErrReloaded = errors.New("the config was reloaded")

@@ -172,7 +172,7 @@ func (r *Runner) runTerms(ctx, stop context.Context, l Lane, lease *state.Lease)
 			continue
 		case errors.Is(err, failure.ErrFenceNeeded):
 			monitor.Restarts.Add(1)
-			monitor.Log.Debug("starting a new term", "reason", err)
+			monitor.Log.Debug("starting again from the last checkpoint", "reason", err)
 			continue
 		case class == failure.HistoryLost:
 			monitor.Log.Warn("history lost: the resume token has left the oplog, so every mapping gets a new snapshot",

@@ -95,7 +95,7 @@ func define(target *state.Target, definition mapping.Definition) {
 		}
 		if !definition.KeepOnDrop && generation.HasDropped() {
 			target.Kept = false
-			generation.MarkGap(state.Reason{Cause: state.CauseCollection, Text: "a dropped collection is no longer to be kept"})
+			generation.MarkGap(state.Reason{Cause: state.CauseCollection, Text: "a collection is gone, and on_drop is not keep"})
 		}
 	}
 }

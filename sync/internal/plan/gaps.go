@@ -74,7 +74,7 @@ func Compare(g *state.Generation, m *mapping.Mapping, listed []snapshot.Collecti
 func (c Comparison) DecideGap(confirmed []mapping.Namespace, obstacle string) (gap *state.Reason, freeze bool) {
 	switch {
 	case obstacle != "":
-		return &state.Reason{Cause: state.CauseHeld, Text: "it was held, because " + obstacle}, true
+		return &state.Reason{Cause: state.CauseHeld, Text: "syncing had stopped, because " + obstacle}, true
 	case c.Back != nil && !c.MaybeWrongCluster():
 		return &state.Reason{Cause: state.CauseCollection, Text: fmt.Sprintf("collection %s is back", c.Back)}, false
 	case len(confirmed) > 0:

@@ -176,7 +176,7 @@ func (t *Tail) startPart(record *state.Generation, sourceTime func() (bson.Times
 	part := state.Copy{Generation: record.Number, Since: clustertime.Later(now, progress.Position().Through)}
 	if record.Stage > state.Copying || record.Restores > 0 || record.HasPart(t.Catalog.Partition.Index) {
 		part.Done = true
-		gap := state.Reason{Cause: state.CauseHistoryLost, Text: "the lane has no checkpoint for this generation"}
+		gap := state.Reason{Cause: state.CauseHistoryLost, Text: "there is no checkpoint for this generation"}
 		if err := t.Catalog.MarkGap(record.Number, gap, false); err != nil {
 			return err
 		}

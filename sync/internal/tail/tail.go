@@ -163,7 +163,7 @@ func (t *Tail) Rewrite(ctx context.Context, request state.Request) (*state.Answe
 	case err != nil && !deferred:
 		return nil, err
 	case g == nil || g.Record.Load().Frozen:
-		answer.Error = "the generation was replaced or is held"
+		answer.Error = "the generation was replaced, or is no longer written to: see `driftless status`"
 	case g.Record.Load().Target.Paused:
 		answer.Error = "mapping " + g.InSink.Definition.Name + " is paused"
 	case deferred:

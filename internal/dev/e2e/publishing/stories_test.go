@@ -157,7 +157,8 @@ func TestNothingIsSkippedSilently(t *testing.T) {
 	service.Stop()
 
 	testenv.Must(t, source.RollOplog(t.Context()))
-	w.Fails(1, "run --once", `entry orders is held in kafka: history was lost: the changes from 20\S+ until at most 20\S+ have left`)
+	w.Fails(1, "run --once", `entry orders in kafka is held until you act: history was lost: `+
+		`the changes from 20\S+ until at most 20\S+ have left`)
 	drill.Equal(t, "phase", w.Status()["orders/redis"].Phase, "held")
 	w.MustRun("resnapshot", "orders")
 	w.Insert("orders", `{"_id": 3}`)

@@ -182,7 +182,7 @@ func TestMappingIsHeldWhileImagesAreOffAndRebuiltAfterAGap(t *testing.T) {
 	w.AwaitExact(plain)
 	once := w.Run("run", "--once")
 	drill.Equal(t, "exit status of run --once", once.Code, 1)
-	drill.Contains(t, "its message", once.Stderr, "sku is held")
+	drill.Contains(t, "its message", once.Stderr, "sku in redis is held until you act")
 	drill.Equal(t, "phase", w.Status()["sku/redis"].Phase, "held")
 	drill.Equal(t, "keys of the held mapping", w.Keys("%name%:sku:"), nil)
 	w.SetImages("items", true)
