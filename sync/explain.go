@@ -71,6 +71,12 @@ func (s *Service) Explain(ctx context.Context, name string, ids []bson.RawValue)
 	}
 	c := s.newCommand(lanes, []string{name})
 	defer c.withdraw(ctx)
+	// A service that does not answer must not keep the explanation from those who need it most.
+	briefly, cancel := context.WithTimeout(ctx, explainLimit)
+	defer cancel()
+	if err := c.checkSameSinks(briefly); err != nil && briefly.Err() == nil {
+		return nil, err
+	}
 	for _, want := range targets {
 		e := &explainer{verifiedLane: verifiedLane{command: c, lane: want.lane}, name: name, ids: ids}
 		some, err := e.explain(ctx, want)

@@ -71,11 +71,11 @@ func (a *app) withSummary(
 			summary, err = work(ctx, d.Service)
 			return err
 		})
-	if summary.Paused > 0 {
-		outcome += " but for " + counted(int64(summary.Paused), "paused target")
-	}
 	if summary.Waiting > 0 {
 		outcome = "Ready to publish " + counted(int64(summary.Waiting), "target") + " (see `driftless status`)"
+	}
+	if summary.Paused > 0 {
+		outcome += " but for " + counted(int64(summary.Paused), "paused target")
 	}
 	switch {
 	case err != nil:

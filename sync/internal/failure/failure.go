@@ -66,12 +66,18 @@ func IsPermanent(err error, waitOutDenial bool) bool {
 // WithAdvice adds the fix to MongoDB's refusals. The sinks word their own.
 func WithAdvice(err error) error {
 	switch {
+	case errors.Is(err, errLogin), errors.Is(err, errRights):
 	case mongoerr.FailedLogin(err):
-		return fmt.Errorf("MongoDB refused the login; check the user, password and authSource in source.uri and "+
-			"state.uri: %w", err)
+		return fmt.Errorf("%w: %w", errLogin, err)
 	case mongoerr.Unauthorized(err):
-		return fmt.Errorf("the MongoDB user lacks a right; it needs read on the source and readWrite on the state "+
-			"database, and `driftless check` names what is missing: %w", err)
+		return fmt.Errorf("%w: %w", errRights, err)
 	}
 	return err
 }
+
+var (
+	errLogin = errors.New("MongoDB refused the login; check the user, password and authSource in source.uri and " +
+		"state.uri")
+	errRights = errors.New("the MongoDB user lacks a right; it needs read on the source and readWrite on the state " +
+		"database, and `driftless check` names what is missing")
+)

@@ -33,5 +33,8 @@ func TestClassify(t *testing.T) {
 		if Classify(err) != c.class || IsPermanent(err, false) != c.permanent || IsPermanent(err, true) != c.evenIfLetIn {
 			t.Errorf("%v has class %d", err, Classify(err))
 		}
+		if again := WithAdvice(err); again.Error() != err.Error() {
+			t.Errorf("the advice is given twice: %v", again)
+		}
 	}
 }

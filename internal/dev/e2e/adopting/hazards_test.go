@@ -207,7 +207,7 @@ func TestCommandsDoNotSpeakForASinkThatTheServiceDoesNotWriteTo(t *testing.T) {
 		own := *c.address
 		*c.address = c.other
 		w.Config(drill.BothSinks)
-		for _, command := range []string{"run --once", "resnapshot", "verify --repair"} {
+		for _, command := range []string{"run --once", "resnapshot", "verify --repair", "explain items --id 1"} {
 			w.Fails(1, command, sink+": the running service writes to another server")
 		}
 		r := check(t, w.World)
