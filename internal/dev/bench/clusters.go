@@ -91,8 +91,9 @@ func shardedBacklog(t *trial) error {
 	t.result.describe(fmt.Sprintf("One update to each of %s products on two shards, into Redis. The bare stream only "+
 		"reads the events, which hold no documents unless it looks them up.", whole(products.documents)), rate,
 		cpuPerDocument)
-	const withDocuments = bareStream + " with documents"
-	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8), ratio(driftless, rate, withDocuments))
+	const withDocuments, withReads = bareStream + " with documents", bareStream + " and reads by _id"
+	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8), ratio(withReads, rate, bareStream),
+		ratio(driftless, rate, withDocuments))
 	b := &backlog{t: t, source: products, passes: 1}
 	ours, err := b.ours(driftless, toRedis(products))
 	if err != nil {
@@ -100,6 +101,8 @@ func shardedBacklog(t *trial) error {
 	}
 	return b.compare(ours, subject{name: bareStream, run: func() (sample, error) {
 		return t.readStream(products.Collection, b.since, b.updates, options.Default)
+	}}, subject{name: withReads, run: func() (sample, error) {
+		return t.readChanged(b)
 	}}, subject{name: withDocuments, rival: true, run: func() (sample, error) {
 		// The first tenth will do, at a query for each event.
 		return t.readStream(products.Collection, b.since, b.updates/10, options.UpdateLookup)

@@ -89,6 +89,33 @@ func (t *trial) refillBesideStream(x *index, b *backlog) (sample, error) {
 	return t.finish(watch, nil, x, tally{documents: t.catalogue.documents}, t.catalogue.documents)
 }
 
+// readChanged reads a backlog's events and, a page at a time, their documents. It writes nothing.
+func (t *trial) readChanged(b *backlog) (sample, error) {
+	watch := t.startWatch()
+	var reading errgroup.Group
+	reading.SetLimit(ceilingConnections)
+	var page []int64
+	read := func(ids []int64) {
+		reading.Go(func() error {
+			return b.source.Database().RunCommand(t.ctx, bson.D{
+				{Key: "find", Value: b.source.Name()}, {Key: "filter", Value: bson.M{"_id": bson.M{"$in": ids}}},
+				{Key: "batchSize", Value: redisPage + 1},
+			}).Err()
+		})
+	}
+	err := t.eachEvent(b.source.Collection, options.ChangeStream().SetStartAtOperationTime(&b.since), b.updates,
+		func(event bson.Raw) {
+			if len(page) == redisPage {
+				read(page)
+				page = nil
+			}
+			page = append(page, event.Lookup("documentKey", "_id").AsInt64())
+		})
+	read(page)
+	err = errors.Join(err, reading.Wait())
+	return watch.read(nil, b.updates), err
+}
+
 // hashIDs has MongoDB hash every _id of its index for each partition, and then read each document once.
 func (t *trial) hashIDs(of *source, partitions int) (sample, error) {
 	watch := t.startWatch()
