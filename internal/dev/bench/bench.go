@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -141,12 +142,13 @@ type trial struct {
 }
 
 func (l *lab) measure(ctx context.Context, r row) *result {
-	began := time.Now()
+	began, stolen := time.Now(), stolenSeconds()
 	t := &trial{lab: l, ctx: ctx, result: &result{Row: r.name, Title: r.title, Setting: l.setting}}
 	if err := r.measure(t); err != nil {
 		t.result.Failures = append(t.result.Failures, err.Error())
 	}
 	t.cleanUpTo(0)
+	t.result.Stolen = (stolenSeconds() - stolen) / time.Since(began).Seconds() / float64(runtime.NumCPU())
 	l.logf("%s took %s", r.name, time.Since(began).Round(time.Second))
 	return t.result
 }

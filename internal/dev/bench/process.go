@@ -155,6 +155,17 @@ func cpuOf(pid int) (float64, error) {
 	return (user + system) / ticksPerSecond, errors.Join(userErr, systemErr)
 }
 
+// stolenSeconds is how long this machine's cores have waited for its host.
+func stolenSeconds() float64 {
+	const stealField, ticksPerSecond = 8, 100
+	stat, _ := os.ReadFile("/proc/stat")
+	var ticks float64
+	if fields := strings.Fields(string(stat)); len(fields) > stealField {
+		ticks, _ = strconv.ParseFloat(fields[stealField], 64)
+	}
+	return ticks / ticksPerSecond
+}
+
 // megabytesIn reads a line such as "VmHWM: 1200 kB" from a file of /proc. It returns 0 if there is none.
 func megabytesIn(path, name string) float64 {
 	text, _ := os.ReadFile(path)

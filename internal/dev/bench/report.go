@@ -81,6 +81,9 @@ func (r *result) markdown() string {
 		targets = append(targets, r.targetCells(t))
 	}
 	text += table(figures) + table(targets)
+	if r.Stolen > 0.05 {
+		text += fmt.Sprintf("**The machine's host took %.0f%% of the cores: repeat this row.**\n\n", 100*r.Stolen)
+	}
 	for _, failure := range r.Failures {
 		text += "**FAILED**\n\n    " + strings.ReplaceAll(failure, "\n", "\n    ") + "\n\n"
 	}

@@ -71,6 +71,8 @@ type result struct {
 	Subjects []*series `json:"subjects"`
 	Targets  []target  `json:"targets"`
 	Failures []string  `json:"failures,omitempty"`
+	// Stolen is the share of the cores that a virtual machine's host gave to others meanwhile.
+	Stolen float64 `json:"stolen,omitempty"`
 }
 
 // series is the complete runs of one subject.

@@ -10,7 +10,7 @@ import (
 )
 
 func exampleResult() *result {
-	r := &result{Row: rows[0].name, Title: "A & B", Setting: "2 cores", Charted: []metric{rate}}
+	r := &result{Row: rows[0].name, Title: "A & B", Setting: "2 cores", Charted: []metric{rate}, Stolen: 0.25}
 	r.describe("Method.", rate)
 	r.series("ours").Runs = []sample{{rate: 9000}, {rate: 1000}, {rate: 3000}}
 	r.series("<theirs>").Runs = []sample{{rate: 1000}, {rate: 3000}}
@@ -56,7 +56,7 @@ func TestReportIsMadeFromSavedResults(t *testing.T) {
 		t.Fatal(err)
 	}
 	page, _ := os.ReadFile(filepath.Join(dir, reportFile))
-	for _, part := range []string{"2 cores", "3,000 (1,000–9,000)", "1.5x", "at least 2x", missed} {
+	for _, part := range []string{"2 cores", "3,000 (1,000–9,000)", "1.5x", "at least 2x", missed, "took 25%"} {
 		if !strings.Contains(string(page), part) {
 			t.Errorf("no %q in:\n%s", part, page)
 		}
