@@ -2,8 +2,11 @@ package bench
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"os"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
@@ -116,6 +119,37 @@ func (t *trial) readChanged(b *backlog) (sample, error) {
 	return watch.read(nil, b.updates), err
 }
 
+// readRange reads the documents from one id up to another, and throws them away.
+func readRange(ctx context.Context, of *source, first, end int) error {
+	return of.Database().RunCommand(ctx, bson.D{
+		{Key: "find", Value: of.Name()}, {Key: "filter", Value: bson.M{"_id": bson.M{"$gte": first, "$lt": end}}},
+		{Key: "batchSize", Value: end - first + 1},
+	}).Err()
+}
+
+// moveBytes measures this process's CPU for reading the source beside an exchange with the search server. It neither
+// makes nor parses a document.
+func (t *trial) moveBytes(of *source, exchange func() error) (sample, error) {
+	watch := t.startWatch()
+	before, err := cpuOf(os.Getpid())
+	for first := 0; first < of.documents && err == nil; first += redisPage {
+		err = readRange(t.ctx, of, first, first+redisPage)
+	}
+	err = errors.Join(err, exchange())
+	after, cpuErr := cpuOf(os.Getpid())
+	measured := watch.read(nil, of.documents)
+	measured[subjectCPU] = after - before
+	return measured, errors.Join(err, cpuErr)
+}
+
+// fetchAll asks an index for so many documents, and does not look at them.
+func (t *trial) fetchAll(x *index, documents int) (err error) {
+	for first := 0; first < documents && err == nil; first += redisPage {
+		err = x.call(t.ctx, http.MethodPost, "/_mget", object{"ids": span(first, min(first+redisPage, documents))}, nil)
+	}
+	return err
+}
+
 // hashIDs has MongoDB hash every _id of its index for each partition, and then read each document once.
 func (t *trial) hashIDs(of *source, partitions int) (sample, error) {
 	watch := t.startWatch()
@@ -173,10 +207,7 @@ func (t *trial) scriptAll(keys *keyspace, of *source, bodies [][]byte) (sample, 
 				}
 				leastScript.EvalSha(ctx, pipe, names, values...)
 			}
-			readErr := of.Database().RunCommand(ctx, bson.D{
-				{Key: "find", Value: of.Name()}, {Key: "filter", Value: bson.M{"_id": bson.M{"$gte": page, "$lt": end}}},
-				{Key: "batchSize", Value: redisPage + 1},
-			}).Err()
+			readErr := readRange(ctx, of, page, end)
 			_, err := pipe.Exec(ctx)
 			return errors.Join(readErr, err)
 		})

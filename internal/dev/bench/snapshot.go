@@ -120,8 +120,16 @@ func verifyCost(t *trial) error {
 	t.result.want(ratio("Verify, search", seconds, "Snapshot, search").atMost(1),
 		ratio("Verify, search", subjectCPU, "Snapshot, search").atMost(1.5),
 		ratio("Verify, Redis", seconds, "Snapshot, Redis").atMost(1))
+	const sending, fetching = "Bare read and bulks", "Bare read and _mget"
+	t.result.want(ratio(fetching, subjectCPU, sending))
 	return errors.Join(t.snapshotAndVerify("search", toSearch(products), products, t.options.Runs),
-		t.snapshotAndVerify("Redis", toRedis(products), products, t.options.Runs))
+		t.snapshotAndVerify("Redis", toRedis(products), products, t.options.Runs),
+		t.compare(1, nil, subject{name: sending, run: func() (sample, error) {
+			x := t.nameIndex(t.newName())
+			return t.moveBytes(products, func() error { return errors.Join(x.create(t.ctx), t.sendBulks(x, t.bulks)) })
+		}}, subject{name: fetching, run: func() (sample, error) {
+			return t.moveBytes(products, func() error { return t.fetchAll(t.seed, products.documents) })
+		}}))
 }
 
 func memory(t *trial) error {
