@@ -267,6 +267,9 @@ func TestAnEntryIsHeldIfTheSourceIsANewReplicaSet(t *testing.T) {
 	config := `events: [{name: orders, collection: "%name%.orders", redis: {stream: "%name%.orders"}}]`
 	w := drill.New(t, config)
 	w.Once()
+	// Two clusters count the writes within a second each on their own, so only a later second makes the set the newer.
+	stored := time.Now().Unix()
+	w.Until("the next second", func() bool { return time.Now().Unix() > stored })
 	w.Config(config + fmt.Sprintf("\nsource:\n  uri: %q", testenv.PrivateMongo(t, testenv.MongoOptions{}).URI))
 	w.Fails(1, "run --once", "history was lost")
 }
