@@ -2,7 +2,9 @@ package elasticsearch
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 
 	"github.com/go-faster/jx"
 
@@ -30,8 +32,12 @@ type hitsReply struct {
 
 func (r *hitsReply) parse(reply []byte) error {
 	*r = hitsReply{}
-	if err := jx.DecodeBytes(reply).ObjBytes(r.readField); err != nil {
+	d := jx.DecodeBytes(reply)
+	if err := d.ObjBytes(r.readField); err != nil {
 		return fmt.Errorf("the reply is not a list of documents: %w", err)
+	}
+	if !errors.Is(d.Skip(), io.EOF) {
+		return errors.New("the reply is not JSON")
 	}
 	return nil
 }
