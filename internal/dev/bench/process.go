@@ -142,9 +142,12 @@ func (t *trial) profile(p *process) error {
 	return nil
 }
 
+// ticksPerSecond is the unit of the times in /proc.
+const ticksPerSecond = 100
+
 // cpuOf returns the seconds of user and system time that a process has used.
 func cpuOf(pid int) (float64, error) {
-	const userField, systemField, ticksPerSecond = 11, 12, 100
+	const userField, systemField = 11, 12
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) <= systemField {
@@ -157,7 +160,7 @@ func cpuOf(pid int) (float64, error) {
 
 // stolenSeconds is how long this machine's cores have waited for its host.
 func stolenSeconds() float64 {
-	const stealField, ticksPerSecond = 8, 100
+	const stealField = 8
 	stat, _ := os.ReadFile("/proc/stat")
 	var ticks float64
 	if fields := strings.Fields(string(stat)); len(fields) > stealField {
