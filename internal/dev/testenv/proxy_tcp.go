@@ -143,6 +143,14 @@ func (p *TCPProxy) Refuse() {
 	p.Cut()
 }
 
+// Redirect breaks the open connections, and leads new ones to another server, as a changed DNS name does.
+func (p *TCPProxy) Redirect(addr string) {
+	p.mu.Lock()
+	p.routes[0].target = addr
+	p.mu.Unlock()
+	p.Cut()
+}
+
 // Slow delays each piece of data, of up to 32 kB, in both directions.
 func (p *TCPProxy) Slow(delay time.Duration) {
 	p.mu.Lock()
@@ -240,7 +248,10 @@ func (p *TCPProxy) Close() {
 }
 
 func (p *TCPProxy) serve(r *route, listener net.Listener, client net.Conn) {
-	server, err := net.DialTimeout("tcp", r.target, 10*time.Second)
+	p.mu.Lock()
+	target := r.target
+	p.mu.Unlock()
+	server, err := net.DialTimeout("tcp", target, 10*time.Second)
 	if err != nil {
 		_ = client.Close()
 		return
@@ -248,7 +259,7 @@ func (p *TCPProxy) serve(r *route, listener net.Listener, client net.Conn) {
 	l := &link{client: client, server: server}
 	p.mu.Lock()
 	p.links[l] = struct{}{}
-	if r.listener != listener { // refused while it was dialling
+	if r.listener != listener || r.target != target { // refused or redirected while it was dialling
 		l.close()
 	}
 	p.mu.Unlock()

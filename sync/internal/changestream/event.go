@@ -52,8 +52,8 @@ type Event struct {
 	InTransaction bool
 	// OtherPartition means that the document belongs to another partition than the stream's.
 	OtherPartition bool
-	// Replaces means that a rename dropped a collection that had the new name.
-	Replaces bool
+	// Replaced is the collection that a rename dropped, because it had the new name.
+	Replaced snapshot.UUID
 }
 
 // ChangesDocument tells the events of documents from those of collections.
@@ -110,7 +110,8 @@ func parseEvent(raw bson.Raw, previous mapping.Namespace) Event {
 		case "updateDescription":
 			e.Update = document
 		case "operationDescription":
-			eachElement(document, func(name []byte, _ bson.RawValue) { e.Replaces = e.Replaces || string(name) == "dropTarget" })
+			_, data, _ := document.Lookup("dropTarget").BinaryOK()
+			copy(e.Replaced[:], data)
 		case "txnNumber":
 			e.InTransaction = true
 		case otherPartitionField:

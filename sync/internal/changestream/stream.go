@@ -37,7 +37,9 @@ const (
 type Batch struct {
 	Events   []Event
 	Position state.Position
-	bytes    int
+	// Reconnected means that the driver has replaced the cursor by itself, on whichever server now has the address.
+	Reconnected bool
+	bytes       int
 }
 
 // Stream is an open change stream.
@@ -180,7 +182,7 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 		s.opening = nil
 	}
 	s.moveTo(token, len(b.Events) == 0)
-	b.Position = s.position
+	b.Position, b.Reconnected = s.position, s.cursor.ID() != s.cursorID && s.cursor.ID() != 0
 	return b, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
+	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 var operations = map[changestream.Kind]events.Operation{
@@ -60,7 +61,10 @@ func (t *term) follow(ctx, reading context.Context) error {
 			if !open {
 				return feed.Err
 			}
-			err = t.take(ctx, feed.Gather(b))
+			if b = feed.Gather(b); b.Reconnected {
+				return failure.ErrReloaded // the next term checks that the cluster is the same
+			}
+			err = t.take(ctx, b)
 		case <-ticks.C:
 		}
 		if err == nil && time.Since(t.storedAt) > heartbeat {
@@ -79,21 +83,21 @@ func (t *term) follow(ctx, reading context.Context) error {
 }
 
 func (t *term) take(ctx context.Context, b changestream.Batch) error {
-	steps, after, appeared := make([]step, 0, len(b.Events)), t.at.After, false
+	steps, after, listAgain := make([]step, 0, len(b.Events)), t.at.After, false
 	for i := range b.Events {
 		e := &b.Events[i]
 		ours := t.Entry.Source.Matches(e.Namespace) && !t.Source.IsState(e.Namespace)
 		comes := e.Kind == changestream.Renamed && t.Entry.Source.Matches(e.To)
-		appeared = appeared || comes || ours && e.Kind == changestream.Altered
+		listAgain = listAgain || comes || ours && !e.ChangesDocument() && e.Kind != changestream.Irrelevant
 		if !ours && !comes || e.Token() <= after {
 			continue
 		}
-		s := step{Change: changeOf(e)}
+		s := step{Change: changeOf(e), collection: knownCollection{e.Namespace, e.UUID}}
 		switch after = s.ID; {
 		case e.Kind == changestream.Dropped, e.Kind == changestream.Renamed:
 			t.Log.Warn("a collection was dropped or renamed, and its documents get no events",
 				"collection", e.Namespace.String())
-			s.Operation, s.counts.Drops = "", 1
+			s.Operation, s.counts.Drops, s.collection = "", 1, knownCollection{}
 		case !e.ChangesDocument() || !t.Entry.Takes(s.Operation):
 			continue
 		case e.Kind != changestream.Inserted && t.Entry.UsesImages() &&
@@ -107,7 +111,8 @@ func (t *term) take(ctx context.Context, b changestream.Batch) error {
 		steps = append(steps, s)
 	}
 	t.monitor.Events.Add(int64(len(b.Events)))
-	if err := t.publishSteps(ctx, steps, func(p *position, s *step) { p.Time, p.After = s.Time, s.ID }); err != nil {
+	advance := func(p *position, s *step) { p.Time, p.After, p.Collection = s.Time, s.ID, s.collection }
+	if err := t.publishSteps(ctx, steps, advance); err != nil {
 		return err
 	}
 	if len(steps) > 0 || len(b.Events) == 0 {
@@ -115,7 +120,7 @@ func (t *term) take(ctx context.Context, b changestream.Batch) error {
 	}
 	t.at.Time, t.report.Checkpoint.Position = clustertime.Later(t.at.Time, b.Position.Time), b.Position
 	t.report.Checkpoint.Position.Token = nil
-	if appeared {
+	if listAgain {
 		return t.prepareSource(ctx)
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,6 +14,7 @@ import (
 	"github.com/driftless-sync/driftless/internal/clustertime"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
+	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
@@ -27,6 +29,8 @@ type position struct {
 	// The stream resumes at Time, and passes over the events whose tokens do not sort after After.
 	Time  bson.Timestamp `bson:"time"`
 	After string         `bson:"after"`
+	// Collection is that of the last change, or else any of the entry's. It is zero while there is none.
+	Collection knownCollection `bson:"collection"`
 	// Copy is set until the snapshot, which comes before those events, is complete.
 	Copy   *copyPosition     `bson:"copy,omitempty"`
 	Counts state.EventCounts `bson:"counts"`
@@ -59,14 +63,21 @@ func (t *term) begin(ctx context.Context) error {
 				t.at.Format, positionFormat)
 		}
 	}
-	if err := t.prepareSource(ctx); err != nil {
+	anew := stored == nil || t.at.Restart < t.asked.Restart
+	if anew || !t.Entry.Source.Matches(t.at.Collection.Namespace) {
+		t.at.Collection = knownCollection{}
+	}
+	if err = t.checkCluster(ctx); err == nil {
+		err = t.prepareSource(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	if lost := t.report.Counts.Published - t.at.Counts.Published; stored != nil && lost > 0 {
 		t.Log.Warn("the sink has lost its latest records, as in a failover: publishing them again", "changes", lost)
 		t.at.Counts.Rewinds++
 	}
-	if stored == nil || t.at.Restart < t.asked.Restart {
+	if anew {
 		if err := t.startAnew(ctx, stored != nil); err != nil {
 			return err
 		}
@@ -89,9 +100,12 @@ func (t *term) begin(ctx context.Context) error {
 	return t.save(ctx)
 }
 
-// prepareSource turns images on, if it may.
+// prepareSource turns images on, if it may, and gives the position a collection if it lacks one.
 func (t *term) prepareSource(ctx context.Context) error {
 	listed, err := t.Source.Collections(ctx, t.Entry.Source)
+	if i := slices.IndexFunc(listed, snapshot.Collection.Watchable); i >= 0 {
+		t.at.Collection = cmp.Or(t.at.Collection, knownCollection{listed[i].Namespace, listed[i].UUID})
+	}
 	obstacle := ""
 	if err == nil && t.Entry.UsesImages() {
 		obstacle, err = t.Source.Prepare(ctx, t.Entry.Source, listed, t.Log)

@@ -15,6 +15,8 @@ import (
 type step struct {
 	events.Change
 	counts state.EventCounts
+	// collection is zero for a drop or a rename.
+	collection knownCollection
 	// records is how many it has. A dead letter has none.
 	records int
 }

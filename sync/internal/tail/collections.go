@@ -3,6 +3,7 @@ package tail
 import (
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/mapping"
+	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/apply"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/plan"
@@ -51,7 +52,10 @@ func (t *Tail) noteCollectionEvents(events []changestream.Event) error {
 		case changestream.Unknown:
 			t.Monitor.UnknownEvents.Add(1)
 		case changestream.Dropped, changestream.Renamed, changestream.Altered:
-			drop := plan.Drop{Time: e.Time, Namespace: synced(e.Namespace), To: synced(e.To), UUID: e.UUID, Replaces: e.Replaces}
+			drop := plan.Drop{
+				Time: e.Time, Namespace: synced(e.Namespace), To: synced(e.To), UUID: e.UUID,
+				Replaces: e.Replaced != snapshot.UUID{},
+			}
 			if t.inspectConcerned(drop) && e.Kind != changestream.Altered {
 				drops = append(drops, drop)
 			}

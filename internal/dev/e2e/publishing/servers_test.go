@@ -113,3 +113,28 @@ func TestASnapshotAndChangesOfAShardedCollection(t *testing.T) {
 	}
 	drill.Equal(t, "documents", len(distinct), 4000)
 }
+
+func TestANewUUIDOnShardsIsNotTakenForAnotherCluster(t *testing.T) {
+	source := testenv.PrivateMongo(t, testenv.MongoOptions{
+		Shards: 2, Args: []string{"--setParameter=reshardingMinimumOperationDurationMillis=1"},
+	})
+	w := newWorld(t, "127.0.0.1:1", toRedis+"\nstate:\n  lease: 10s", harness.WithMongo(source))
+	shard := func(command string, key bson.M, more ...bson.E) {
+		testenv.Must(t, w.Mongo.Database("admin").RunCommand(t.Context(),
+			append(bson.D{{Key: command, Value: w.Name + ".orders"}, {Key: "key", Value: key}}, more...)).Err())
+	}
+	shard("shardCollection", bson.M{"_id": "hashed"})
+	w.Insert("other", `{"_id": 0}`)
+	w.Insert("orders", `{"_id": 0}`)
+	w.Once()
+	for id, end := range []func(){
+		func() { shard("reshardCollection", bson.M{"_id": 1}, bson.E{Key: "numInitialChunks", Value: 1}) },
+		func() { w.Rename("other", "orders") },
+		func() { shard("shardCollection", bson.M{"_id": 1}); w.Drop("orders") },
+	} {
+		end()
+		w.Insert("orders", bson.M{"_id": id + 1})
+		w.Once()
+	}
+	w.wantInRedis("[insert 1 insert 2 insert 3]")
+}

@@ -262,18 +262,6 @@ func TestACommandGivesUpOnASinkThatTakesPositionsButNoRecords(t *testing.T) {
 	w.Fails(1, "run --once --give-up-after 2s", "maxmemory")
 }
 
-func TestAnEntryIsHeldIfTheSourceIsANewReplicaSet(t *testing.T) {
-	t.Parallel()
-	config := `events: [{name: orders, collection: "%name%.orders", redis: {stream: "%name%.orders"}}]`
-	w := drill.New(t, config)
-	w.Once()
-	// Two clusters count the writes within a second each on their own, so only a later second makes the set the newer.
-	stored := time.Now().Unix()
-	w.Until("the next second", func() bool { return time.Now().Unix() > stored })
-	w.Config(config + fmt.Sprintf("\nsource:\n  uri: %q", testenv.PrivateMongo(t, testenv.MongoOptions{}).URI))
-	w.Fails(1, "run --once", "history was lost")
-}
-
 func TestAnEntryIsHeldIfTheSinkLosesARetriedLetter(t *testing.T) {
 	t.Parallel()
 	w := drill.New(t, `events: [{name: orders, collection: "%name%.orders", redis: {stream: "%name%.orders"}}]`)
