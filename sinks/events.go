@@ -27,6 +27,7 @@ type EventWriter interface {
 	Together(records []events.Record) int
 	// Publish stores the records in order, and the position. If it can never take some, it stores nothing and returns the
 	// reasons by their places. After an error the outcome is unknown, and only Close may be called.
+	// Otherwise the records' bytes are the caller's again.
 	Publish(ctx context.Context, records []events.Record, position []byte) (refusals map[int]string, err error)
 	Close()
 }

@@ -54,6 +54,10 @@ type Event struct {
 	OtherPartition bool
 	// Replaced is the collection that a rename dropped, because it had the new name.
 	Replaced snapshot.UUID
+
+	token bson.Raw
+	// split is set in each part of an event of over 16 MB, and in the whole.
+	split bool
 }
 
 // ChangesDocument tells the events of documents from those of collections.
@@ -70,8 +74,8 @@ func (e *Event) Image() bson.Raw {
 // Token returns the text of the event's resume token, which sorts as the events do. An event is split only while its
 // images last, so the number of its first part is left out.
 func (e *Event) Token() string {
-	token, _ := e.Raw.Lookup("_id", "_data").StringValueOK()
-	if whole, isFirstPart := strings.CutSuffix(token, "2904"); isFirstPart && !e.Raw.Lookup("splitEvent").IsZero() {
+	token, _ := e.token.Lookup("_data").StringValueOK()
+	if whole, isFirstPart := strings.CutSuffix(token, "2904"); isFirstPart && e.split {
 		return whole + "04"
 	}
 	return token
@@ -84,12 +88,15 @@ const otherPartitionField = "driftlessElsewhere"
 // previous is the namespace of the last event, whose strings it reuses.
 func parseEvent(raw bson.Raw, previous mapping.Namespace) Event {
 	e := Event{Raw: raw}
-	var token bson.Raw
 	eachElement(raw, func(name []byte, value bson.RawValue) {
 		document, _ := value.DocumentOK()
 		switch string(name) {
 		case "_id":
-			token = document
+			if e.token == nil { // each part of a split event has its own
+				e.token = document
+			}
+		case "splitEvent":
+			e.split = true
 		case "operationType":
 			e.Kind = eventKinds[string(stringBytes(value))]
 		case "clusterTime":
@@ -119,7 +126,7 @@ func parseEvent(raw bson.Raw, previous mapping.Namespace) Event {
 		}
 	})
 	if e.Time.IsZero() {
-		e.Time = tokenTime(token)
+		e.Time = tokenTime(e.token)
 	}
 	if e.Kind == Renamed && e.To == (mapping.Namespace{}) {
 		e.To = e.Namespace
@@ -189,12 +196,9 @@ type fragments struct {
 	elements []byte
 }
 
-// add returns the whole event, or nil while parts of it are still to come. split reports whether raw was a part.
-func (f *fragments) add(raw bson.Raw) (whole bson.Raw, split bool) {
-	part, split := raw.Lookup("splitEvent").DocumentOK()
-	if !split {
-		return raw, false
-	}
+// add takes a part, and returns the whole event, or nil while more are to come.
+func (f *fragments) add(raw bson.Raw) (whole bson.Raw) {
+	part, _ := raw.Lookup("splitEvent").DocumentOK()
 	number, _ := part.Lookup("fragment").AsInt64OK()
 	of, _ := part.Lookup("of").AsInt64OK()
 	if number == 1 {
@@ -202,10 +206,10 @@ func (f *fragments) add(raw bson.Raw) (whole bson.Raw, split bool) {
 	}
 	f.elements = append(f.elements, raw[4:len(raw)-1]...)
 	if number < of {
-		return nil, true
+		return nil
 	}
 	whole, f.elements = bsoncore.BuildDocument(nil, f.elements), nil
-	return whole, true
+	return whole
 }
 
 func (f *fragments) incomplete() bool { return f.elements != nil }

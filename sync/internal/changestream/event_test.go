@@ -72,10 +72,10 @@ func TestAbsentTimeAndKeyAreTakenFromTokenAndImage(t *testing.T) {
 func TestFragmentsAreJoinedIntoOneEvent(t *testing.T) {
 	var parts fragments
 	first := fromJSON(t, `{"splitEvent": {"fragment": 1, "of": 2}, "operationType": "update", "fullDocument": {"_id": 1, "n": 2}}`)
-	if whole, split := parts.add(first); whole != nil || !split || !parts.incomplete() {
+	if whole := parts.add(first); whole != nil || !parseEvent(first, items).split || !parts.incomplete() {
 		t.Fatalf("the first of two fragments gave %v", whole)
 	}
-	whole, _ := parts.add(fromJSON(t, `{"splitEvent": {"fragment": 2, "of": 2}, "fullDocumentBeforeChange": {"_id": 1, "n": 1}}`))
+	whole := parts.add(fromJSON(t, `{"splitEvent": {"fragment": 2, "of": 2}, "fullDocumentBeforeChange": {"_id": 1, "n": 1}}`))
 	e := parseEvent(whole, mapping.Namespace{})
 	if parts.incomplete() || e.Kind != Updated || e.After.Lookup("n").Int32() != 2 || e.Before.Lookup("n").Int32() != 1 {
 		t.Errorf("joined %v", whole)

@@ -20,6 +20,8 @@ type Scope struct {
 	// whole holds the collections of which this partition needs the events of all documents, and not only its share.
 	whole     names
 	partition snapshot.Partition
+	// only is set if the stream is on that one collection.
+	only string
 
 	PreImages, PostImages, UpdateDescriptions bool
 	// Poll, if set, replaces Await. A quiet stream then reports its position sooner, at the price of more requests.
@@ -67,6 +69,14 @@ func NewScope(mappings []*mapping.Mapping, partition snapshot.Partition, behind 
 	return s
 }
 
+// Narrow watches the collection itself if there is only one, which spares the server a filter that costs a fifth of its
+// time. Such a stream ends with each drop or rename, and is opened again.
+func (s *Scope) Narrow() {
+	if s.database() != "" && len(s.collections.list) == 1 {
+		s.only = s.collections.list[0]
+	}
+}
+
 // Empty reports whether there is nothing to watch.
 func (s Scope) Empty() bool { return !s.databases.all && len(s.databases.list) == 0 }
 
@@ -95,7 +105,7 @@ func (s Scope) filter() []bson.D {
 		}
 		named = append(named, bson.E{Key: "$or", Value: databases})
 	}
-	if !s.collections.all {
+	if !s.collections.all && s.only == "" {
 		named = append(named, in("ns.coll", s.collections.list))
 	}
 	var stages []bson.D

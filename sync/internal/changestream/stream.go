@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -106,7 +107,9 @@ func (s *stream) open(ctx context.Context) error {
 		opts.SetStartAtOperationTime(&s.position.Time)
 	}
 	watch := s.source.Client.Watch
-	if database := s.scope.database(); database != "" {
+	if database := s.scope.database(); s.scope.only != "" {
+		watch = s.source.Client.Database(database).Collection(s.scope.only).Watch
+	} else if database != "" {
 		watch = s.source.Client.Database(database).Watch
 	}
 	cursor, err := watch(mongo.NewSessionContext(ctx, s.session), s.scope.pipeline(), opts)
@@ -166,16 +169,18 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 			}
 			continue
 		}
-		raw, split := parts.add(s.cursor.Current)
-		if split {
-			s.fragment = bytes.Clone(s.cursor.Current.Lookup("_id").Value)
-		} else {
-			raw = bytes.Clone(raw)
+		// The driver gives each reply new memory, which a test holds it to, so the event needs no copy.
+		e := parseEvent(s.cursor.Current, previous)
+		if e.split {
+			s.fragment = bytes.Clone(e.token)
+			whole := parts.add(e.Raw)
+			if whole == nil {
+				continue
+			}
+			e = parseEvent(whole, previous)
 		}
-		if raw != nil {
-			e := parseEvent(raw, previous)
-			b.Events, b.bytes, previous = append(b.Events, e), b.bytes+len(raw), e.Namespace
-		}
+		b.Events = append(slices.Grow(b.Events, 1+s.cursor.RemainingBatchLength()), e)
+		b.bytes, previous = b.bytes+len(e.Raw), e.Namespace
 	}
 	token := bson.Raw(bytes.Clone(s.cursor.ResumeToken()))
 	if !bytes.Equal(token, s.opening) {
@@ -227,7 +232,7 @@ func (s *stream) Close(ctx context.Context) {
 	defer cancel()
 	if s.cursor != nil && s.cursor.ID() == 0 && s.cursorID != 0 {
 		_ = s.source.Client.Database(cmp.Or(s.scope.database(), "admin")).RunCommand(ctx, bson.D{
-			{Key: "killCursors", Value: "$cmd.aggregate"}, {Key: "cursors", Value: bson.A{s.cursorID}},
+			{Key: "killCursors", Value: cmp.Or(s.scope.only, "$cmd.aggregate")}, {Key: "cursors", Value: bson.A{s.cursorID}},
 		}).Err()
 	}
 	if s.cursor != nil {

@@ -27,6 +27,7 @@ func (t *term) openStream(ctx context.Context, from bson.Timestamp) (changestrea
 	scope := changestream.NewScope([]*mapping.Mapping{t.Entry.Source}, snapshot.Partition{}, false)
 	scope.PreImages, scope.PostImages = t.Entry.UsesImages(), t.Entry.UsesImages()
 	scope.UpdateDescriptions, scope.Poll = true, changestream.FastAwait
+	scope.Narrow()
 	return changestream.Open(ctx, t.Source, scope, state.Position{Time: from})
 }
 
@@ -89,10 +90,10 @@ func (t *term) take(ctx context.Context, b changestream.Batch) error {
 		ours := t.Entry.Source.Matches(e.Namespace) && !t.Source.IsState(e.Namespace)
 		comes := e.Kind == changestream.Renamed && t.Entry.Source.Matches(e.To)
 		listAgain = listAgain || comes || ours && !e.ChangesDocument() && e.Kind != changestream.Irrelevant
-		if !ours && !comes || e.Token() <= after {
+		s := step{Change: changeOf(e), collection: knownCollection{e.Namespace, e.UUID}}
+		if !ours && !comes || s.ID <= after {
 			continue
 		}
-		s := step{Change: changeOf(e), collection: knownCollection{e.Namespace, e.UUID}}
 		switch after = s.ID; {
 		case e.Kind == changestream.Dropped, e.Kind == changestream.Renamed:
 			t.Log.Warn("a collection was dropped or renamed, and its documents get no events",

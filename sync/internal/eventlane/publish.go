@@ -3,6 +3,8 @@ package eventlane
 import (
 	"cmp"
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -20,6 +22,9 @@ type step struct {
 	// records is how many it has. A dead letter has none.
 	records int
 }
+
+// buffers hold the bytes of a batch's records.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (t *term) storePosition(ctx context.Context) error {
 	_, err := t.publishAt(ctx, nil, t.at)
@@ -46,11 +51,12 @@ func (t *term) publishSteps(ctx context.Context, steps []step, advance func(*pos
 	for i := range steps {
 		size += len(steps[i].Event) + len(steps[i].After)/4
 	}
-	records, buffer := make([]events.Record, 0, len(steps)), make([]byte, 0, size)
+	records, buffer := make([]events.Record, 0, len(steps)), buffers.Get().(*[]byte)
+	*buffer = slices.Grow((*buffer)[:0], size)
 	for i := range steps {
 		if s, before := &steps[i], len(records); s.Operation != "" && !t.lettered[s.ID] {
 			var err error
-			if records, err = t.Entry.AppendRecords(records, &buffer, s.Change); err != nil {
+			if records, err = t.Entry.AppendRecords(records, buffer, s.Change); err != nil {
 				letters = append(letters, letterFor(s.Change, "", err.Error()))
 			}
 			s.records = len(records) - before
@@ -79,6 +85,7 @@ func (t *term) publishSteps(ctx context.Context, steps []step, advance func(*pos
 			steps, records = steps[taken:], records[count:]
 		}
 	}
+	buffers.Put(buffer) // not after an error, when a client may still be sending from it
 	return nil
 }
 
