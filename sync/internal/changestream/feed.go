@@ -57,7 +57,6 @@ func (f *Feed) Gather(b Batch) Batch {
 		next := <-f.Batches
 		weight += next.weight()
 		b.Events, b.Position = append(b.Events, next.Events...), next.Position
-		b.Reconnected = b.Reconnected || next.Reconnected
 	}
 	f.room.Release(weight)
 	return b

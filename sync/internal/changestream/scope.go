@@ -26,6 +26,8 @@ type Scope struct {
 	PreImages, PostImages, UpdateDescriptions bool
 	// Poll, if set, replaces Await. A quiet stream then reports its position sooner, at the price of more requests.
 	Poll time.Duration
+	// FailOnReconnect refuses a cursor that the driver has opened by itself, on whichever cluster now has the address.
+	FailOnReconnect bool
 }
 
 // names is a sorted set of names, or all names.

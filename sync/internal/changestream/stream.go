@@ -38,9 +38,7 @@ const (
 type Batch struct {
 	Events   []Event
 	Position state.Position
-	// Reconnected means that the driver has replaced the cursor by itself, on whichever server now has the address.
-	Reconnected bool
-	bytes       int
+	bytes    int
 }
 
 // Stream is an open change stream.
@@ -182,12 +180,15 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 		b.Events = append(slices.Grow(b.Events, 1+s.cursor.RemainingBatchLength()), e)
 		b.bytes, previous = b.bytes+len(e.Raw), e.Namespace
 	}
+	if id := s.cursor.ID(); s.scope.FailOnReconnect && id != s.cursorID && id != 0 {
+		return Batch{}, errors.New("the change stream was interrupted, as by an election or a lost connection")
+	}
 	token := bson.Raw(bytes.Clone(s.cursor.ResumeToken()))
 	if !bytes.Equal(token, s.opening) {
 		s.opening = nil
 	}
 	s.moveTo(token, len(b.Events) == 0)
-	b.Position, b.Reconnected = s.position, s.cursor.ID() != s.cursorID && s.cursor.ID() != 0
+	b.Position = s.position
 	return b, nil
 }
 

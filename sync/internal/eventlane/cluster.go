@@ -16,6 +16,18 @@ type knownCollection struct {
 	UUID      snapshot.UUID     `bson:"uuid"`
 }
 
+// findCollection gives the position one if it has none. What is listed now can only be dropped after the position.
+func (t *term) findCollection(ctx context.Context) error {
+	if t.at.Collection != (knownCollection{}) {
+		return nil
+	}
+	listed, err := t.Source.Collections(ctx, t.Entry.Source)
+	if i := slices.IndexFunc(listed, snapshot.Collection.Watchable); i >= 0 {
+		t.at.Collection = knownCollection{listed[i].Namespace, listed[i].UUID}
+	}
+	return err
+}
+
 // checkCluster fails unless the position's collection is still there, or the oplog shows that it was.
 func (t *term) checkCluster(ctx context.Context) error {
 	known := t.at.Collection

@@ -69,7 +69,9 @@ func (t *term) copy(ctx, reading context.Context) error {
 		total += count
 	}
 	for i := 0; i < len(listed) && err == nil; i++ {
-		q := snapshot.Query{Namespace: listed[i].Namespace, Mapping: t.Entry.Source, NotBefore: resumed.Began}
+		q := snapshot.Query{
+			Namespace: listed[i].Namespace, UUID: listed[i].UUID, Mapping: t.Entry.Source, NotBefore: resumed.Began,
+		}
 		publishSpan := func(span snapshot.Span, done []byte) error {
 			err := t.Source.Range(reading, q, span, func(page snapshot.Page) (err error) {
 				if page.Rows, err = inserts.without(reading, t.Entry, q.Namespace, page); err == nil {

@@ -1,6 +1,7 @@
 package eventlane
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -12,7 +13,6 @@ import (
 	"github.com/driftless-sync/driftless/mapping"
 	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
-	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
 
 var operations = map[changestream.Kind]events.Operation{
@@ -26,7 +26,7 @@ func (t *term) openStream(ctx context.Context, from bson.Timestamp) (changestrea
 	}
 	scope := changestream.NewScope([]*mapping.Mapping{t.Entry.Source}, snapshot.Partition{}, false)
 	scope.PreImages, scope.PostImages = t.Entry.UsesImages(), t.Entry.UsesImages()
-	scope.UpdateDescriptions, scope.Poll = true, changestream.FastAwait
+	scope.UpdateDescriptions, scope.FailOnReconnect, scope.Poll = true, true, changestream.FastAwait
 	scope.Narrow()
 	return changestream.Open(ctx, t.Source, scope, state.Position{Time: from})
 }
@@ -62,10 +62,7 @@ func (t *term) follow(ctx, reading context.Context) error {
 			if !open {
 				return feed.Err
 			}
-			if b = feed.Gather(b); b.Reconnected {
-				return failure.ErrReloaded // the next term checks that the cluster is the same
-			}
-			err = t.take(ctx, b)
+			err = t.take(ctx, feed.Gather(b))
 		case <-ticks.C:
 		}
 		if err == nil && time.Since(t.storedAt) > heartbeat {
@@ -122,7 +119,7 @@ func (t *term) take(ctx context.Context, b changestream.Batch) error {
 	t.at.Time, t.report.Checkpoint.Position = clustertime.Later(t.at.Time, b.Position.Time), b.Position
 	t.report.Checkpoint.Position.Token = nil
 	if listAgain {
-		return t.prepareSource(ctx)
+		return cmp.Or(t.prepareSource(ctx), t.findCollection(ctx), t.storePosition(ctx))
 	}
 	return nil
 }

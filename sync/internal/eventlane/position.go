@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,7 +13,6 @@ import (
 	"github.com/driftless-sync/driftless/internal/clustertime"
 	"github.com/driftless-sync/driftless/internal/state"
 	"github.com/driftless-sync/driftless/sinks"
-	"github.com/driftless-sync/driftless/snapshot"
 	"github.com/driftless-sync/driftless/sync/internal/changestream"
 	"github.com/driftless-sync/driftless/sync/internal/failure"
 )
@@ -86,7 +84,7 @@ func (t *term) begin(ctx context.Context) error {
 	} else if !hasRun {
 		t.Log.Info("entry continues from the position that the sink holds", "from", spell(t.at.Time))
 	}
-	if err := cmp.Or(t.readLetters(ctx), t.storePosition(ctx)); err != nil {
+	if err := cmp.Or(t.readLetters(ctx), t.findCollection(ctx), t.storePosition(ctx)); err != nil {
 		return err
 	}
 	t.report.Seen.Restart, t.report.Seen.Pause, t.report.Hold, t.held = t.asked.Restart, 0, "", false
@@ -100,12 +98,9 @@ func (t *term) begin(ctx context.Context) error {
 	return t.save(ctx)
 }
 
-// prepareSource turns images on, if it may, and gives the position a collection if it lacks one.
+// prepareSource turns images on, if it may.
 func (t *term) prepareSource(ctx context.Context) error {
 	listed, err := t.Source.Collections(ctx, t.Entry.Source)
-	if i := slices.IndexFunc(listed, snapshot.Collection.Watchable); i >= 0 {
-		t.at.Collection = cmp.Or(t.at.Collection, knownCollection{listed[i].Namespace, listed[i].UUID})
-	}
 	obstacle := ""
 	if err == nil && t.Entry.UsesImages() {
 		obstacle, err = t.Source.Prepare(ctx, t.Entry.Source, listed, t.Log)

@@ -46,6 +46,9 @@ func (t *term) publishAt(ctx context.Context, records []events.Record, next posi
 
 // publishSteps publishes each, or makes it a dead letter before the position passes it. advance moves a position on.
 func (t *term) publishSteps(ctx context.Context, steps []step, advance func(*position, *step)) error {
+	if len(steps) == 0 {
+		return nil // or an idle entry would keep its largest buffer from being collected
+	}
 	var letters []state.Letter
 	size := 0
 	for i := range steps {

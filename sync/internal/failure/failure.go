@@ -18,7 +18,7 @@ const MaxBackoff = 5 * time.Second
 // ErrFenceNeeded ends a term in which nothing is wrong, so that the next shuts out requests that went unanswered.
 var ErrFenceNeeded = errors.New("a request got no answer, and must be kept from taking effect late")
 
-// ErrReloaded ends a term in which nothing is wrong, so that the next adopts another config, request or connection.
+// ErrReloaded ends a term in which nothing is wrong, so that the next adopts another config or request.
 var ErrReloaded = errors.New("the config was reloaded")
 
 // ErrSharedStore keeps two lanes from shutting each other out for ever.
