@@ -34,8 +34,8 @@ func TestAnEntryIsHeldIfTheSourceBecomesAClusterWithALongEnoughOplog(t *testing.
 		proxy := testenv.ProxyTCP(t, w.MongoURI)
 		w.configure(config + fmt.Sprintf("\nsource:\n  uri: %q\nstate:\n  uri: %q", proxy.URL, w.MongoURI))
 		return w, func(id int) {
-			awaitNextSecond()
 			proxy.Redirect(other.Nodes[0].Addr)
+			awaitNextSecond() // other tests' writes move the position until the redirect
 			_, err := other.Client.Database(w.Name).Collection("orders").InsertOne(t.Context(), bson.M{"_id": id})
 			testenv.Must(t, err)
 		}
