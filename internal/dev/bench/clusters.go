@@ -14,42 +14,43 @@ import (
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
-const oneServer, wholeCluster = "One server", "Cluster"
-
-// serverAndCluster makes a subject for the single Redis, and one for a cluster that it starts.
-func (t *trial) serverAndCluster(products *source, build builder) ([]subject, *redis.ClusterClient, error) {
+// serverAndCluster makes subjects of Driftless and of a probe, for the single Redis and for a cluster that it starts.
+func (t *trial) serverAndCluster(products *source, ours, probe builder) (subjects []subject, _ error) {
 	t.result.describe(whole(products.documents)+" products into Redis, from the start of the process. The cluster has "+
 		"three masters, and the keys have no hash tag. Redis's CPU is that of the single server.", rate, cpuPerDocument)
-	t.result.want(ratio(wholeCluster, rate, oneServer).atLeast(0.7))
 	server, err := testenv.StartRedis(t.ctx, testenv.RedisOptions{Cluster: true, Volatile: true})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	t.later(func(context.Context) error { server.Close(); return nil })
 	p, at := toRedis(products), t.addresses()
 	p.at, p.cluster, at.redis = &at, server.Client.(*redis.ClusterClient), server.URL
-	one, oneErr := build(oneServer, toRedis(products))
-	three, err := build(wholeCluster, p)
-	return []subject{one, three}, p.cluster, errors.Join(oneErr, err)
+	for _, c := range []struct {
+		name  string
+		build builder
+		bound float64
+	}{{driftless, ours, 0.7}, {bareScript, probe, 0}} {
+		one, oneErr := c.build(c.name+", one server", toRedis(products))
+		three, err := c.build(c.name+", cluster", p)
+		if err = errors.Join(oneErr, err); err != nil {
+			return nil, err
+		}
+		t.result.want(ratio(three.name, rate, one.name).atLeast(c.bound))
+		subjects = append(subjects, one, three)
+	}
+	return subjects, nil
 }
 
 func clusterSnapshot(t *trial) error {
-	const probeOne, probeThree = bareScript + ", one server", bareScript + ", cluster"
 	products, err := t.products()
 	if err != nil {
 		return err
 	}
-	bodies, bodiesErr := buildBodies(products.documents)
-	subjects, cluster, err := t.serverAndCluster(products, t.snapshotsOf(products))
-	if err = errors.Join(bodiesErr, err); err != nil {
+	subjects, err := t.serverAndCluster(products, t.snapshotsOf(products), t.bareSnapshotsOf(products))
+	if err != nil {
 		return err
 	}
-	t.result.want(ratio(probeThree, rate, probeOne))
-	return t.compare(t.options.Runs, nil, append(subjects, subject{name: probeOne, run: func() (sample, error) {
-		return t.scriptAll(t.nameKeyspace(t.newName()), products, bodies)
-	}}, subject{name: probeThree, run: func() (sample, error) {
-		return t.scriptAll(t.wholeCluster(cluster, t.newName()), products, bodies)
-	}})...)
+	return t.compare(t.options.Runs, nil, subjects...)
 }
 
 func clusterBacklog(t *trial) error {
@@ -58,7 +59,7 @@ func clusterBacklog(t *trial) error {
 		return err
 	}
 	b := &backlog{t: t, source: products, passes: 1}
-	subjects, _, err := t.serverAndCluster(products, b.ours)
+	subjects, err := t.serverAndCluster(products, b.ours, b.bare)
 	if err != nil {
 		return err
 	}
@@ -91,18 +92,17 @@ func shardedBacklog(t *trial) error {
 	t.result.describe(fmt.Sprintf("One update to each of %s products on two shards, into Redis. The bare stream only "+
 		"reads the events, which hold no documents unless it looks them up.", whole(products.documents)), rate,
 		cpuPerDocument)
-	const withDocuments, withReads = bareStream + " with documents", bareStream + " and reads by _id"
-	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8), ratio(withReads, rate, bareStream),
+	const withDocuments = bareStream + " with documents"
+	t.result.want(ratio(driftless, rate, bareStream).atLeast(0.8), ratio(bareScript, rate, bareStream),
 		ratio(driftless, rate, withDocuments))
 	b := &backlog{t: t, source: products, passes: 1}
-	ours, err := b.ours(driftless, toRedis(products))
-	if err != nil {
+	ours, oursErr := b.ours(driftless, toRedis(products))
+	probe, err := b.bare(bareScript, toRedis(products))
+	if err = errors.Join(oursErr, err); err != nil {
 		return err
 	}
-	return b.compare(ours, subject{name: bareStream, run: func() (sample, error) {
+	return b.compare(ours, probe, subject{name: bareStream, run: func() (sample, error) {
 		return t.readStream(products.Collection, b.since, b.updates, options.Default)
-	}}, subject{name: withReads, run: func() (sample, error) {
-		return t.readChanged(b)
 	}}, subject{name: withDocuments, rival: true, run: func() (sample, error) {
 		// The first tenth will do, at a query for each event.
 		return t.readStream(products.Collection, b.since, b.updates/10, options.UpdateLookup)

@@ -118,7 +118,8 @@ func (t *trial) delays(
 	if _, _, err := t.observe(load, path, 10); err != nil {
 		return nil, running.explain(err)
 	}
-	watch, cpuBefore := t.startWatchNow(), running[0].cpu()
+	watch := t.startWatchNow()
+	cpuBefore := watch.read(running, 0)[subjectCPU]
 	delays, achieved, err := t.observe(load, path, int(t.window(delayWindow)/load.interval))
 	if err != nil {
 		return nil, running.explain(err)
@@ -127,7 +128,9 @@ func (t *trial) delays(
 	if err != nil {
 		return nil, err
 	}
-	measured[subjectCPU] -= cpuBefore
+	if len(running) > 0 {
+		measured[subjectCPU] -= cpuBefore
+	}
 	measured[medianDelay], measured[p99Delay] = quantile(delays, 0.5), quantile(delays, 0.99)
 	measured[writeRate] = achieved
 	return measured, nil

@@ -135,14 +135,16 @@ func distanceBacklog(t *trial) error {
 	t.describeDistance("One update to each of " + whole(products.documents) + " products")
 	b := &backlog{t: t, source: products, passes: 1}
 	search, searchErr := t.nearAndFar("Search", toSearch(products), 0.8, b.ours)
-	redis, err := t.nearAndFar("Redis", toRedis(products), 0.8, b.ours)
-	if err = errors.Join(searchErr, err); err != nil {
+	redis, redisErr := t.nearAndFar("Redis", toRedis(products), 0.8, b.ours)
+	probe, err := t.nearAndFar(bareScript, toRedis(products), 0, b.bare)
+	if err = errors.Join(searchErr, redisErr, err); err != nil {
 		return err
 	}
-	return b.compare(append(search, redis...)...)
+	return b.compare(slices.Concat(search, redis, probe)...)
 }
 
 func distanceDelay(t *trial) error {
+	const bareRelay = "Ten bare reads and writes"
 	// One change is through before the next is made.
 	load := traffic{documents: 100, interval: 151 * time.Millisecond, probeEvery: 1, together: 1}
 	t.result.describe(fmt.Sprintf("An update every %s into search, with %s of round trip to every server. It is timed "+
@@ -163,7 +165,8 @@ func distanceDelay(t *trial) error {
 		bound  float64
 	}{
 		{"From images", nil, 0, far, 1.5}, {"Filter", filter, 0, far, 2.5}, {"Join", withBrand, 0, far, 2.5},
-		{"Ten filtered mappings", filter, 9, far, 2.5}, {"The same with no distance", filter, 9, near, 0},
+		{"Ten filtered mappings", filter, 9, far, 2.5}, {bareRelay, nil, 9, far, 0},
+		{"The same with no distance", filter, 9, near, 0},
 	} {
 		t.result.want(value(c.name, roundTrips).atMost(c.bound))
 		subjects = append(subjects, subject{name: c.name, run: func() (sample, error) {
@@ -176,7 +179,7 @@ func distanceDelay(t *trial) error {
 			for range c.others {
 				p.others = append(p.others, products.namespace())
 			}
-			return t.delayInRoundTrips(load, products, p)
+			return t.delayInRoundTrips(load, products, p, c.name == bareRelay)
 		}})
 	}
 	if err := t.rehearse(subjects[len(subjects)-1]); err != nil {
@@ -185,12 +188,17 @@ func distanceDelay(t *trial) error {
 	return t.compare(t.options.Runs, nil, subjects...)
 }
 
-func (t *trial) delayInRoundTrips(load traffic, products *source, p plan) (sample, error) {
+func (t *trial) delayInRoundTrips(load traffic, products *source, p plan, bare bool) (sample, error) {
 	d, err := t.deploy(p)
 	if err != nil {
 		return nil, err
 	}
-	running, err := d.publish()
+	var running processes
+	if bare {
+		err = d.relayChanges(products)
+	} else {
+		running, err = d.publish()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -203,11 +211,8 @@ func (t *trial) delayInRoundTrips(load traffic, products *source, p plan) (sampl
 
 // fetchOldest returns each document as the index has it that is furthest behind.
 func (d *deployment) fetchOldest(ctx context.Context, ids []int) ([]*document, error) {
-	indexes, asked := []*index{d.index}, 0
-	all := append([]int(nil), ids...)
-	for i := range d.others {
-		indexes, all = append(indexes, d.other(i)), append(all, ids...)
-	}
+	indexes, asked := d.indexes(), 0
+	all := slices.Repeat(ids, len(indexes))
 	found, err := d.index.fetchFrom(ctx, all, func(int) *index { asked++; return indexes[(asked-1)/len(ids)] })
 	if err != nil {
 		return nil, err

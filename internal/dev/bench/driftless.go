@@ -60,12 +60,17 @@ func (t *trial) deploy(p plan) (*deployment, error) {
 	if p.search {
 		d.index = t.nameIndex(d.name)
 	}
-	if p.cluster != nil {
-		d.keys = t.wholeCluster(p.cluster, d.name)
-	} else if p.redis {
-		d.keys = t.nameKeyspace(d.name)
+	if p.redis {
+		d.keys = t.keyspaceOf(p, d.name)
 	}
 	return d, d.writeConfig()
+}
+
+func (t *trial) keyspaceOf(p plan, name string) *keyspace {
+	if p.cluster != nil {
+		return t.wholeCluster(p.cluster, name)
+	}
+	return t.nameKeyspace(name)
 }
 
 func (d *deployment) writeConfig() error {
@@ -115,6 +120,14 @@ func (d *deployment) writeConfig() error {
 }
 
 func (d *deployment) other(i int) *index { return &index{d.t.servers, fmt.Sprint(d.name, "-", i)} }
+
+func (d *deployment) indexes() []*index {
+	all := []*index{d.index}
+	for i := range d.others {
+		all = append(all, d.other(i))
+	}
+	return all
+}
 
 func (d *deployment) replica() replica {
 	if d.search {

@@ -1,31 +1,30 @@
 package bench
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
-	"strconv"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/driftless-sync/driftless/internal/dev/shop"
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
 )
 
 // A probe does only what the servers need for a row's work, with none of Driftless's code. Where it misses the row's
 // target too, the limit is theirs or the machine's.
 
-const (
-	bareStream = "Bare change stream"
-	bareScript = "Bare script"
-)
+const bareStream = "Bare change stream"
 
 // readStream measures how fast MongoDB alone gives a number of events.
 func (t *trial) readStream(
@@ -92,39 +91,24 @@ func (t *trial) refillBesideStream(x *index, b *backlog) (sample, error) {
 	return t.finish(watch, nil, x, tally{documents: t.catalogue.documents}, t.catalogue.documents)
 }
 
-// readChanged reads a backlog's events and, a page at a time, their documents. It writes nothing.
-func (t *trial) readChanged(b *backlog) (sample, error) {
-	watch := t.startWatch()
-	var reading errgroup.Group
-	reading.SetLimit(ceilingConnections)
-	var page []int64
-	read := func(ids []int64) {
-		reading.Go(func() error {
-			return b.source.Database().RunCommand(t.ctx, bson.D{
-				{Key: "find", Value: b.source.Name()}, {Key: "filter", Value: bson.M{"_id": bson.M{"$in": ids}}},
-				{Key: "batchSize", Value: redisPage + 1},
-			}).Err()
-		})
-	}
-	err := t.eachEvent(b.source.Collection, options.ChangeStream().SetStartAtOperationTime(&b.since), b.updates,
-		func(event bson.Raw) {
-			if len(page) == redisPage {
-				read(page)
-				page = nil
-			}
-			page = append(page, event.Lookup("documentKey", "_id").AsInt64())
-		})
-	read(page)
-	err = errors.Join(err, reading.Wait())
-	return watch.read(nil, b.updates), err
+// readPage reads the documents, a page at most, whose ids meet a condition. It throws them away.
+func readPage(ctx context.Context, of *mongo.Collection, ids bson.M) error {
+	return of.Database().RunCommand(ctx, bson.D{
+		{Key: "find", Value: of.Name()}, {Key: "filter", Value: bson.M{"_id": ids}}, {Key: "batchSize", Value: redisPage + 1},
+	}).Err()
 }
 
-// readRange reads the documents from one id up to another, and throws them away.
-func readRange(ctx context.Context, of *source, first, end int) error {
-	return of.Database().RunCommand(ctx, bson.D{
-		{Key: "find", Value: of.Name()}, {Key: "filter", Value: bson.M{"_id": bson.M{"$gte": first, "$lt": end}}},
-		{Key: "batchSize", Value: end - first + 1},
-	}).Err()
+// reach returns a collection as a plan's addresses lead to it.
+func (t *trial) reach(of *source, p plan) (*mongo.Collection, error) {
+	if p.at == nil {
+		return of.Collection, nil
+	}
+	client, err := mongo.Connect(options.Client().ApplyURI(p.at.mongo))
+	if err != nil {
+		return nil, err
+	}
+	t.later(client.Disconnect)
+	return client.Database(of.Database().Name()).Collection(of.Name()), nil
 }
 
 // moveBytes measures this process's CPU for reading the source beside an exchange with the search server. It neither
@@ -133,7 +117,7 @@ func (t *trial) moveBytes(of *source, exchange func() error) (sample, error) {
 	watch := t.startWatch()
 	before, err := cpuOf(os.Getpid())
 	for first := 0; first < of.documents && err == nil; first += redisPage {
-		err = readRange(t.ctx, of, first, first+redisPage)
+		err = readPage(t.ctx, of.Collection, bson.M{"$gte": first, "$lt": first + redisPage})
 	}
 	err = errors.Join(err, exchange())
 	after, cpuErr := cpuOf(os.Getpid())
@@ -172,46 +156,60 @@ func (t *trial) hashIDs(of *source, partitions int) (sample, error) {
 	return watch.read(nil, of.documents), nil
 }
 
-// leastScript makes the calls of a versioned write: fence, versions, values and count. It decides nothing.
-var leastScript = redis.NewScript(`
-redis.call('HGET', KEYS[1], 'term')
-redis.call('HMGET', KEYS[1], unpack(KEYS, 2))
-local versions, values = {}, {}
-for i = 1, #ARGV do
-  versions[2 * i - 1], versions[2 * i], values[2 * i - 1], values[2 * i] = KEYS[i + 1], '1', KEYS[i + 1], ARGV[i]
-end
-redis.call('HSET', KEYS[1], unpack(versions))
-redis.call('MSET', unpack(values))
-return redis.call('HINCRBY', KEYS[1], 'calls', 1)`)
-
-// scriptAll writes ready values through leastScript, while it reads the source and throws that away. A script takes
-// keys of one hash slot, so in a cluster each key has a call of its own.
-func (t *trial) scriptAll(keys *keyspace, of *source, bodies [][]byte) (sample, error) {
-	perCall, tag := redisPage/4, func(int) string { return "" }
-	if _, clustered := keys.client.(*redis.ClusterClient); clustered {
-		perCall, tag = 1, func(id int) string { return "{" + strconv.Itoa(id%16384) + "}" }
+// relayChanges copies a source's changes into a deployment's indexes until the run ends. For each index it reads the
+// document and writes it, all at once.
+func (d *deployment) relayChanges(of *source) error {
+	t, client := d.t, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: len(d.indexes())}}
+	far, err := t.reach(of, d.plan)
+	for _, x := range d.indexes() {
+		err = cmp.Or(err, x.create(t.ctx))
 	}
-	if err := leastScript.Load(t.ctx, keys.client).Err(); err != nil {
-		return nil, err
+	if err != nil {
+		return err
 	}
-	watch := t.startWatch()
-	sending, ctx := errgroup.WithContext(t.ctx)
-	sending.SetLimit(ceilingConnections)
-	for page := 0; page < len(bodies); page += redisPage {
-		sending.Go(func() error {
-			end, pipe := min(page+redisPage, len(bodies)), keys.client.Pipeline()
-			for first := page; first < end; first += perCall {
-				names, values := []string{keys.ledger() + tag(first)}, []any{}
-				for id := first; id < min(first+perCall, end); id++ {
-					names, values = append(names, keys.prefix+tag(id)+strconv.Itoa(id)), append(values, bodies[id])
+	ctx, stop := context.WithCancel(t.ctx)
+	copying, ctx := errgroup.WithContext(ctx)
+	t.later(func(context.Context) error {
+		stop()
+		if err := copying.Wait(); !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	})
+	stream, err := far.Watch(ctx, bson.A{})
+	if err != nil {
+		return err
+	}
+	copyOne := func(id int64) {
+		for _, x := range d.indexes() {
+			copying.Go(func() error {
+				var product shop.Product
+				if err := far.FindOne(ctx, bson.M{"_id": id}).Decode(&product); err != nil {
+					return err
 				}
-				leastScript.EvalSha(ctx, pipe, names, values...)
-			}
-			readErr := readRange(ctx, of, page, end)
-			_, err := pipe.Exec(ctx)
-			return errors.Join(readErr, err)
-		})
+				body, _ := json.Marshal(product)
+				reply, err := client.Post(fmt.Sprintf("%s/%s/_doc/%d", d.at.search, x.name, id), "application/json",
+					bytes.NewReader(body))
+				if err != nil {
+					return err
+				}
+				answer, err := io.ReadAll(reply.Body)
+				if reply.StatusCode >= http.StatusMultipleChoices {
+					err = fmt.Errorf("writing product %d: %s", id, answer)
+				}
+				return errors.Join(err, reply.Body.Close())
+			})
+		}
 	}
-	err := sending.Wait()
-	return watch.read(nil, len(bodies)), err
+	copying.Go(func() error {
+		for stream.Next(ctx) {
+			copyOne(stream.Current.Lookup("documentKey", "_id").AsInt64())
+		}
+		return stream.Err()
+	})
+	bulks, err := buildBulks(of.documents)
+	for _, x := range d.indexes() {
+		err = cmp.Or(err, t.sendBulks(x, bulks))
+	}
+	return err
 }

@@ -71,8 +71,9 @@ func snapshotRedis(t *trial) error {
 	if err != nil {
 		return err
 	}
-	bodies, err := buildBodies(products.documents)
-	if err != nil {
+	bodies, bodiesErr := buildBodies(products.documents)
+	probe, err := t.bareSnapshotsOf(products)(bareScript, toRedis(products))
+	if err = errors.Join(bodiesErr, err); err != nil {
 		return err
 	}
 	t.result.describe(whole(products.documents)+" products. The ceiling sends ready values, 1,000 at a time over three "+
@@ -82,9 +83,7 @@ func snapshotRedis(t *trial) error {
 	t.result.want(ratio(driftless, rate, pipelinedSet).atLeast(0.4), ratio(bareScript, rate, pipelinedSet))
 	return t.compare(t.shortRuns(), nil,
 		subject{name: pipelinedSet, run: func() (sample, error) { return t.setAll(bodies) }},
-		subject{name: bareScript, run: func() (sample, error) {
-			return t.scriptAll(t.nameKeyspace(t.newName()), products, bodies)
-		}},
+		probe,
 		subject{name: driftless, run: func() (sample, error) {
 			d, measured, err := t.deployAndSnapshot(toRedis(products), products)
 			if err != nil {
