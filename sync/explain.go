@@ -66,24 +66,19 @@ func (s *Service) Explain(ctx context.Context, name string, ids []bson.RawValue)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.source.Inspect(ctx); err != nil {
-		return nil, err
-	}
-	c := s.newCommand(lanes, []string{name})
-	defer c.withdraw(ctx)
-	// A service that does not answer must not keep the explanation from those who need it most.
-	briefly, cancel := context.WithTimeout(ctx, explainLimit)
-	defer cancel()
-	if err := c.checkSameSinks(briefly); err != nil && briefly.Err() == nil {
-		return nil, err
-	}
-	for _, want := range targets {
-		e := &explainer{verifiedLane: verifiedLane{command: c, lane: want.lane}, name: name, ids: ids}
-		some, err := e.explain(ctx, want)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", want.lane.Name, err)
+	err = s.runCommand(ctx, lanes, []string{name}, func(ctx context.Context, c *command) error {
+		for _, want := range targets {
+			e := &explainer{verifiedLane: verifiedLane{command: c, lane: want.lane}, name: name, ids: ids}
+			some, err := e.explain(ctx, want)
+			if err != nil {
+				return fmt.Errorf("%s: %w", want.lane.Name, err)
+			}
+			all = append(all, some...)
 		}
-		all = append(all, some...)
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return all, nil
 }

@@ -26,6 +26,7 @@ func (e *explainer) prepare(ctx context.Context, want chosen) error {
 	if err != nil {
 		return err
 	}
+	// A service that does not answer must not keep the explanation from those who need it most.
 	briefly, cancel := context.WithTimeout(ctx, explainLimit)
 	defer cancel()
 	live, err := e.CatchUp(briefly)

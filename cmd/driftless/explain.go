@@ -42,6 +42,7 @@ for every verdict.`,
 	}
 	command.Flags().StringVar(&id, "id", "", "the _id of the document")
 	a.addJSONFlag(command)
+	a.addPatienceFlag(command)
 	return command
 }
 

@@ -4,7 +4,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/driftless-sync/driftless/internal/dev/e2e/drill"
 	"github.com/driftless-sync/driftless/internal/dev/testenv"
@@ -207,9 +209,13 @@ func TestCommandsDoNotSpeakForASinkThatTheServiceDoesNotWriteTo(t *testing.T) {
 		own := *c.address
 		*c.address = c.other
 		w.Config(drill.BothSinks)
-		for _, command := range []string{"run --once", "resnapshot", "verify --repair", "explain items --id 1"} {
+		for _, command := range []string{"run --once", "resnapshot", "verify --repair"} {
 			w.Fails(1, command, sink+": the running service writes to another server")
 		}
+		// For longer than explain lets a service catch up.
+		service.Signal(syscall.SIGSTOP)
+		time.AfterFunc(5*time.Second, func() { service.Signal(syscall.SIGCONT) })
+		w.Fails(1, "explain items --id 1", sink+": the running service writes to another server")
 		r := check(t, w.World)
 		contains(t, r.fix("warning", "snapshots", "sinks."+sink+" has changed"), "restart it")
 		drill.Equal(t, "reassurances", r.all("ok", "snapshots", ""), nil)
