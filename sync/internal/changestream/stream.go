@@ -162,8 +162,11 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 			if err := s.cursor.Err(); err != nil {
 				return Batch{}, fmt.Errorf("reading the change stream: %w", err)
 			}
-			if s.cursor.ID() == 0 {
+			// A cursor that the driver has replaced begins with an empty batch, as the first did.
+			if id := s.cursor.ID(); id == 0 {
 				return Batch{}, errReopen
+			} else if id != s.cursorID && s.scope.FailOnReconnect {
+				return Batch{}, errors.New("the change stream was interrupted, as by an election or a lost connection")
 			}
 			continue
 		}
@@ -179,9 +182,6 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 		}
 		b.Events = append(slices.Grow(b.Events, 1+s.cursor.RemainingBatchLength()), e)
 		b.bytes, previous = b.bytes+len(e.Raw), e.Namespace
-	}
-	if id := s.cursor.ID(); s.scope.FailOnReconnect && id != s.cursorID && id != 0 {
-		return Batch{}, errors.New("the change stream was interrupted, as by an election or a lost connection")
 	}
 	token := bson.Raw(bytes.Clone(s.cursor.ResumeToken()))
 	if !bytes.Equal(token, s.opening) {

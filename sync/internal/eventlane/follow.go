@@ -118,10 +118,13 @@ func (t *term) take(ctx context.Context, b changestream.Batch) error {
 	}
 	t.at.Time, t.report.Checkpoint.Position = clustertime.Later(t.at.Time, b.Position.Time), b.Position
 	t.report.Checkpoint.Position.Token = nil
-	if listAgain {
-		return cmp.Or(t.prepareSource(ctx), t.findCollection(ctx), t.storePosition(ctx))
+	if !listAgain {
+		return nil
 	}
-	return nil
+	if err := t.prepareSource(ctx); err != nil || t.at.Collection != (knownCollection{}) {
+		return err
+	}
+	return cmp.Or(t.findCollection(ctx), t.storePosition(ctx))
 }
 
 func changeOf(e *changestream.Event) events.Change {

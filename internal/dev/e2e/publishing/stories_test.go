@@ -264,7 +264,7 @@ func TestACommandGivesUpOnASinkThatTakesPositionsButNoRecords(t *testing.T) {
 
 func TestAnEntryIsHeldIfTheSinkLosesARetriedLetter(t *testing.T) {
 	t.Parallel()
-	w := drill.New(t, `events: [{name: orders, collection: "%name%.orders", redis: {stream: "%name%.orders"}}]`)
+	w := drill.New(t, toRedis)
 	w.Once()
 	w.Redis.Set(t.Context(), w.Name+".orders", "no stream", 0)
 	w.Insert("orders", `{"_id": 1}`)
