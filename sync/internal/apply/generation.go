@@ -147,7 +147,10 @@ func (g *Generation) applyParts(ctx context.Context, p *pass, c *Changes) error 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(partsAtOnce)
 	var rejection atomic.Pointer[error]
-	for documents := range slices.Chunk(c.documents, documentsPerPart) {
+	// Each round of parts takes two round trips, so a large batch has larger parts.
+	inOneRound := (len(c.documents) + partsAtOnce - 1) / partsAtOnce
+	perPart := min(max(inOneRound, documentsPerPart), 2*documentsPerPart)
+	for documents := range slices.Chunk(c.documents, perPart) {
 		part := *c
 		part.documents = documents
 		group.Go(func() error {

@@ -50,6 +50,13 @@ func (f *Feed) queueNext(ctx context.Context, s Stream) error {
 
 func (b Batch) weight() int64 { return int64(min(b.bytes, feedBytes)) }
 
+// nextSize is how many events to ask for after these. Each batch takes a round trip, so it is up to twice as many if
+// that many fit in the feed.
+func (b Batch) nextSize() int32 {
+	fit := int64(len(b.Events)) * feedBytes / int64(max(b.bytes, 1))
+	return int32(min(max(fit, streamBatch), 2*streamBatch))
+}
+
 // Gather joins a batch that was received with all those queued behind it.
 func (f *Feed) Gather(b Batch) Batch {
 	weight := b.weight()

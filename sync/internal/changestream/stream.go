@@ -183,6 +183,7 @@ func (s *stream) poll(ctx context.Context) (Batch, error) {
 		b.Events = append(slices.Grow(b.Events, 1+s.cursor.RemainingBatchLength()), e)
 		b.bytes, previous = b.bytes+len(e.Raw), e.Namespace
 	}
+	s.cursor.SetBatchSize(b.nextSize())
 	token := bson.Raw(bytes.Clone(s.cursor.ResumeToken()))
 	if !bytes.Equal(token, s.opening) {
 		s.opening = nil
