@@ -142,6 +142,20 @@ func awaitPhases(w drill.World, want ...string) {
 	})
 }
 
+// awaitCopiedParts waits until these partitions have copied their parts of a generation to both sinks.
+func awaitCopiedParts(t *testing.T, w drill.World, generation int, partitions []int) {
+	copied := bson.M{"targets.generations": bson.M{"$elemMatch": bson.M{
+		"number": generation, "parts.partition": bson.M{"$all": partitions},
+	}}}
+	w.Eventually(func() error {
+		sinks, err := w.StateDB.Collection("driftless_catalogs").CountDocuments(t.Context(), copied)
+		if err == nil && sinks != 2 {
+			return fmt.Errorf("%d of 2 sinks have parts %v of generation %d", sinks, partitions, generation)
+		}
+		return err
+	})
+}
+
 // watchSearches fails the test if a search fails, or finds another number of items than now, before stop is called.
 func watchSearches(w drill.World) (stop func()) {
 	w.AssertExact(drill.InSearch)

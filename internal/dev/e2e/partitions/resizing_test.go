@@ -117,7 +117,9 @@ func TestNumberMayChangeBackBeforeItsRebuildIsDone(t *testing.T) {
 	// Two of three partitions copy their parts, which are not those of the same two partitions of two.
 	w.Config(itemsConfig(3))
 	leaders := lead(w, 0, 1)
-	awaitPhases(w, "snapshot 1", "snapshot 1")
+	// The old index gets only the changes after a new partition has begun, which neither its lease nor the phase shows.
+	awaitCopiedParts(t, w, 2, []int{0, 1})
+	drill.Equal(t, "targets", status(w).phases(), []string{"snapshot 1", "snapshot 1"})
 	touchAll(w)
 	awaitExactBut(w, drill.InBoth, shares(t, w, 3)[2])
 	for _, leader := range leaders {
