@@ -74,7 +74,7 @@ func (r *Report) Servers(ctx context.Context, d *wiring.Deployment, checkSink fu
 			if err != nil {
 				return err
 			}
-			c.targets = append(c.targets, &target{Mapping: m, name: definition.Name, sink: sink.Name})
+			c.targets = append(c.targets, &target{Mapping: m, name: definition.Name, sink: sink.Name, kind: "mapping"})
 		}
 	}
 	for _, e := range d.Config.Entries {
@@ -82,7 +82,7 @@ func (r *Report) Servers(ctx context.Context, d *wiring.Deployment, checkSink fu
 		if err != nil {
 			return err
 		}
-		t := &target{Mapping: compiled.Source, name: e.Name, sink: e.Sink}
+		t := &target{Mapping: compiled.Source, name: e.Name, sink: e.Sink, kind: "entry"}
 		c.entries = append(c.entries, &entry{t, compiled, map[string]int{}})
 	}
 	c.mongo(ctx)

@@ -117,7 +117,7 @@ func (c *Checker) collections(ctx context.Context, t *target) (err error) {
 		if !slices.ContainsFunc(t.collections, func(listed snapshot.Collection) bool {
 			return glob.Match(ns.DB, listed.Namespace.DB) && glob.Match(ns.Collection, listed.Namespace.Collection)
 		}) {
-			c.Add(Warning, topicCollections, fmt.Sprintf("mapping %s reads %s, which does not exist yet", t.name, ns),
+			c.Add(Warning, topicCollections, fmt.Sprintf("%s %s reads %s, which does not exist yet", t.kind, t.name, ns),
 				"if it should, compare the spelling with what `show dbs` and `show collections` print in mongosh")
 		}
 	}
@@ -126,8 +126,8 @@ func (c *Checker) collections(ctx context.Context, t *target) (err error) {
 		if !slices.ContainsFunc(t.Patterns(), func(p mapping.Namespace) bool {
 			return glob.IsWild(p.String()) && glob.Overlap(p.DB, db) && glob.Overlap(p.Collection, collection)
 		}) {
-			c.Add(Warning, topicCollections, fmt.Sprintf("mapping %s excepts %s, which none of its wildcards takes",
-				t.name, except), "compare its spelling with collection, or remove it")
+			c.Add(Warning, topicCollections, fmt.Sprintf("%s %s excepts %s, which none of its wildcards takes",
+				t.kind, t.name, except), "compare its spelling with collection, or remove it")
 		}
 	}
 	for _, hazard := range source.Hazards(t.Mapping, t.collections) {

@@ -15,6 +15,8 @@ import (
 type target struct {
 	*mapping.Mapping
 	name, sink string
+	// kind is what the config calls it: a mapping, or an entry of events.
+	kind string
 	// wouldRun is set once it is known that nothing in the source would put the mapping on hold.
 	wouldRun bool
 	// collections and samples stay empty if the source cannot be read.

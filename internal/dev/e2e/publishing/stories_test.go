@@ -279,3 +279,8 @@ func TestAnEntryIsHeldIfTheSinkLosesARetriedLetter(t *testing.T) {
 	w.MustRun("resnapshot", "orders")
 	w.Once()
 }
+
+func TestCheckNamesAnEntryWhoseCollectionIsMissing(t *testing.T) {
+	t.Parallel()
+	drill.Mentions(t, drill.New(t, toRedis).MustRun("check").Stdout, `entry orders reads \S+orders, which does not exist yet`)
+}
