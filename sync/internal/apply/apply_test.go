@@ -31,6 +31,7 @@ type hotPath struct {
 	generation       *Generation
 	rows             []snapshot.Row
 	upserts, deletes atomic.Int64
+	requests         atomic.Int64
 }
 
 const hotPage = documentsPerPart
@@ -66,6 +67,7 @@ func (h *hotPath) Range(_ context.Context, _ snapshot.Query, _ snapshot.Span, vi
 }
 
 func (h *hotPath) Write(_ context.Context, _ sinks.Generation, writes []sinks.Write) ([]sinks.Result, error) {
+	h.requests.Add(1)
 	for _, write := range writes {
 		if write.Version.IsDelete() {
 			h.deletes.Add(1)
@@ -120,6 +122,16 @@ func TestEachDocumentIsWrittenOnceAndNoneThatStayedIsDeleted(t *testing.T) {
 		path.work(h, t)()
 		if upserts, deletes := h.upserts.Load(), h.deletes.Load(); upserts != documents || deletes != 0 {
 			t.Errorf("%s: %d documents took %d upserts and %d deletes", name, documents, upserts, deletes)
+		}
+	}
+}
+
+func TestPartsGrowToKeepALargeBatchToOneRound(t *testing.T) {
+	for documents, parts := range map[int64]int64{1000: 1, 1001: 2, 4000: 4, 4001: 4, 8000: 4, 8001: 5} {
+		h := newHotPath(t, int(documents), 1)
+		h.tailing(t, true)()
+		if requests, upserts := h.requests.Load(), h.upserts.Load(); requests != parts || upserts != documents {
+			t.Errorf("%d documents took %d upserts in %d requests, not %d", documents, upserts, requests, parts)
 		}
 	}
 }

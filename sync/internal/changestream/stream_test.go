@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +67,32 @@ func TestStoppedFeedLeavesNoCursorOnTheServer(t *testing.T) {
 		awaitCursors(on, 1)
 		f.Stop()
 		awaitCursors(on, 0)
+	}
+}
+
+// The driver replaces a killed cursor without a word. The drop closes the new one, which must not hide that.
+func TestReplacedCursorIsAnErrorOnlyWhereThatIsAskedFor(t *testing.T) {
+	t.Parallel()
+	client := connect(t)
+	for _, fail := range []bool{false, true} {
+		items := client.Database(testenv.Name(t)).Collection("items")
+		testenv.Must(t, items.Database().CreateCollection(t.Context(), "items"))
+		s := openOn(t, client, items.Database().Name(), true).(*stream)
+		defer s.Close(t.Context())
+		s.scope.FailOnReconnect = fail
+		testenv.Must(t, items.Database().RunCommand(t.Context(), bson.D{
+			{Key: "killCursors", Value: "items"}, {Key: "cursors", Value: bson.A{s.cursor.ID()}},
+		}).Err())
+		testenv.Must(t, items.Drop(t.Context()))
+
+		var b Batch
+		var err error
+		for err == nil && !slices.ContainsFunc(b.Events, func(e Event) bool { return e.Kind == Dropped }) {
+			b, err = s.Next(t.Context())
+		}
+		if (err != nil) != fail || fail && !strings.Contains(err.Error(), "was interrupted") {
+			t.Errorf("with FailOnReconnect %t, the error is %v", fail, err)
+		}
 	}
 }
 

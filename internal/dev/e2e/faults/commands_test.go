@@ -16,7 +16,9 @@ func TestCommandBesideAServiceThatLacksItsSinkSaysSo(t *testing.T) {
 	w.Insert("items", drill.Numbered(1, 2)...)
 	w.Serve(1)
 	w.Config(drill.BothSinks)
-	w.Fails(1, "run --once", "lacks the sink elasticsearch")
+	for _, command := range []string{"run --once", "explain items --id 1"} {
+		w.Fails(1, command, "lacks the sink elasticsearch")
+	}
 }
 
 func TestResnapshotOfOneSinkDoesNotKeepAServiceFromTheOther(t *testing.T) {
