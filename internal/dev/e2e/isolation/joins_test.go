@@ -2,6 +2,7 @@ package isolation
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -84,16 +85,19 @@ state:
 	written.take()
 
 	var sizes []int
+	var held atomic.Bool
 	release := make(chan struct{})
 	written.setFault(func(index string, items int) (fault testenv.Fault) {
 		if index == "products" {
 			if sizes = append(sizes, items); len(sizes) == 3 {
 				fault.Hold = release
+				held.Store(true)
 			}
 		}
 		return fault
 	})
 	w.Update("brands", 1, `{"$set": {"name": "second"}}`)
+	w.Until("the third page is held", held.Load)
 	w.AwaitTarget("products/elasticsearch", func(s drill.Target) bool {
 		return slices.Equal(s.Jobs, []drill.Job{{Kind: "join", Done: 2 * page}})
 	})
