@@ -26,11 +26,7 @@ func keys(collection, prefix, stages string) harness.Target {
 func assertCalm(t *testing.T, service *harness.Process) {
 	t.Helper()
 	drill.Equal(t, "rebuilds", rebuilds(service, `\S+`), nil)
-	// Waiting for a model that has not failed depends on the machine's speed alone.
-	onlySlow := func(line string) bool { return strings.HasSuffix(line, `: it has yet to answer"`) }
-	if retries := slices.DeleteFunc(service.LogLines("retrying"), onlySlow); len(retries) > 0 {
-		t.Errorf("retries:\n%s", strings.Join(retries, "\n"))
-	}
+	drill.Equal(t, "retries", service.LogLines("retrying"), nil)
 }
 
 // rebuilds returns the log lines of a mapping's snapshots, apart from its first.
